@@ -1,0 +1,1 @@
+"""fastloss timed against its peers. Start with ``python -m benchmarks --help``."""

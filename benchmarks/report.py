@@ -1,0 +1,102 @@
+"""Results as Markdown tables, which also read well in a terminal."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from statistics import geometric_mean
+
+from benchmarks.results import Result
+
+
+def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    """Columns that are empty in every row are left out."""
+    columns = [column for column in zip(header, *rows, strict=True) if any(column[1:])]
+    widths = [max(map(len, column)) for column in columns]
+    lines = [list(map(str.ljust, line, widths)) for line in zip(*columns, strict=True)]
+    lines.insert(1, ["-" * width for width in widths])
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def figure(value: float) -> str:
+    return f"{value:,.{0 if value >= 100 else 1 if value >= 10 else 2}f}"
+
+
+def duration(seconds: float) -> str:
+    for unit, scale in (("µs", 1e6), ("ms", 1e3)):
+        if seconds * scale < 1000:
+            return f"{figure(seconds * scale)} {unit}"
+    return f"{figure(seconds)} s"
+
+
+def times(ratio: float) -> str:
+    return f"{figure(ratio)}x"
+
+
+def by_section(results: Sequence[Result]) -> dict[str, list[Result]]:
+    sections = defaultdict(list)
+    for result in results:
+        sections[result.section].append(result)
+    return sections
+
+
+def case_table(results: Sequence[Result]) -> str:
+    mixed = len(by_section(results)) > 1
+    header = ["case", "shape", "fastloss", "fastest peer", "lead", "missed", "time / limit", "note"]
+    rows = [
+        [
+            f"{r.section}: {r.name}" if mixed else r.name,
+            " x ".join(f"{length:,}" for length in r.shape),
+            duration(r.seconds),
+            f"{duration(r.peers[r.fastest_peer])} {r.fastest_peer}" if r.peers else "",
+            times(r.lead) if r.peers else "",
+            times(r.target) if r.target and r.missed else "",
+            f"{figure(r.over_limit)} {r.limit}" if r.limits else "",
+            r.note,
+        ]
+        for r in results
+    ]
+    return table(header, rows)
+
+
+def summary_table(results: Sequence[Result]) -> str:
+    rows = []
+    for section, members in by_section(results).items():
+        leads = [r.lead for r in members if r.peers]
+        over_limit = [r.over_limit for r in members if r.limits]
+        rows.append(
+            [
+                section,
+                str(len(members)),
+                times(geometric_mean(leads)) if leads else "",
+                times(min(leads)) if leads else "",
+                str(sum(r.missed for r in members)) if leads else "",
+                figure(geometric_mean(over_limit)) if over_limit else "",
+            ]
+        )
+    header = ["group", "cases", "mean lead", "least lead", "targets missed", "mean time / limit"]
+    return table(header, rows)
+
+
+def smallest_leads(results: Sequence[Result], count: int) -> list[Result]:
+    """Ranked by the lead as a share of the case's target."""
+    ranked = [r for r in results if r.peers and r.target]
+    return sorted(ranked, key=lambda r: r.lead / r.target)[:count]
+
+
+def untimed_peers(results: Sequence[Result]) -> str:
+    counts = Counter(name for result in results for name in result.untimed_peers)
+    return ", ".join(f"{name} ({count} cases)" for name, count in counts.items())
+
+
+def show(results: Sequence[Result]) -> None:
+    if not results:
+        return
+    parts = {section: case_table(members) for section, members in by_section(results).items()}
+    parts["Geometric means"] = summary_table(results)
+    if len(results) > 20:
+        limited = sorted((r for r in results if r.limits), key=lambda r: -r.over_limit)
+        parts["Furthest from the limit"] = case_table(limited[:15])
+        parts["Smallest leads"] = case_table(smallest_leads(results, 20))
+    parts["Peers not timed"] = untimed_peers(results)
+    for title, text in parts.items():
+        if text.strip("| "):
+            print(f"\n{title}\n\n{text}")
