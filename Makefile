@@ -1,0 +1,46 @@
+# Each target creates the virtual environment and builds what it needs.
+
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+SOURCES := setup.py $(wildcard $(addprefix fastloss/_kernels/*.,pyx pxd pxi hpp))
+
+.PHONY: build demo test lint clean
+
+build: $(VENV)/.built
+
+demo: build $(VENV)/.extra-demo
+	$(BIN)/python examples/demo.py
+
+test: build $(VENV)/.extra-test
+	$(BIN)/python -m pytest $(ARGS)
+
+lint: build $(VENV)/.extra-lint $(VENV)/.extra-test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/cython-lint $(filter %.pyx %.pxd %.pxi,$(SOURCES))
+	$(BIN)/mypy
+
+clean:
+	rm -rf build dist wheelhouse *.egg-info fastloss/_kernels/*.so $(VENV)/.built
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+# The requirements at a key of pyproject.toml, installed without rebuilding fastloss.
+install = $(BIN)/python -c 'import tomllib; \
+	print(*tomllib.load(open("pyproject.toml", "rb"))$(1), sep="\n")' > $@.txt \
+	&& $(BIN)/python -m pip install --quiet -r $@.txt && touch $@
+
+$(VENV)/.build-tools: pyproject.toml | $(BIN)/python
+	$(call install,["build-system"]["requires"])
+
+$(VENV)/.extra-%: pyproject.toml | $(BIN)/python
+	$(call install,["project"]["optional-dependencies"]["$*"])
+
+# In place, so that a later build compiles only what changed.
+$(VENV)/.built: $(SOURCES) $(VENV)/.build-tools
+	$(BIN)/python setup.py --quiet build_ext --inplace
+	$(BIN)/python -c 'import pathlib, site; \
+		pathlib.Path(site.getsitepackages()[0], "fastloss.pth").write_text("$(CURDIR)")'
+	touch $@

@@ -1,0 +1,1 @@
+"""The compiled layer: see docs/architecture.md."""

@@ -1,0 +1,209 @@
+# Elementary functions on one register, each with its range and its error in eps, relative.
+#
+# Outside its range a function gives NaN or an infinity, never a finite wrong number. The loops
+# see that in their sums and redo the block on wider lanes; on `wide` every range is complete.
+# The polynomials are minimax fits of the relative error, which is under 0.04 eps for each.
+
+from libc.float cimport DBL_MIN, FLT_MIN
+from libc.math cimport INFINITY, NAN
+
+from fastloss._kernels.simd cimport *
+
+
+cdef inline Lanes by_type(Lanes like, double single, double double_) noexcept nogil:
+    if Lanes is f32:
+        return splat(like, single)
+    else:
+        return splat(like, double_)
+
+
+cdef inline Lanes times(Lanes factor, Lanes x) noexcept nogil:
+    """factor * x, where 0 times an infinity is 0."""
+    return where(factor != 0.0, factor * x, 0.0)
+
+
+cdef inline Lanes over(Lanes numerator, Lanes x) noexcept nogil:
+    """numerator / x, where 0 / 0 is 0."""
+    return where(numerator != 0.0, numerator / x, 0.0)
+
+
+# log(2) in two parts. The first is short, so that its product with an exponent is exact.
+
+cdef inline Lanes ln2_head(Lanes like) noexcept nogil:
+    return by_type(like, 0.693359375, 0.6931471803691238)
+
+
+cdef inline Lanes ln2_tail(Lanes like) noexcept nogil:
+    return by_type(like, -2.1219444005469057e-4, 1.9082149292705877e-10)
+
+
+cdef inline FastLanes exponent_origin(FastLanes like) noexcept nogil:
+    """Adding x to this rounds x to a whole number and leaves it, biased, in the low bits."""
+    return by_type(like, 12582912.0 + 127, 6755399441055744.0 + 1023)
+
+
+cdef inline FastLanes scaled_exp(FastLanes x, FastLanes origin) noexcept nogil:
+    """exp(x) * 2^(origin - exponent_origin), unchecked: the result must be normal. 0.8 eps."""
+    cdef FastLanes biased = mul_add(x, 1.4426950408889634, origin)
+    cdef FastLanes n = biased - origin
+    cdef FastLanes r = minus_mul_add(n, ln2_tail(x), minus_mul_add(n, ln2_head(x), x))
+    cdef FastLanes p
+    if FastLanes is f32:
+        p = mul_add(r, 0.0013814314723832898, 0.008368851056785587)
+        p = mul_add(p, r, 0.04166840115942834)
+        p = mul_add(p, r, 0.16666519524119755)
+        p = mul_add(p, r, 0.4999999337288979)
+    else:
+        p = mul_add(r, 2.499985048492944e-08, 2.763052349553462e-07)
+        p = mul_add(p, r, 2.7557588444168674e-06)
+        p = mul_add(p, r, 2.4801492388204413e-05)
+        p = mul_add(p, r, 0.00019841269502717218)
+        p = mul_add(p, r, 0.0013888888944249278)
+        p = mul_add(p, r, 0.008333333333496933)
+        p = mul_add(p, r, 0.0416666666665281)
+        p = mul_add(p, r, 0.16666666666666408)
+        p = mul_add(p, r, 0.5000000000000011)
+    return mul_add(mul_add(p, r, 1.0), r, 1.0) * low_bits_to_exponent(biased)
+
+
+cdef inline Lanes exp_or_zero(Lanes x) noexcept nogil:
+    """exp on [-inf, 87], and 0 where that is below half the smallest normal number. 0.8 eps."""
+    if Lanes is wide:
+        return wide_exp(x)
+    else:
+        return where(x < by_type(x, -87.6, -708.7), 0.0, scaled_exp(x, exponent_origin(x)))
+
+
+cdef inline Lanes exp(Lanes x) noexcept nogil:
+    """exp where the result is a normal number, with a little to spare. 0.8 eps."""
+    if Lanes is wide:
+        return wide_exp(x)
+    else:
+        return where(magnitude(x) < by_type(x, 87, 708), scaled_exp(x, exponent_origin(x)), NAN)
+
+
+cdef inline FastLanes split(FastLanes x, FastLanes* exponent) noexcept nogil:
+    """The m in [sqrt(1/2), sqrt(2)) with x = m * 2^exponent, for a positive normal x."""
+    cdef FastLanes raised = add_bits(x, splat(x, 1.0))
+    cdef FastLanes biased = exponent_to_low_bits(
+        subtract_bits(raised, splat(x, 0.7071067811865476))
+    )
+    cdef FastLanes whole = by_type(x, 12582912.0, 6755399441055744.0)
+    exponent[0] = add_bits(biased, whole) - exponent_origin(x)
+    return subtract_bits(raised, low_bits_to_exponent(biased))
+
+
+cdef inline FastLanes square_off_zero(FastLanes s) noexcept nogil:
+    """s^2 plus a negligible constant, which keeps a tiny s from making slow subnormals."""
+    return mul_add(s, s, by_type(s, 1e-10, 1e-20))
+
+
+cdef inline FastLanes atanh_excess(FastLanes s) noexcept nogil:
+    """2 * atanh(s) / s - 2 for |s| <= 0.1716, which is where (1 + s) / (1 - s) <= sqrt(2)."""
+    cdef FastLanes w = square_off_zero(s), p
+    if FastLanes is f32:
+        p = mul_add(w, 0.29872152223103027, 0.3997752706682086)
+        return mul_add(p, w, 0.666667764874374) * w
+    else:
+        p = mul_add(w, 0.14796441665687965, 0.15314004052585686)
+        p = mul_add(p, w, 0.18183566034532395)
+        p = mul_add(p, w, 0.22222198542520052)
+        p = mul_add(p, w, 0.2857142874266362)
+        p = mul_add(p, w, 0.3999999999941355)
+        return mul_add(p, w, 0.6666666666666734) * w
+
+
+cdef inline FastLanes log_of_parts(FastLanes f, FastLanes exponent) noexcept nogil:
+    """log((1 + f) * 2^exponent). Leading with f leaves the division's error in a small term."""
+    cdef FastLanes s = f / (f + 2.0)
+    cdef FastLanes rest = minus_mul_add(s, f - atanh_excess(s), exponent * ln2_tail(f))
+    return mul_add(exponent, ln2_head(f), f + rest)
+
+
+cdef inline FastLanes split_any(FastLanes x, FastLanes* exponent) noexcept nogil:
+    """`split` for subnormal x too."""
+    cdef Mask[FastLanes] subnormal = x < by_type(x, FLT_MIN, DBL_MIN)
+    cdef FastLanes m = split(where(subnormal, x * 18014398509481984.0, x), exponent)
+    exponent[0] = where(subnormal, exponent[0] - 54.0, exponent[0])
+    return m
+
+
+cdef inline Lanes log(Lanes x) noexcept nogil:
+    """log on [0, inf). 1 eps."""
+    cdef Lanes exponent, m
+    if Lanes is wide:
+        return wide_log(x)
+    else:
+        m = split_any(x, &exponent)
+        return where((x > 0.0) & (x < INFINITY), log_of_parts(m - 1.0, exponent), -INFINITY)
+
+
+cdef inline Lanes log_of_sum(Lanes bit, Lanes x) noexcept nogil:
+    """log(bit + x) without rounding the sum, for bit 0 or 1 and a positive normal sum. 1 eps."""
+    cdef Lanes total = bit + x, exponent, scale, f
+    if Lanes is wide:
+        return wide_log1p(x) if all_lanes(bit == 1.0) else wide_log(x)
+    else:
+        scale = add_bits(subtract_bits(split(total, &exponent), total), splat(x, 1.0))
+        f = mul_add(x, scale, mul_add(bit, scale, -1.0))
+        return where(total < by_type(x, FLT_MIN, DBL_MIN), -INFINITY, log_of_parts(f, exponent))
+
+
+cdef inline Lanes log1p(Lanes x) noexcept nogil:
+    """log(1 + x) from -1 to a quarter of the largest float. 1 eps."""
+    return log_of_sum(splat(x, 1.0), x)
+
+
+cdef inline Lanes log1p_unit(Lanes x) noexcept nogil:
+    """log(1 + x) on [0, 1], unchecked: one longer polynomial saves the range reduction. 1.2 eps."""
+    cdef Lanes s, w, p
+    if Lanes is wide:
+        return wide_log1p(x)
+    else:
+        s = x / (x + 2.0)
+        w = square_off_zero(s)
+        if Lanes is f32:
+            p = mul_add(w, 0.28024453920016446, 0.27999141980350883)
+            p = mul_add(p, w, 0.40021699010619954)
+            p = mul_add(p, w, 0.6666641313341519)
+        else:
+            p = mul_add(w, 0.17018574031425707, 0.08340102141632658)
+            p = mul_add(p, w, 0.12106086117504501)
+            p = mul_add(p, w, 0.13300973603301283)
+            p = mul_add(p, w, 0.15386559921652132)
+            p = mul_add(p, w, 0.18181743925003988)
+            p = mul_add(p, w, 0.22222223969728386)
+            p = mul_add(p, w, 0.2857142854785394)
+            p = mul_add(p, w, 0.40000000000157243)
+            p = mul_add(p, w, 0.6666666666666631)
+        return minus_mul_add(s, minus_mul_add(p, w, x), x)
+
+
+cdef inline Lanes log_ratio(Lanes a, Lanes b) noexcept nogil:
+    """log(a / b) for a positive finite ratio, also where a is close to b. 2 eps."""
+    cdef Lanes ratio = a / b, exponent, m, s, result
+    cdef Mask[Lanes] close
+    if Lanes is wide:
+        if all_lanes((ratio > 0.5) & (ratio < 2.0)):
+            return wide_log1p((a - b) / b)
+        result = wide_log(ratio)
+        # The ratio can still leave the range where long double is only a double.
+        return result if all_lanes(magnitude(result) < 700.0) else wide_log(a) - wide_log(b)
+    else:
+        m = split_any(ratio, &exponent)
+        close = exponent == 0.0  # There a - b is exact, and the rounded ratio has lost its digits.
+        s = where(close, a - b, m - 1.0) / where(close, a + b, m + 1.0)
+        result = mul_add(s, 2.0, mul_add(s, atanh_excess(s), exponent * ln2_tail(a)))
+        result = mul_add(exponent, ln2_head(a), result)
+        return where((ratio > 0.0) & (ratio < INFINITY), result, -INFINITY)
+
+
+cdef inline Lanes power(Lanes x, double exponent) noexcept nogil:
+    """x^exponent for x in [0, 1] and exponent >= 0. About 1 + |log(result)| eps."""
+    if exponent == 2:
+        return x * x
+    if exponent == 1:
+        return x
+    if exponent == 0:
+        return splat(x, 1.0)
+    return exp_or_zero(log(x) * exponent)

@@ -1,0 +1,158 @@
+// One parallel_for on std::thread.
+//
+// The caller claims tasks as the workers do and waits only for tasks that were claimed, never for
+// a worker to wake. So a call made while BLAS threads hold the other cores costs about what one
+// thread would, where an OpenMP barrier would wait for a time slice.
+#pragma once
+
+#include <algorithm>
+#include <atomic>
+#include <chrono>
+#include <condition_variable>
+#include <cstddef>
+#include <cstdint>
+#include <exception>
+#include <mutex>
+#include <new>
+#include <thread>
+
+#if defined(__x86_64__) || defined(_M_X64)
+#include <emmintrin.h>
+#endif
+#ifndef _WIN32
+#include <pthread.h>
+#endif
+
+namespace pool {
+
+using Task = void (*)(void* context, std::ptrdiff_t task, int thread);
+
+constexpr int max_threads = 256;
+
+inline void relax() {
+#if defined(__x86_64__) || defined(_M_X64)
+  _mm_pause();
+#elif defined(__aarch64__)
+  __asm__ volatile("isb");
+#endif
+}
+
+// Spins until `ready()`, for about the time that waking a sleeping thread costs.
+template <class Ready> bool spin_until(Ready ready) {
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::microseconds(50);
+  do {
+    for (int turn = 0; turn < 16; ++turn) {
+      if (ready()) return true;
+      relax();
+    }
+  } while (std::chrono::steady_clock::now() < deadline);
+  return false;
+}
+
+class Pool {
+ public:
+  static constexpr std::ptrdiff_t max_tasks = (1 << 24) - 1;
+
+  // False, with nothing done, if another call has the pool.
+  bool try_run(Task task, void* context, std::ptrdiff_t count, int threads) {
+    if (busy_.exchange(true, std::memory_order_acquire)) return false;
+    hire(threads - 1);
+    task_ = task;
+    context_ = context;
+    finished_.store(0, std::memory_order_relaxed);
+    unclaimed_.store(Range{0, std::uint64_t(count), std::uint64_t(threads)}.packed());
+    if (sleepers_.load() > 0) {
+      { std::lock_guard<std::mutex> between_check_and_wait(mutex_); }
+      wake_.notify_all();
+    }
+    const std::ptrdiff_t others = count - work(0);
+    auto done = [&] { return finished_.load(std::memory_order_acquire) == others; };
+    while (!done() && !spin_until(done)) std::this_thread::yield();
+    busy_.store(false, std::memory_order_release);
+    return true;
+  }
+
+ private:
+  // One word, so that a late worker can never pair one call's tasks with another's thread limit.
+  struct Range {
+    std::uint64_t first, end, threads;
+    static Range of(std::uint64_t word) {
+      return {word & max_tasks, word >> 24 & max_tasks, word >> 48};
+    }
+    std::uint64_t packed() const { return first | end << 24 | threads << 48; }
+    bool open_to(int thread) const { return first < end && std::uint64_t(thread) < threads; }
+  };
+
+  // Runs tasks until none is left, and counts them. The caller takes from the front and workers
+  // from the back, so repeated calls find each part of an array in the cache that last held it.
+  std::ptrdiff_t work(int thread) {
+    std::ptrdiff_t done = 0;
+    std::uint64_t word = unclaimed_.load();
+    for (Range range; (range = Range::of(word)).open_to(thread);) {
+      const std::uint64_t claimed = thread == 0 ? range.first++ : --range.end;
+      if (!unclaimed_.compare_exchange_weak(word, range.packed())) continue;
+      task_(context_, std::ptrdiff_t(claimed), thread);
+      if (thread != 0) finished_.fetch_add(1, std::memory_order_release);
+      word = range.packed();
+      ++done;
+    }
+    return done;
+  }
+
+  void serve(int thread) {
+    auto wanted = [&] { return Range::of(unclaimed_.load()).open_to(thread); };
+    for (;;) {
+      if (!spin_until(wanted)) {
+        std::unique_lock<std::mutex> lock(mutex_);
+        ++sleepers_;
+        wake_.wait(lock, wanted);
+        --sleepers_;
+      }
+      work(thread);
+    }
+  }
+
+  void hire(int workers) {
+    try {
+      for (; workers_ < workers; ++workers_) std::thread(&Pool::serve, this, workers_ + 1).detach();
+    } catch (const std::exception&) {
+      // The threads that did start, or the caller alone, take the tasks.
+    }
+  }
+
+  alignas(64) std::atomic<std::uint64_t> unclaimed_{0};
+  Task task_ = nullptr;
+  void* context_ = nullptr;
+  alignas(64) std::atomic<std::ptrdiff_t> finished_{0};
+  alignas(64) std::atomic<bool> busy_{false};
+  std::atomic<int> sleepers_{0};
+  int workers_ = 0;
+  std::mutex mutex_;
+  std::condition_variable wake_;
+};
+
+// Never destroyed: workers may be asleep in it when the process exits.
+alignas(Pool) inline unsigned char storage[sizeof(Pool)];
+inline Pool* instance = nullptr;
+inline std::atomic<int> thread_limit{1};
+
+inline void renew() { instance = new (storage) Pool; }
+
+inline void start() {
+  renew();
+#ifndef _WIN32
+  pthread_atfork(nullptr, nullptr, renew);  // A child has the parent's locks and no workers.
+#endif
+}
+
+inline int get_limit() { return thread_limit.load(); }
+inline void set_limit(int threads) { thread_limit.store(std::clamp(threads, 1, max_threads)); }
+
+inline void parallel_for(Task task, void* context, std::ptrdiff_t count, int threads) {
+  threads = int(std::min<std::ptrdiff_t>(threads, count));
+  if (threads > 1 && count <= Pool::max_tasks && instance->try_run(task, context, count, threads))
+    return;
+  for (std::ptrdiff_t index = 0; index < count; ++index) task(context, index, 0);
+}
+
+}  // namespace pool

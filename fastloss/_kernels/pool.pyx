@@ -1,0 +1,25 @@
+"""The process's one thread pool."""
+
+cdef extern from "pool.hpp" namespace "pool" nogil:
+    void start()
+    int get_limit()
+    void set_limit(int threads)
+    void run "pool::parallel_for"(Task task, void* context, Py_ssize_t count, int threads)
+
+start()
+
+
+cdef void parallel_for(Task task, void* context, Py_ssize_t count, int threads) noexcept nogil:
+    run(task, context, count, threads)
+
+
+cdef int thread_limit() noexcept nogil:
+    return get_limit()
+
+
+def get_thread_limit():
+    return get_limit()
+
+
+def set_thread_limit(threads):
+    set_limit(min(threads, MAX_THREADS))

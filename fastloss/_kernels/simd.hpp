@@ -1,0 +1,217 @@
+// The only file that knows xsimd: what Cython cannot reach by declaration alone.
+#pragma once
+
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <limits>
+#include <xsimd/xsimd.hpp>
+
+#include "wide.hpp"
+
+namespace simd {
+
+template <class T> struct RegisterOf { using type = xsimd::batch<T>; };
+template <> struct RegisterOf<long double> { using type = Wide; };
+template <class T> using Reg = typename RegisterOf<T>::type;
+template <class V> using Scalar = typename V::value_type;
+template <class V> using Mask = typename V::batch_bool_type;
+template <class V> using Bits = xsimd::as_unsigned_integer_t<Scalar<V>>;
+template <class V> constexpr bool is_wide = std::is_same_v<V, Wide>;
+
+// A register from a register or from a number, so that formulas can pass either.
+template <class V, class X> XSIMD_INLINE V as(const X& x) {
+  if constexpr (std::is_same_v<V, X>) return x;
+  else return V(Scalar<V>(x));
+}
+
+template <class V, class X> XSIMD_INLINE V splat(const V&, X x) { return as<V>(x); }
+template <class V> XSIMD_INLINE std::ptrdiff_t width(const V&) { return V::size; }
+template <class V> XSIMD_INLINE std::ptrdiff_t itemsize(const V&) { return sizeof(Scalar<V>); }
+
+template <class V> XSIMD_INLINE V lane_numbers(const V&) {
+  static constexpr Scalar<V> numbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+  return V::load_unaligned(numbers);
+}
+
+// Memory. Offsets count elements.
+
+template <class V> XSIMD_INLINE V load(const V&, const void* base, std::ptrdiff_t at) {
+  return V::load_unaligned(static_cast<const Scalar<V>*>(base) + at);
+}
+
+template <class V> XSIMD_INLINE void store(const V& lanes, void* base, std::ptrdiff_t at) {
+  lanes.store_unaligned(static_cast<Scalar<V>*>(base) + at);
+}
+
+template <class V> XSIMD_INLINE V broadcast(const V&, const void* base, std::ptrdiff_t at) {
+  return V(static_cast<const Scalar<V>*>(base)[at]);
+}
+
+// The first `count` lanes from memory and the rest from `fill`; touches nothing beyond them.
+template <class V>
+XSIMD_INLINE V load_first(const V& fill, const void* base, std::ptrdiff_t at, std::ptrdiff_t count) {
+  const auto* from = static_cast<const Scalar<V>*>(base) + at;
+  if constexpr (is_wide<V>) return count > 0 ? V(*from) : fill;
+#if XSIMD_WITH_AVX512F
+  else if constexpr (V::size == 16) return _mm512_mask_loadu_ps(fill, (1u << count) - 1, from);
+  else return _mm512_mask_loadu_pd(fill, (1u << count) - 1, from);
+#elif XSIMD_WITH_AVX2
+  else {
+    const auto inside = lane_numbers(fill) < as<V>(count);
+    if constexpr (V::size == 8)
+      return xsimd::select(inside, V(_mm256_maskload_ps(from, _mm256_castps_si256(inside))), fill);
+    else
+      return xsimd::select(inside, V(_mm256_maskload_pd(from, _mm256_castpd_si256(inside))), fill);
+  }
+#else
+  else {
+    auto lane = [&](int i) { return i < count ? from[i] : fill.get(i); };
+    if constexpr (V::size == 4) return V(lane(0), lane(1), lane(2), lane(3));
+    else return V(lane(0), lane(1));
+  }
+#endif
+}
+
+template <class V>
+XSIMD_INLINE void store_first(const V& lanes, void* base, std::ptrdiff_t at, std::ptrdiff_t count) {
+  auto* to = static_cast<Scalar<V>*>(base) + at;
+#if XSIMD_WITH_AVX512F
+  if constexpr (V::size == 16) return _mm512_mask_storeu_ps(to, (1u << count) - 1, lanes);
+  if constexpr (V::size == 8) return _mm512_mask_storeu_pd(to, (1u << count) - 1, lanes);
+#endif
+  Scalar<V> spilled[V::size];
+  lanes.store_unaligned(spilled);
+  for (std::ptrdiff_t i = 0; i < std::ptrdiff_t(V::size); ++i)
+    if (i < count) to[i] = spilled[i];
+}
+
+// A hint only, so the address need not be valid.
+XSIMD_INLINE void prefetch(const void* base, std::ptrdiff_t bytes) {
+  const auto* address = reinterpret_cast<const char*>(std::uintptr_t(base) + bytes);
+#if defined(__GNUC__)
+  __builtin_prefetch(address);
+#elif defined(_M_X64)
+  _mm_prefetch(address, _MM_HINT_T0);
+#endif
+}
+
+// Arithmetic. The unqualified calls find xsimd's function, or Wide's.
+
+template <class V, class A, class B>
+XSIMD_INLINE V where(const Mask<V>& mask, const A& yes, const B& no) {
+  return select(mask, as<V>(yes), as<V>(no));
+}
+template <class V, class B, class C> XSIMD_INLINE V mul_add(const V& a, const B& b, const C& c) {
+  return fma(a, as<V>(b), as<V>(c));
+}
+template <class V, class B, class C> XSIMD_INLINE V minus_mul_add(const V& a, const B& b, const C& c) {
+  return fnma(a, as<V>(b), as<V>(c));
+}
+template <class V, class B> XSIMD_INLINE V larger(const V& a, const B& b) {
+  return max(a, as<V>(b));
+}
+template <class V, class B> XSIMD_INLINE V smaller(const V& a, const B& b) {
+  return min(a, as<V>(b));
+}
+template <class V> XSIMD_INLINE V magnitude(const V& x) { return abs(x); }
+template <class V> XSIMD_INLINE V root(const V& x) { return sqrt(x); }
+template <class V> XSIMD_INLINE V rounded(const V& x) { return nearbyint(x); }
+template <class V> XSIMD_INLINE V times_sign(const V& x, const V& sign) {
+  if constexpr (is_wide<V>) return std::signbit(sign.value) ? -x : x;
+  else return x ^ (sign & as<V>(-0.0));
+}
+template <class M> XSIMD_INLINE bool any_lane(const M& mask) { return any(mask); }
+template <class M> XSIMD_INLINE bool all_lanes(const M& mask) { return all(mask); }
+
+// Across lanes.
+
+template <class V> XSIMD_INLINE long double first_lane(const V& x) { return x.get(0); }
+
+// Every lane gets `combine` of all lanes.
+template <class V, class Combine> XSIMD_INLINE V butterfly(V x, Combine combine) {
+#if XSIMD_WITH_AVX512F
+  if constexpr (V::size == 16) {
+    x = combine(x, V(_mm512_shuffle_f32x4(x, x, 0x4e)));
+    x = combine(x, V(_mm512_shuffle_f32x4(x, x, 0xb1)));
+    x = combine(x, V(_mm512_permute_ps(x, 0x4e)));
+    x = combine(x, V(_mm512_permute_ps(x, 0xb1)));
+  } else if constexpr (V::size == 8) {
+    x = combine(x, V(_mm512_shuffle_f64x2(x, x, 0x4e)));
+    x = combine(x, V(_mm512_shuffle_f64x2(x, x, 0xb1)));
+    x = combine(x, V(_mm512_permute_pd(x, 0x55)));
+  }
+#else
+  using B = Bits<std::conditional_t<is_wide<V>, Reg<double>, V>>;
+  auto swapped = [](const auto& v, auto order) { return xsimd::swizzle(v, order); };
+  if constexpr (V::size == 8) {
+    x = combine(x, swapped(x, xsimd::batch_constant<B, xsimd::default_arch, 4, 5, 6, 7, 0, 1, 2, 3>{}));
+    x = combine(x, swapped(x, xsimd::batch_constant<B, xsimd::default_arch, 2, 3, 0, 1, 6, 7, 4, 5>{}));
+    x = combine(x, swapped(x, xsimd::batch_constant<B, xsimd::default_arch, 1, 0, 3, 2, 5, 4, 7, 6>{}));
+  } else if constexpr (V::size == 4) {
+    x = combine(x, swapped(x, xsimd::batch_constant<B, xsimd::default_arch, 2, 3, 0, 1>{}));
+    x = combine(x, swapped(x, xsimd::batch_constant<B, xsimd::default_arch, 1, 0, 3, 2>{}));
+  } else if constexpr (V::size == 2) {
+    x = combine(x, swapped(x, xsimd::batch_constant<B, xsimd::default_arch, 1, 0>{}));
+  }
+#endif
+  return x;
+}
+
+template <class V> XSIMD_INLINE V sum_of_lanes(const V& x) {
+  return butterfly(x, [](const V& a, const V& b) { return a + b; });
+}
+// The sum of the lanes, added in float64.
+template <class V> XSIMD_INLINE double widened_sum(const V& x) {
+  using Doubles = Reg<double>;
+  Scalar<V> spilled[V::size];
+  double widened[V::size];
+  x.store_unaligned(spilled);
+  for (std::size_t i = 0; i < V::size; ++i) widened[i] = spilled[i];
+  Doubles total = Doubles::load_unaligned(widened);
+  if constexpr (V::size > Doubles::size) total += Doubles::load_unaligned(widened + Doubles::size);
+  return sum_of_lanes(total).get(0);
+}
+template <class V> XSIMD_INLINE V largest_lane(const V& x) {
+  return butterfly(x, [](const V& a, const V& b) { return max(a, b); });
+}
+
+// a0 b0 a1 b1 ..., from the low or the high halves of a and b.
+template <bool high, class V> XSIMD_INLINE V zip(const V& a, const V& b) {
+#if XSIMD_WITH_AVX512F  // xsimd 13 takes six shuffles for each.
+  constexpr int h = high ? V::size / 2 : 0;
+  if constexpr (V::size == 16) {
+    const auto order = _mm512_setr_epi32(h, h + 16, h + 1, h + 17, h + 2, h + 18, h + 3, h + 19,
+                                         h + 4, h + 20, h + 5, h + 21, h + 6, h + 22, h + 7, h + 23);
+    return _mm512_permutex2var_ps(a, order, b);
+  } else {
+    const auto order = _mm512_setr_epi64(h, h + 8, h + 1, h + 9, h + 2, h + 10, h + 3, h + 11);
+    return _mm512_permutex2var_pd(a, order, b);
+  }
+#else
+  return high ? xsimd::zip_hi(a, b) : xsimd::zip_lo(a, b);
+#endif
+}
+template <class V> XSIMD_INLINE V zip_low(const V& a, const V& b) { return zip<false>(a, b); }
+template <class V> XSIMD_INLINE V zip_high(const V& a, const V& b) { return zip<true>(a, b); }
+
+// A float's bits as an unsigned integer, for exp and log. Not for Wide.
+
+template <class V> constexpr int fraction_bits = std::numeric_limits<Scalar<V>>::digits - 1;
+template <class V> XSIMD_INLINE auto bits_of(const V& x) { return xsimd::bitwise_cast<Bits<V>>(x); }
+
+template <class V> XSIMD_INLINE V add_bits(const V& a, const V& b) {
+  return xsimd::bitwise_cast<Scalar<V>>(bits_of(a) + bits_of(b));
+}
+template <class V> XSIMD_INLINE V subtract_bits(const V& a, const V& b) {
+  return xsimd::bitwise_cast<Scalar<V>>(bits_of(a) - bits_of(b));
+}
+template <class V> XSIMD_INLINE V low_bits_to_exponent(const V& x) {
+  return xsimd::bitwise_cast<Scalar<V>>(bits_of(x) << fraction_bits<V>);
+}
+template <class V> XSIMD_INLINE V exponent_to_low_bits(const V& x) {
+  return xsimd::bitwise_cast<Scalar<V>>(bits_of(x) >> fraction_bits<V>);
+}
+
+}  // namespace simd

@@ -1,0 +1,98 @@
+# Cython's view of a register. Offsets into memory count elements.
+# An argument of type A, B or C may be a register or a number.
+
+cdef extern from "simd.hpp" namespace "simd" nogil:
+    cdef cppclass Mask[V]:
+        Mask[V] operator&(Mask[V])
+        Mask[V] operator|(Mask[V])
+        Mask[V] operator~()
+
+    cdef cppclass Reg[T]:
+        Reg[T] operator+(Reg[T])
+        Reg[T] operator+(double)
+        Reg[T] operator-(Reg[T])
+        Reg[T] operator-(double)
+        Reg[T] operator*(Reg[T])
+        Reg[T] operator*(double)
+        Reg[T] operator/(Reg[T])
+        Reg[T] operator/(double)
+        Reg[T] operator-()
+        Mask[Reg[T]] operator<(Reg[T])
+        Mask[Reg[T]] operator<(double)
+        Mask[Reg[T]] operator<=(Reg[T])
+        Mask[Reg[T]] operator<=(double)
+        Mask[Reg[T]] operator>(Reg[T])
+        Mask[Reg[T]] operator>(double)
+        Mask[Reg[T]] operator>=(Reg[T])
+        Mask[Reg[T]] operator>=(double)
+        Mask[Reg[T]] operator==(Reg[T])
+        Mask[Reg[T]] operator==(double)
+        Mask[Reg[T]] operator!=(Reg[T])
+        Mask[Reg[T]] operator!=(double)
+
+ctypedef Reg[float] f32
+ctypedef Reg[double] f64
+ctypedef Reg[long double] wide  # One lane: see wide.hpp.
+
+ctypedef fused Lanes:
+    f32
+    f64
+    wide
+
+ctypedef fused FastLanes:
+    f32
+    f64
+
+cdef extern from "simd.hpp" namespace "simd" nogil:
+    f32 operator+(double, f32)
+    f64 operator+(double, f64)
+    wide operator+(double, wide)
+    f32 operator-(double, f32)
+    f64 operator-(double, f64)
+    wide operator-(double, wide)
+    f32 operator*(double, f32)
+    f64 operator*(double, f64)
+    wide operator*(double, wide)
+    f32 operator/(double, f32)
+    f64 operator/(double, f64)
+    wide operator/(double, wide)
+
+    V splat[V, A](V like, A x)
+    Py_ssize_t width[V](V like)
+    Py_ssize_t itemsize[V](V like)
+    V lane_numbers[V](V like)
+
+    V load[V](V like, const void* base, Py_ssize_t at)
+    V load_first[V](V fill, const void* base, Py_ssize_t at, Py_ssize_t count)
+    V broadcast[V](V like, const void* base, Py_ssize_t at)
+    void store[V](V lanes, void* base, Py_ssize_t at)
+    void store_first[V](V lanes, void* base, Py_ssize_t at, Py_ssize_t count)
+    void prefetch(const void* base, Py_ssize_t nbytes)
+
+    V where[V, A, B](Mask[V] mask, A yes, B no)
+    V mul_add[V, B, C](V a, B b, C c)  # a*b + c, fused where the CPU can
+    V minus_mul_add[V, B, C](V a, B b, C c)  # c - a*b
+    V larger[V, B](V a, B b)  # larger and smaller may drop a NaN.
+    V smaller[V, B](V a, B b)
+    V magnitude[V](V x)
+    V root[V](V x)
+    V rounded[V](V x)
+    V times_sign[V](V x, V sign)
+    bint any_lane[M](M mask)
+    bint all_lanes[M](M mask)
+
+    long double first_lane[V](V x)
+    V sum_of_lanes[V](V x)  # In every lane.
+    double widened_sum[V](V x)
+    V largest_lane[V](V x)
+    V zip_low[V](V a, V b)
+    V zip_high[V](V a, V b)
+
+    V add_bits[V](V a, V b)
+    V subtract_bits[V](V a, V b)
+    V low_bits_to_exponent[V](V x)
+    V exponent_to_low_bits[V](V x)
+
+    wide wide_exp(wide x)
+    wide wide_log(wide x)
+    wide wide_log1p(wide x)

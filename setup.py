@@ -1,0 +1,133 @@
+"""Builds the Cython modules, the SIMD ones once for each instruction set."""
+
+import os
+import platform
+import re
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy
+from Cython.Build import cythonize
+from setuptools import Extension, setup
+
+KERNELS = Path("fastloss/_kernels")
+GENERATED = Path("build/generated")
+
+# Compiled once, for the oldest CPU of the platform.
+PORTABLE_MODULES = [
+    "cpu",
+    "pool",
+]
+# Compiled once per instruction set, as NAME_ISA; `fastloss._runtime.kernels(NAME)` picks one.
+SIMD_MODULES = [
+]
+
+XSIMD_MAJOR_VERSION = 13
+
+# Each instruction set's flags enable only what cpu.hpp checks for.
+if sys.platform == "win32":
+    COMPILE_FLAGS = ["/std:c++17", "/O2", "/fp:precise", "/bigobj"]
+    LINK_FLAGS = []
+    ALWAYS_INLINE = "__forceinline"
+    X86_FLAGS = {"avx2": ["/arch:AVX2"], "avx512": ["/arch:AVX512"]}
+else:
+    COMPILE_FLAGS = [
+        "-std=c++17",
+        "-O2",
+        "-g0",
+        "-ftree-vectorize",
+        "-fvisibility=hidden",
+        "-Wno-uninitialized",  # GCC 12 warns inside its own AVX-512 header.
+        "-Wno-maybe-uninitialized",
+        "-fno-math-errno",
+        "-fno-trapping-math",
+        # Only the fused multiply-adds that the formulas spell out: compensated sums need that.
+        "-ffp-contract=off",
+    ]
+    LINK_FLAGS = ["-pthread"]
+    ALWAYS_INLINE = "inline __attribute__((always_inline))"
+    AVX2 = ["-mavx2", "-mfma", "-mbmi", "-mbmi2"]
+    AVX512 = [*AVX2, "-mavx512f", "-mavx512cd", "-mavx512dq", "-mavx512bw", "-mavx512vl"]
+    X86_FLAGS = {"avx2": AVX2, "avx512": AVX512}
+
+
+def instruction_sets() -> dict[str, list[str]]:
+    """Compiler flags by instruction set; FASTLOSS_BUILD_ISAS narrows them for quick rebuilds."""
+    flags: dict[str, list[str]] = {"baseline": []}
+    if platform.machine().lower() in ("x86_64", "amd64"):
+        flags |= X86_FLAGS
+    wanted = os.environ.get("FASTLOSS_BUILD_ISAS", ",".join(flags))
+    return {name: flags[name] for name in wanted.split(",")}
+
+
+def xsimd_include() -> Path:
+    """The folder that holds xsimd/: FASTLOSS_XSIMD_INCLUDE, or the copy in pythran's wheel."""
+    folder = Path(
+        os.environ.get("FASTLOSS_XSIMD_INCLUDE") or Path(find_spec("pythran").origin).parent
+    )
+    config = (folder / "xsimd/config/xsimd_config.hpp").read_text()
+    major = int(re.search(r"XSIMD_VERSION_MAJOR (\d+)", config)[1])
+    if major != XSIMD_MAJOR_VERSION:
+        raise SystemExit(f"fastloss needs xsimd {XSIMD_MAJOR_VERSION}; {folder} has {major}")
+    return folder
+
+
+def extension(name: str, source: Path, flags: list[str], depends: list[str]) -> Extension:
+    macros = [("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION")]
+    return Extension(
+        f"fastloss._kernels.{name}",
+        [source.as_posix()],
+        language="c++",
+        include_dirs=[str(KERNELS), numpy.get_include(), str(xsimd_include())],
+        define_macros=macros,
+        extra_compile_args=COMPILE_FLAGS + flags,
+        extra_link_args=LINK_FLAGS,
+        depends=depends + sorted(path.as_posix() for path in KERNELS.glob("*.hpp")),
+    )
+
+
+def isa_variant(module: Extension, isa: str, flags: list[str]) -> Extension:
+    """The module's generated C++ under another name, so that Cython runs once for all sets."""
+    name = module.name.rpartition(".")[2]
+    generated = Path(module.sources[0])
+    stub = generated.with_name(f"{name}_{isa}.cpp")
+    text = (
+        f"#define PyInit_{name} PyInit_{name}_{isa}\n"
+        # A formula left out of line would pass its registers through memory.
+        f"#define CYTHON_INLINE {ALWAYS_INLINE}\n"
+        f'#include "{generated.name}"\n'
+    )
+    if not stub.exists() or stub.read_text() != text:
+        stub.write_text(text)
+    return extension(f"{name}_{isa}", stub, flags, [generated.as_posix()])
+
+
+def extensions() -> list[Extension]:
+    modules = cythonize(
+        [
+            extension(name, KERNELS / f"{name}.pyx", [], [])
+            for name in SIMD_MODULES + PORTABLE_MODULES
+        ],
+        build_dir=str(GENERATED),
+        nthreads=os.cpu_count() if sys.platform == "linux" else 0,
+        compiler_directives={
+            "language_level": 3,
+            "boundscheck": False,
+            "wraparound": False,
+            "cdivision": True,
+            "auto_pickle": False,
+            "freethreading_compatible": True,
+        },
+    )
+    by_name = {module.name.rpartition(".")[2]: module for module in modules}
+    variants = [
+        isa_variant(by_name[name], isa, flags)
+        for name in SIMD_MODULES
+        for isa, flags in instruction_sets().items()
+    ]
+    return variants + [by_name[name] for name in PORTABLE_MODULES]
+
+
+if __name__ == "__main__":
+    setup(ext_modules=extensions(), options={"build_ext": {"parallel": os.cpu_count()}})
