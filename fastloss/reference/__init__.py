@@ -1,0 +1,61 @@
+"""Every loss in plain Python and `math`: a slow twin to read, and to check the kernels against.
+
+The functions have the signatures of their namesakes in `fastloss` and share no code with them.
+They take numbers, nested lists or anything with `tolist`, work in float64, and return floats and
+nested lists. `None` in an input, which is how a masked array lists its masked entries, skips the
+sample. Results are within 3 eps of exact, short of the very ends of float64's range.
+"""
+
+from ._binary import (
+    binary_cross_entropy,
+    hinge,
+    sigmoid_cross_entropy,
+    sigmoid_focal,
+    squared_hinge,
+)
+from ._multiclass import (
+    categorical_cross_entropy,
+    entropy,
+    kl_divergence,
+    softmax_cross_entropy,
+    softmax_focal,
+    softmax_kl_divergence,
+)
+from ._regression import (
+    gamma_nll,
+    gaussian_nll,
+    huber,
+    log_cosh,
+    mae,
+    mse,
+    pinball,
+    poisson_nll,
+    pseudo_huber,
+    rmse,
+    tweedie_nll,
+)
+
+__all__ = [
+    "binary_cross_entropy",
+    "categorical_cross_entropy",
+    "entropy",
+    "gamma_nll",
+    "gaussian_nll",
+    "hinge",
+    "huber",
+    "kl_divergence",
+    "log_cosh",
+    "mae",
+    "mse",
+    "pinball",
+    "poisson_nll",
+    "pseudo_huber",
+    "rmse",
+    "sigmoid_cross_entropy",
+    "sigmoid_focal",
+    "softmax_cross_entropy",
+    "softmax_focal",
+    "softmax_kl_divergence",
+    "squared_hinge",
+    "tweedie_nll",
+]
