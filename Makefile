@@ -5,7 +5,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 SOURCES := setup.py $(wildcard $(addprefix fastloss/_kernels/*.,pyx pxd pxi hpp))
 
-.PHONY: build demo test lint clean
+.PHONY: build demo bench bench-quick test lint clean
 
 build: $(VENV)/.built
 
@@ -14,6 +14,16 @@ demo: build $(VENV)/.extra-demo
 
 test: build $(VENV)/.extra-test
 	$(BIN)/python -m pytest $(ARGS)
+
+bench: build $(VENV)/.extra-bench
+	rm -rf .benchmarks
+	$(BIN)/python -m benchmarks
+	$(BIN)/python -m benchmarks --threads 1
+	if grep -qs avx512f /proc/cpuinfo; then $(BIN)/python -m benchmarks --isa avx2; fi
+	$(BIN)/python -m benchmarks --publish
+
+bench-quick: build $(VENV)/.extra-bench
+	$(BIN)/python -m benchmarks --quick $(ARGS)
 
 lint: build $(VENV)/.extra-lint $(VENV)/.extra-test
 	$(BIN)/ruff check .

@@ -15,7 +15,7 @@ from pathlib import Path
 import pytest
 
 # Nothing here may import NumPy: the instruction set and thread limits must be set first.
-from benchmarks import report, results
+from benchmarks import publish, report, results
 
 HERE = Path(__file__).parent
 AVX2_ONLY = {
@@ -73,7 +73,7 @@ def run(options: argparse.Namespace, storage: Path) -> int:
     files = [HERE / f"bench_{name}.py" for name in options.file or []]
     arguments = [*map(str, files or sorted(HERE.glob("bench_*.py")))]
     arguments += ["-q", "-rfs", "--tb=short", "-o", "filterwarnings=ignore"]
-    arguments += ["-p", "pytest_benchmark.plugin", "--benchmark-quiet"]
+    arguments += ["-p", "no:logging", "-p", "pytest_benchmark.plugin", "--benchmark-quiet"]
     if options.check or options.list:
         options.seconds = 0
         arguments += ["--benchmark-disable"]
@@ -90,6 +90,9 @@ def main() -> int:
     options = parse_options()
     if options.report:
         report.show(results.load(results.stored_runs()))
+        return 0
+    if options.publish:
+        publish.publish(results.load(results.stored_runs()))
         return 0
     if options.no_peers:
         with tempfile.TemporaryDirectory() as scratch:

@@ -9,6 +9,7 @@ import pytest
 
 import fastloss
 from benchmarks import results
+from fastloss._runtime import current_isa
 
 
 class Plugin:
@@ -46,6 +47,7 @@ class Plugin:
     def pytest_benchmark_update_machine_info(self, machine_info: dict) -> None:
         machine_info.update(
             variant=self.variant,
+            isa=current_isa(),
             seed=self.options.seed,
             threads=fastloss.get_num_threads(),
             versions=results.library_versions() | {"fastloss": fastloss.__version__},

@@ -1,6 +1,7 @@
 """Reads the runs that pytest-benchmark stored, and merges them into one result per case."""
 
 import json
+import math
 from collections import defaultdict
 from dataclasses import dataclass
 from importlib.metadata import distributions
@@ -33,6 +34,10 @@ class Result:
     @property
     def section(self) -> str:
         return f"{self.group} ({self.variant})" if self.variant else self.group
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
 
     @property
     def fastest_peer(self) -> str:

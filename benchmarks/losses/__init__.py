@@ -1,0 +1,1 @@
+"""The inputs of the loss benchmarks, and the same losses in the peer libraries."""

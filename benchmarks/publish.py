@@ -1,0 +1,106 @@
+"""Writes the figures of docs/performance.md, between its comment markers, and its chart."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from statistics import geometric_mean
+
+from benchmarks import report
+from benchmarks.results import Result
+
+PAGE = Path(__file__).parent.parent / "docs" / "performance.md"
+CHART = PAGE.with_suffix(".svg")
+LISTED_IN_FULL = 12
+
+
+def headline(losses: Sequence[Result]) -> str:
+    leads = [result.lead for result in losses]
+    short = [result for result in losses if result.lead < 2]
+    text = (
+        f"Over {len(leads)} loss cases, fastloss is **{report.times(geometric_mean(leads))}** as "
+        f"fast as the fastest peer of each case in the geometric mean, and "
+        f"{report.times(min(leads))} at the least."
+    )
+    if short:
+        at_limit = sum(not result.missed for result in short)
+        text += f" Cases under 2x: {len(short)}, of which {at_limit} within 1.15x of the limit."
+    return text
+
+
+def conditions(results: Sequence[Result]) -> str:
+    machine = max((result.machine for result in results), key=lambda run: run["threads"])
+    versions = ", ".join(f"{name} {v}" for name, v in sorted(machine["versions"].items()))
+    seeds = sorted({result.machine["seed"] for result in results})
+    lines = [
+        f"{machine['cpu']['brand_raw']}, {machine['threads']} cores, {machine['isa']} kernels",
+        f"{machine['system']}, Python {machine['python_version']}, {versions}",
+        f"Seed: {', '.join(map(str, seeds))}",
+    ]
+    if untimed := report.untimed_peers(results):
+        lines.append(f"Peers not timed: {untimed}")
+    return "\n".join(f"- {line}" for line in lines)
+
+
+def other_groups(results: Sequence[Result]) -> str:
+    parts = []
+    for section, members in report.by_section(results).items():
+        parts.append(f"### {section[0].upper()}{section[1:]}")
+        if len(members) > LISTED_IN_FULL:
+            parts.append(f"The five of {len(members)} cases with the least lead for their target:")
+            members = report.smallest_leads(members, 5) or members[:5]
+        parts.append(report.case_table(members))
+    return "\n\n".join(parts)
+
+
+def draw_chart(core: Sequence[Result]) -> None:
+    """One panel per core loss: how many times longer each peer takes, by size."""
+    import matplotlib
+    from matplotlib.figure import Figure
+
+    losses = list(dict.fromkeys(result.name.split()[0] for result in core))
+    peers = list(dict.fromkeys(name for result in core for name in result.peers))
+    figure = Figure(figsize=(10, 3.4), layout="constrained")
+    panels = figure.subplots(1, len(losses), sharey=True, squeeze=False)[0]
+    for panel, loss in zip(panels, losses, strict=True):
+        cases = [result for result in core if result.name.split()[0] == loss]
+        for index, peer in enumerate(peers):
+            timed = [result for result in cases if peer in result.peers]
+            sizes = [result.size for result in timed]
+            ratios = [result.peers[peer] / result.seconds for result in timed]
+            panel.scatter(sizes, ratios, s=16, marker="os^Dv"[index % 5], alpha=0.8, label=peer)
+        panel.axhline(1, color="black")
+        panel.set(title=loss, xlabel="elements", xscale="log", yscale="log")
+        panel.set_yticks(ticks := [1, 2, 5, 10, 20, 50, 100], [f"{tick}x" for tick in ticks])
+        panel.grid(axis="y", alpha=0.3)
+    panels[0].set_ylabel("time, as a multiple of fastloss's")
+    handles = panels[0].get_legend_handles_labels()
+    figure.legend(*handles, loc="outside upper center", ncols=len(peers), frameon=False)
+    with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "fastloss"}):
+        figure.savefig(CHART, metadata={"Date": None})
+
+
+def publish(results: Sequence[Result]) -> None:
+    losses = [result for result in results if result.file == "losses" and result.peers]
+    core = [result for result in losses if result.section == "core"]
+    if not core:
+        raise SystemExit("no run of the core group is stored: run `make bench`")
+    others = [result for result in results if result.file != "losses"]
+    blocks = {
+        "headline": headline(losses),
+        "losses": report.summary_table(losses),
+        "smallest leads": report.case_table(report.smallest_leads(losses, 10)),
+        "summary": report.summary_table([r for r in others if r.peers]),
+        "other groups": other_groups(others),
+        "conditions": conditions(results),
+    }
+    PAGE.write_text(
+        re.sub(
+            r"<!-- ([a-z ]+) -->.*?<!-- end -->",
+            lambda found: f"<!-- {found[1]} -->\n\n{blocks[found[1]]}\n\n<!-- end -->",
+            PAGE.read_text("utf-8"),
+            flags=re.DOTALL,
+        ),
+        "utf-8",
+    )
+    draw_chart(core)
+    print(f"wrote {PAGE} and {CHART.name}")
