@@ -42,7 +42,7 @@ def parse_options() -> argparse.Namespace:
     add("--isa", choices=["avx2"], help="hold every library to this instruction set")
     add("--threads", type=int, help="hold every library to this many cores (Linux)")
     add("--seed", type=int, default=secrets.randbelow(10**6), help="draws the sizes and data")
-    add("--seconds", type=float, default=0.04, help="time spent timing each contender")
+    add("--seconds", type=float, default=0.03, help="time spent timing each contender")
     add("--resume", action="store_true", help="skip the cases that are already stored")
     add("--check", action="store_true", help="only compare answers and fill compiler caches")
     add("--list", action="store_true", help="only name the cases")

@@ -18,9 +18,10 @@ A file named ``bench_*.py`` lists its cases and ends with ``test_speed = speed_t
 import time
 import zlib
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -134,6 +135,27 @@ def _typical_seconds(call: Call, budget: float) -> float:
     return float(np.median(times))
 
 
+def _seconds_queued() -> float:
+    """How long this process's threads have waited for a core. Only Linux says; 0 elsewhere."""
+    nanoseconds = 0
+    for thread in Path("/proc/self/task").glob("*/schedstat"):
+        with suppress(OSError):  # the thread has ended
+            nanoseconds += int(thread.read_text().split()[1])
+    return nanoseconds / 1e9
+
+
+def _settled_seconds(call: Call, budget: float) -> float:
+    """Time again while threads queue for a core, which can slow an OpenMP peer a hundredfold."""
+    wait_until_idle()
+    best, deadline = np.inf, time.perf_counter() + 40 * budget
+    while True:
+        start, queued = time.perf_counter(), _seconds_queued()
+        best = min(best, _typical_seconds(call, budget))
+        now = time.perf_counter()
+        if now > deadline or _seconds_queued() - queued < 0.25 * (now - start):
+            return best
+
+
 def _run(benchmark: Any, case: Case, name: str, role: str, config: pytest.Config) -> None:
     seed, budget = config.option.seed, config.option.seconds
     data = _data(case, seed)
@@ -151,8 +173,7 @@ def _run(benchmark: Any, case: Case, name: str, role: str, config: pytest.Config
             if role == "peer" and case.check:
                 case.check(result, _our_answer(case, seed))
             del result
-            wait_until_idle()
-            estimates.append(_typical_seconds(form.call, budget / 4))
+            estimates.append(_settled_seconds(form.call, budget / 4))
     seconds = min(estimates)
     best = forms[estimates.index(seconds)]
 
@@ -167,9 +188,9 @@ def _run(benchmark: Any, case: Case, name: str, role: str, config: pytest.Config
         peers=list(case.peers),
         note=case.note(*data) if case.note and role == "ours" else "",
     )
-    if len(forms) > 1:
-        wait_until_idle()
     with best.context():
+        if best is not forms[-1]:
+            _settled_seconds(best.call, budget / 4)
         if case.before:
 
             def setup() -> None:
@@ -177,9 +198,10 @@ def _run(benchmark: Any, case: Case, name: str, role: str, config: pytest.Config
 
             benchmark.pedantic(best.call, setup=setup, rounds=101)
         else:
+            benchmark.extra_info["trial"] = seconds
             # Short calls are batched so that reading the clock does not count.
             iterations = max(1, int(1e-4 / seconds))
-            rounds = max(3, int(budget / (seconds * iterations)))
+            rounds = max(2, int(budget / (seconds * iterations)))
             benchmark.pedantic(best.call, rounds=rounds, iterations=iterations)
 
 

@@ -84,6 +84,8 @@ def load(runs: list[Path]) -> list[Result]:
         times: dict[tuple, dict[str, float]] = defaultdict(dict)
         for entry in run["benchmarks"]:
             info, seconds = entry["extra_info"], entry["stats"]["median"]
+            # The better of two medians, as a burst of other work can spoil either.
+            seconds = min(seconds, info.get("trial", seconds))
             key = info["group"], info["case"], machine["variant"]
             times[key, info["role"]][info["contender"]] = seconds
             if info["role"] == "ours":
