@@ -3,7 +3,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-SOURCES := setup.py $(wildcard $(addprefix fastloss/_kernels/*.,pyx pxd pxi hpp))
+SOURCES := setup.py $(wildcard $(addprefix fastloss/_kernels/*.,pyx pxd pxi hpp) fastloss/_kernels/*/*.pxd)
 
 .PHONY: build demo bench bench-quick test lint clean
 

@@ -18,9 +18,14 @@ GENERATED = Path("build/generated")
 PORTABLE_MODULES = [
     "cpu",
     "pool",
+    "job",
+    "kernel",
 ]
 # Compiled once per instruction set, as NAME_ISA; `fastloss._runtime.kernels(NAME)` picks one.
 SIMD_MODULES = [
+    "classes",
+    "convert",
+    "elementwise",
 ]
 
 XSIMD_MAJOR_VERSION = 13
@@ -117,6 +122,7 @@ def extensions() -> list[Extension]:
             "wraparound": False,
             "cdivision": True,
             "auto_pickle": False,
+            "warn.unreachable": False,  # An early return for one fused type is not a mistake.
             "freethreading_compatible": True,
         },
     )

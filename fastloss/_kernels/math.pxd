@@ -17,6 +17,10 @@ cdef inline Lanes by_type(Lanes like, double single, double double_) noexcept no
         return splat(like, double_)
 
 
+cdef inline Lanes smallest_normal(Lanes like) noexcept nogil:
+    return by_type(like, FLT_MIN, DBL_MIN)
+
+
 cdef inline Lanes times(Lanes factor, Lanes x) noexcept nogil:
     """factor * x, where 0 times an infinity is 0."""
     return where(factor != 0.0, factor * x, 0.0)
@@ -66,8 +70,12 @@ cdef inline FastLanes scaled_exp(FastLanes x, FastLanes origin) noexcept nogil:
     return mul_add(mul_add(p, r, 1.0), r, 1.0) * low_bits_to_exponent(biased)
 
 
+cdef inline FastLanes exp_limit(FastLanes like) noexcept nogil:
+    return by_type(like, 87, 708)
+
+
 cdef inline Lanes exp_or_zero(Lanes x) noexcept nogil:
-    """exp on [-inf, 87], and 0 where that is below half the smallest normal number. 0.8 eps."""
+    """exp on [-inf, exp_limit], unchecked above; 0 for most subnormal results. 0.8 eps."""
     if Lanes is wide:
         return wide_exp(x)
     else:
@@ -79,7 +87,7 @@ cdef inline Lanes exp(Lanes x) noexcept nogil:
     if Lanes is wide:
         return wide_exp(x)
     else:
-        return where(magnitude(x) < by_type(x, 87, 708), scaled_exp(x, exponent_origin(x)), NAN)
+        return where(magnitude(x) < exp_limit(x), scaled_exp(x, exponent_origin(x)), NAN)
 
 
 cdef inline FastLanes split(FastLanes x, FastLanes* exponent) noexcept nogil:
@@ -122,7 +130,7 @@ cdef inline FastLanes log_of_parts(FastLanes f, FastLanes exponent) noexcept nog
 
 cdef inline FastLanes split_any(FastLanes x, FastLanes* exponent) noexcept nogil:
     """`split` for subnormal x too."""
-    cdef Mask[FastLanes] subnormal = x < by_type(x, FLT_MIN, DBL_MIN)
+    cdef Mask[FastLanes] subnormal = x < smallest_normal(x)
     cdef FastLanes m = split(where(subnormal, x * 18014398509481984.0, x), exponent)
     exponent[0] = where(subnormal, exponent[0] - 54.0, exponent[0])
     return m
@@ -146,7 +154,7 @@ cdef inline Lanes log_of_sum(Lanes bit, Lanes x) noexcept nogil:
     else:
         scale = add_bits(subtract_bits(split(total, &exponent), total), splat(x, 1.0))
         f = mul_add(x, scale, mul_add(bit, scale, -1.0))
-        return where(total < by_type(x, FLT_MIN, DBL_MIN), -INFINITY, log_of_parts(f, exponent))
+        return where(total < smallest_normal(x), -INFINITY, log_of_parts(f, exponent))
 
 
 cdef inline Lanes log1p(Lanes x) noexcept nogil:

@@ -1,7 +1,7 @@
 cdef enum:
     MAX_THREADS = 256
 
-# `thread` is below the call's `threads` and is shared by no two running tasks: it can index scratch.
+# `thread` is below the call's `threads`, and no two running tasks share it: it can index scratch.
 ctypedef void (*Task)(void* context, Py_ssize_t task, int thread) noexcept nogil
 
 # Runs tasks 0 to count - 1, in any order, on at most `threads` threads, the caller among them.

@@ -128,6 +128,9 @@ template <class M> XSIMD_INLINE bool all_lanes(const M& mask) { return all(mask)
 // Across lanes.
 
 template <class V> XSIMD_INLINE long double first_lane(const V& x) { return x.get(0); }
+template <class V> XSIMD_INLINE std::ptrdiff_t first_lane_index(const V& x) {
+  return std::ptrdiff_t(x.get(0));
+}
 
 // Every lane gets `combine` of all lanes.
 template <class V, class Combine> XSIMD_INLINE V butterfly(V x, Combine combine) {
@@ -193,6 +196,34 @@ template <bool high, class V> XSIMD_INLINE V zip(const V& a, const V& b) {
   return high ? xsimd::zip_hi(a, b) : xsimd::zip_lo(a, b);
 #endif
 }
+
+// The inverse: the even or the odd lanes of a, then those of b.
+template <bool odd, class V> XSIMD_INLINE V unzip(const V& a, const V& b) {
+#if XSIMD_WITH_AVX512F
+  constexpr int o = odd;
+  if constexpr (V::size == 16) {
+    const auto order = _mm512_setr_epi32(o, o + 2, o + 4, o + 6, o + 8, o + 10, o + 12, o + 14, o + 16,
+                                         o + 18, o + 20, o + 22, o + 24, o + 26, o + 28, o + 30);
+    return _mm512_permutex2var_ps(a, order, b);
+  } else {
+    const auto order = _mm512_setr_epi64(o, o + 2, o + 4, o + 6, o + 8, o + 10, o + 12, o + 14);
+    return _mm512_permutex2var_pd(a, order, b);
+  }
+#elif XSIMD_WITH_AVX2
+  if constexpr (V::size == 8) {
+    const auto by_half = _mm256_castps_pd(_mm256_shuffle_ps(a, b, odd ? 0xdd : 0x88));
+    return _mm256_castpd_ps(_mm256_permute4x64_pd(by_half, 0xd8));
+  } else {
+    return _mm256_permute4x64_pd(odd ? _mm256_unpackhi_pd(a, b) : _mm256_unpacklo_pd(a, b), 0xd8);
+  }
+#else
+  if constexpr (V::size == 2) return zip<odd>(a, b);
+  else return zip<odd>(zip<false>(a, b), zip<true>(a, b));
+#endif
+}
+
+template <class V> XSIMD_INLINE V even_lanes(const V& a, const V& b) { return unzip<false>(a, b); }
+template <class V> XSIMD_INLINE V odd_lanes(const V& a, const V& b) { return unzip<true>(a, b); }
 template <class V> XSIMD_INLINE V zip_low(const V& a, const V& b) { return zip<false>(a, b); }
 template <class V> XSIMD_INLINE V zip_high(const V& a, const V& b) { return zip<true>(a, b); }
 

@@ -82,11 +82,14 @@ cdef extern from "simd.hpp" namespace "simd" nogil:
     bint all_lanes[M](M mask)
 
     long double first_lane[V](V x)
+    Py_ssize_t first_lane_index[V](V x)
     V sum_of_lanes[V](V x)  # In every lane.
     double widened_sum[V](V x)
     V largest_lane[V](V x)
     V zip_low[V](V a, V b)
     V zip_high[V](V a, V b)
+    V even_lanes[V](V a, V b)
+    V odd_lanes[V](V a, V b)
 
     V add_bits[V](V a, V b)
     V subtract_bits[V](V a, V b)

@@ -1,0 +1,69 @@
+"""The messages for arguments that do not fit."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Shape = tuple[int, ...]
+
+# In the order of `Domain` in _kernels/block.pxd.
+_DOMAINS = (
+    "real numbers",
+    "probabilities in [0, 1] (for logits, use a loss that starts with sigmoid_ or softmax_)",
+    "numbers that are not negative",
+    "numbers above 0",
+    "targets in [0, 1]",
+    "labels that are 0 or 1, or -1 or 1",
+    "class indices, whole numbers from 0 to {last_class}",
+    "finite weights that are not negative",
+)
+
+
+def sample_index(position: int, shape: Shape, axis_order: list[int]) -> list[int]:
+    """The index of the sample visited at `position`; -1 in the order is an axis of length 1."""
+    index = [0] * len(shape)
+    for axis in reversed(axis_order):
+        if axis >= 0:
+            position, index[axis] = divmod(position, shape[axis])
+    return index
+
+
+def bad_value(
+    name: str, array: NDArray[Any], index: list[int], domain: int, classes: int
+) -> ValueError:
+    """`index` is over the leading axes, and may run past those along which `array` repeats."""
+    index = [*index, *[0] * array.ndim]
+    own = tuple(min(i, length - 1) for i, length in zip(index, array.shape, strict=False))
+    place = f"{name}[{', '.join(map(str, own))}]" if own else name
+    expected = _DOMAINS[domain].format(last_class=classes - 1)
+    return ValueError(f"{name} must hold {expected}, but {place} is {np.asarray(array)[own]!s}")
+
+
+def shapes_differ(name: str, shape: Shape, other_name: str, other_shape: Shape) -> ValueError:
+    return ValueError(
+        f"{name} has shape {shape}, but {other_name} has shape {other_shape}; shapes must match, "
+        "except that a scalar goes with anything and (n,) goes with (n, 1)"
+    )
+
+
+def no_class_axis(name: str, shape: Shape, axis: int) -> ValueError:
+    return ValueError(f"axis={axis} is to be the class axis, but {name} has shape {shape}")
+
+
+def no_classes(name: str, shape: Shape, axis: int) -> ValueError:
+    return ValueError(f"{name} has shape {shape}, so there are no classes along axis={axis}")
+
+
+def bad_class_truth(shape: Shape, pred_shape: Shape, sample_shape: Shape) -> ValueError:
+    return ValueError(
+        f"y_true has shape {shape}, but y_pred has shape {pred_shape}; give class indices of "
+        f"shape {sample_shape} or distributions of shape {pred_shape}"
+    )
+
+
+def bad_weight_shape(shape: Shape, sample_shape: Shape) -> ValueError:
+    return ValueError(
+        f"sample_weight has shape {shape}, but the samples have shape {sample_shape}; give that "
+        "shape, its leading axes, or as many axes with some of length 1"
+    )

@@ -1,0 +1,76 @@
+# What the driver hands to a kernel: one block of samples, as plain arrays of one float type.
+
+cdef enum Slot:
+    TRUTH
+    WEIGHT
+    PRED
+    SECOND  # A second prediction (log_var), or a parameter that varies by element (pos_weight).
+    DIRECTION  # With it, HESS takes the Hessian's product in place of its diagonal.
+    SECOND_DIRECTION
+    VALUES  # Outputs start here.
+    SIGNS
+    GRAD
+    SECOND_GRAD
+    HESS
+    SECOND_HESS
+    SLOTS
+
+cdef enum Precision:
+    SINGLE
+    DOUBLE
+    EXTENDED
+
+cdef enum Order:
+    CHECK  # Validate what is present and add up the mass; compute no loss.
+    VALUE
+    GRADIENT
+    CURVATURE
+
+# The values that an argument may hold. `_errors.py` has their descriptions, in this order.
+cdef enum Domain:
+    REAL
+    PROBABILITY
+    NON_NEGATIVE
+    POSITIVE
+    TARGET_PROBABILITY  # From here on, NaN is an error too.
+    SIGN_LABEL
+    CLASS_LABEL
+    WEIGHT_VALUE
+
+cdef enum:
+    MAX_PARAMETERS = 8
+    TILE = 64  # Samples in a transposed tile.
+    MAX_WIDTH = 16  # Lanes in the widest register.
+
+cdef struct Fault:
+    Domain domain  # REAL when there is no fault.
+    Slot slot
+    Py_ssize_t sample
+    Py_ssize_t class_index
+
+cdef struct Block:
+    void* at[<int>SLOTS]  # NULL where absent.
+    Py_ssize_t count
+    Precision precision
+    Order order
+    long double scale  # Multiplies every derivative.
+    bint stand_in  # Give the positive curvature that boosting needs, not the exact one.
+
+    # For class losses.
+    Py_ssize_t classes
+    # 0 when each sample's classes are adjacent. Otherwise the block is a run of tiles, each
+    # `classes` rows of `pitch` samples, readable and writable to the end of the last tile.
+    Py_ssize_t pitch
+    bint labelled  # TRUTH is one class index per sample.
+    double ignore_index  # NaN for none.
+    const void* class_weight
+    const void* upcoming[2]  # Memory that the driver touches next, as long as this block.
+
+    # Results. Below EXTENDED, a total that is not finite means "redo this on wider lanes":
+    # the block met an overflow, an infinity, a NaN or a bad value, and its outputs are void.
+    long double total  # sum(weight * loss)
+    long double mass  # The denominator of the mean.
+    Fault fault  # Set on EXTENDED only.
+
+# `parameters` is the formula's struct: at most MAX_PARAMETERS doubles.
+ctypedef void (*BlockKernel)(const double* parameters, Block* block) noexcept nogil

@@ -1,0 +1,211 @@
+# The one elementwise loop. Fused types specialise it for each loss, lane type and order.
+
+cdef struct ToCheck:
+    char unused
+
+cdef struct ToValue:
+    char unused
+
+cdef struct ToGradient:
+    char unused
+
+cdef struct ToCurvature:
+    char unused
+
+ctypedef fused Depth:
+    ToCheck
+    ToValue
+    ToGradient
+    ToCurvature
+
+cdef enum:
+    PLAIN_ADDS = 8  # Registers added up plainly between two compensated additions.
+
+
+cdef inline bint diagnose(
+    Block* block, Py_ssize_t at, wide y, wide pred, wide weight, Terms[wide]* t
+) noexcept nogil:
+    """Record a bad value and return True, or else spread a NaN input to every result."""
+    if is_fault(WEIGHT_VALUE, weight):
+        block.fault = Fault(WEIGHT_VALUE, WEIGHT, at, 0)
+    elif all_lanes(weight == 0.0):
+        return False
+    elif is_fault(t.truth_domain, y):
+        block.fault = Fault(t.truth_domain, TRUTH, at, 0)
+    elif is_fault(t.pred_domain, pred):
+        block.fault = Fault(t.pred_domain, PRED, at, 0)
+    elif all_lanes((y != y) | (pred != pred) | (t.second != t.second)):
+        t.value = t.grad = t.hess = t.stand_in = splat(y, NAN)
+        t.second_grad = t.second_hess = t.cross_hess = t.value
+    return block.fault.domain != REAL
+
+
+cdef inline void apply_direction(
+    Block* block, Py_ssize_t at, Lanes like, Terms[Lanes]* t
+) noexcept nogil:
+    cdef Lanes v = load(like, block.at[<int>DIRECTION], at), second_v
+    t.hess = t.hess * v
+    if t.paired:
+        second_v = load(like, block.at[<int>SECOND_DIRECTION], at)
+        t.hess = mul_add(t.cross_hess, second_v, t.hess)
+        t.second_hess = mul_add(t.cross_hess, v, t.second_hess * second_v)
+
+
+cdef inline void weigh(Lanes weight, Lanes scale, Terms[Lanes]* t) noexcept nogil:
+    """Weight 0 removes a sample, whatever it holds; a negative weight spoils the sum."""
+    cdef Mask[Lanes] live = weight != 0.0
+    cdef Lanes factor = weight * scale
+    t.value = where(live, where(weight > 0.0, weight * t.value, NAN), 0.0)
+    t.grad = where(live, factor * t.grad, 0.0)
+    t.hess = where(live, factor * t.hess, 0.0)
+    t.second_grad = where(live, factor * t.second_grad, 0.0)
+    t.second_hess = where(live, factor * t.second_hess, 0.0)
+
+
+cdef inline void rescale(Lanes scale, Terms[Lanes]* t) noexcept nogil:
+    t.grad = scale * t.grad
+    t.hess = scale * t.hess
+    t.second_grad = scale * t.second_grad
+    t.second_hess = scale * t.second_hess
+
+
+cdef void sweep(Loss* parameters, Lanes* tag, Depth* depth, Block* block) noexcept nogil:
+    """Add a whole number of registers to the block's results."""
+    # Local copies, which the compiler knows that the stores below cannot change.
+    cdef Loss loss = parameters[0]
+    cdef Block b = block[0]
+    cdef Lanes zero
+    zero = splat(zero, 0.0)
+    cdef Lanes scale = splat(zero, b.scale), overflow = zero, weight = zero + 1.0
+    cdef Lanes y, pred, values, weights
+    cdef Sum[Lanes] total = empty_sum(zero), mass = empty_sum(zero)
+    cdef Terms[Lanes] t
+    cdef Py_ssize_t at = 0, stop
+    while at < b.count:
+        stop = min(at + PLAIN_ADDS * width(zero), b.count)
+        values = weights = zero
+        while at < stop:
+            t = blank_terms(zero)
+            y = pred = zero
+            if Loss is not WeightsOnly:
+                y = load(zero, b.at[<int>TRUTH], at)
+                pred = load(zero, b.at[<int>PRED], at)
+            if b.at[<int>SECOND]:
+                t.second = load(zero, b.at[<int>SECOND], at)
+            formula(loss, y, pred, &t)
+
+            if Lanes is wide:
+                if b.at[<int>WEIGHT]:
+                    weight = load(zero, b.at[<int>WEIGHT], at)
+                if diagnose(block, at, y, pred, weight, &t):
+                    return
+            else:
+                if Depth is ToCheck:
+                    t.value = zero
+                if t.truth_domain != REAL:
+                    t.value = where(admits(t.truth_domain, y), t.value, NAN)
+                if t.pred_domain != REAL:
+                    t.value = where(admits(t.pred_domain, pred), t.value, NAN)
+            if Depth is ToCurvature:
+                if t.has_stand_in and b.stand_in:
+                    t.hess = t.stand_in
+                if b.at[<int>DIRECTION]:
+                    apply_direction(&b, at, zero, &t)
+
+            if b.at[<int>WEIGHT]:
+                weight = load(zero, b.at[<int>WEIGHT], at)
+                weights = weights + weight
+                weigh(weight, scale, &t)
+            else:
+                rescale(scale, &t)
+            values = values + t.value
+
+            if Depth is not ToCheck and b.at[<int>VALUES]:
+                store(t.value, b.at[<int>VALUES], at)
+            if Depth is ToGradient or (Depth is ToCurvature and b.at[<int>GRAD]):
+                overflow = overflow + t.grad
+                store(t.grad, b.at[<int>GRAD], at)
+                if t.paired:
+                    store(t.second_grad, b.at[<int>SECOND_GRAD], at)
+            if Depth is ToCurvature and b.at[<int>HESS]:
+                overflow = overflow + t.hess
+                store(t.hess, b.at[<int>HESS], at)
+                if t.paired:
+                    store(t.second_hess, b.at[<int>SECOND_HESS], at)
+            at += width(zero)
+        accumulate(values, &total)
+        accumulate(weights, &mass)
+
+    if Lanes is not wide:
+        total.error = mul_add(overflow, 0.0, total.error)
+    block.total += grand_total(zero, &total)
+    block.mass += grand_total(zero, &mass) if b.at[<int>WEIGHT] else b.count
+
+
+cdef inline void sweep_to_order(Loss* loss, FastLanes* tag, Block* block) noexcept nogil:
+    if block.order == CHECK:
+        sweep(loss, tag, <ToCheck*>NULL, block)
+    elif block.order == VALUE:
+        sweep(loss, tag, <ToValue*>NULL, block)
+    elif block.order == GRADIENT:
+        sweep(loss, tag, <ToGradient*>NULL, block)
+    else:
+        sweep(loss, tag, <ToCurvature*>NULL, block)
+
+
+cdef void pad_tail(Block* block, Py_ssize_t rest, FastLanes* padded, Block* tail) noexcept nogil:
+    """The samples after the block's count, filled up to one register with samples of weight 0."""
+    cdef FastLanes zero
+    zero = splat(zero, 0.0)
+    cdef int slot
+    tail[0] = block[0]
+    tail.count = width(zero)
+    for slot in range(<int>SLOTS):
+        if block.at[slot]:
+            tail.at[slot] = &padded[slot]
+            if slot < VALUES:
+                padded[slot] = load_first(zero, block.at[slot], block.count, rest)
+    if not block.at[<int>WEIGHT]:
+        padded[<int>WEIGHT] = where(lane_numbers(zero) < <double>rest, 1.0, zero)
+        tail.at[<int>WEIGHT] = &padded[<int>WEIGHT]
+
+
+cdef void unpad_tail(Block* block, Py_ssize_t rest, FastLanes* padded, Block* tail) noexcept nogil:
+    cdef int slot
+    cdef FastLanes lanes
+    for slot in range(<int>VALUES, <int>SLOTS):
+        if block.at[slot]:
+            lanes = padded[slot]
+            store_first(lanes, block.at[slot], block.count, rest)
+    block.total, block.mass = tail.total, tail.mass
+
+
+cdef inline void sweep_with_tail(Loss* loss, FastLanes* tag, Block* block) noexcept nogil:
+    cdef FastLanes padded[<int>SLOTS]
+    cdef FastLanes like
+    cdef Py_ssize_t rest = block.count % width(like)
+    cdef Block tail
+    block.count -= rest
+    if block.count:
+        sweep_to_order(loss, tag, block)
+    if rest:
+        pad_tail(block, rest, &padded[0], &tail)
+        sweep_to_order(loss, tag, &tail)
+        unpad_tail(block, rest, &padded[0], &tail)
+
+
+cdef void run(Loss* loss, Block* block) noexcept nogil:
+    if not block.at[<int>TRUTH]:  # A function of one array ignores its y.
+        block.at[<int>TRUTH] = block.at[<int>PRED]
+    if block.precision == SINGLE:
+        sweep_with_tail(loss, <f32*>NULL, block)
+    elif block.precision == DOUBLE:
+        sweep_with_tail(loss, <f64*>NULL, block)
+    else:
+        sweep(loss, <wide*>NULL, <ToCurvature*>NULL, block)
+
+
+cdef size_t address(Loss* tag):
+    cdef void (*kernel)(Loss*, Block*) noexcept nogil
+    kernel = run
+    return <size_t>kernel

@@ -1,0 +1,210 @@
+"""The door from Python to the kernels: a `Kernel` is a formula with its parameters."""
+
+cimport cython
+cimport numpy as cnp
+from cpython.ref cimport Py_INCREF, PyObject
+from libc.math cimport INFINITY, NAN, fabsl, sqrtl
+from libc.stdlib cimport llabs
+
+from fastloss._kernels.block cimport *
+from fastloss._kernels.job cimport *
+from fastloss._kernels.planes cimport *
+
+import functools
+
+import numpy as np
+
+from fastloss import _errors, _inputs, _runtime
+
+cnp.import_array()
+
+include "arrays.pxi"
+include "call.pxi"
+
+cdef long isa_generation = 0
+cdef const Converters* converters = NULL
+
+
+def _forget_isa():
+    global isa_generation, converters
+    converters = <const Converters*><size_t>_runtime.kernels("convert").converters()
+    isa_generation += 1
+
+
+_runtime.follow_isa(_forget_isa)
+
+
+@functools.cache
+def _entries(module):
+    return module.entries()
+
+
+cdef Precision holding(long double scale, Precision precision) noexcept nogil:
+    # The margins leave room for a square, or for a product with a gradient.
+    scale = fabsl(scale)
+    if scale == 0 or not scale < INFINITY or 1e-18 < scale < 1e18:
+        return precision
+    return max(precision, DOUBLE) if 1e-290 < scale < 1e290 else EXTENDED
+
+
+cdef Reduction reduction_named(object name) except? MEAN:
+    if isinstance(name, str):
+        if name == "mean":
+            return MEAN
+        if name == "sum":
+            return SUM
+        if name == "none":
+            return NONE
+    raise ValueError(f"reduction must be 'mean', 'sum' or 'none', got {name!r}")
+
+
+@cython.final
+cdef class Kernel:
+    """The formula `name` of the SIMD module `module`, with `parameters` in its struct's order.
+
+    `axis` makes it a class loss. `by_column` is a parameter with one value per column. A kernel
+    with two `pred_names` takes pairs for its prediction, `out` and `v`, and returns pairs. `root`
+    makes the result the square root of the mean.
+    """
+
+    def __init__(
+        self, str module, str name, tuple parameters=(), *, axis=None, class_weight=None,
+        ignore_index=None, by_column=None, tuple pred_names=("y_pred",), bint takes_truth=True,
+        bint root=False,
+    ):
+        cdef int i
+        if len(parameters) > MAX_PARAMETERS:
+            raise ValueError(f"a kernel takes at most {MAX_PARAMETERS} parameters")
+        self.module, self.name, self.pred_names = module, name, pred_names
+        self.takes_truth, self.paired, self.root = takes_truth, len(pred_names) == 2, root
+        self.per_class, self.axis = axis is not None, axis or 0
+        self.ignore_index = NAN if ignore_index is None else ignore_index
+        self.by_column = by_column
+        self.narrowest = SINGLE
+        for i in range(len(parameters)):
+            self.parameters[i] = parameters[i]
+            self.narrowest = holding(self.parameters[i], self.narrowest)
+        if class_weight is not None:
+            self.class_weights = weights_by_precision(class_weight, &self.narrowest)
+
+    cdef int prepare(self, Job* job, Py_ssize_t classes, Precision precision) except -1:
+        cdef int i
+        if self.isa_generation != isa_generation:
+            address, self.nanoseconds = _entries(_runtime.kernels(self.module))[self.name]
+            self.function = <BlockKernel><size_t>address
+            self.isa_generation = isa_generation
+        job.kernel, job.parameters = self.function, self.parameters
+        job.nanoseconds, job.converters = self.nanoseconds, converters
+        job.precision = max(precision, self.narrowest)
+        # Class numbers and counts of ties are held in the lanes' own type.
+        if classes > (1 << 24 if self.takes_truth else 1 << 26):
+            job.precision = max(job.precision, DOUBLE)
+        job.slots, job.in_place = 0, False
+        job.block.order, job.block.scale, job.block.stand_in = VALUE, 1, False
+        job.block.classes, job.block.labelled = classes, False
+        job.block.ignore_index = self.ignore_index
+        for i in range(3):
+            job.class_weight[i] = NULL
+            if self.class_weights is not None:
+                job.class_weight[i] = (<cnp.ndarray>self.class_weights[i]).data
+        if self.class_weights is not None and len(self.class_weights[0]) != classes:
+            raise ValueError(
+                f"class_weight has {len(self.class_weights[0])} entries, "
+                f"but there are {classes} classes"
+            )
+        return 0
+
+    def evaluate(self, y_true, y_pred, sample_weight, reduction, bint return_grad, out):
+        """The value, or the value and the gradient."""
+        cdef Job job
+        if out is not None and not return_grad:
+            raise ValueError("out takes the gradient, so it needs return_grad=True")
+        cdef Call call = start_call(self, &job, y_true, y_pred, reduction_named(reduction))
+        call.add_weight(sample_weight)
+        values = call.add_values(VALUES) if call.reduction == NONE else None
+        grad = call.add_derivative(GRAD, out) if return_grad else None
+        call.run(GRADIENT if return_grad else VALUE)
+        value = call.reduced() if values is None else unwrapped(values)
+        if not return_grad:
+            return value
+        return value, call.delivered(grad, out)
+
+    def curvature(self, y_true, y_pred, sample_weight, reduction, bint stand_in=False):
+        """The gradient and the Hessian's diagonal, or its positive stand-in for boosting."""
+        cdef Job job
+        cdef Call call = start_call(self, &job, y_true, y_pred, reduction_named(reduction))
+        call.add_weight(sample_weight)
+        grad, hess = call.add_derivative(GRAD, None), call.add_derivative(HESS, None)
+        job.block.stand_in = stand_in
+        call.run(CURVATURE)
+        return call.delivered(grad, None), call.delivered(hess, None)
+
+    def product(self, y_true, y_pred, v, sample_weight, reduction):
+        """The Hessian times `v`."""
+        cdef Job job
+        cdef Call call = start_call(self, &job, y_true, y_pred, reduction_named(reduction))
+        call.add_direction(v)
+        call.add_weight(sample_weight)
+        product = call.add_derivative(HESS, None)
+        call.run(CURVATURE)
+        return call.delivered(product, None)
+
+    def totals(self, y_true, y_pred, sample_weight):
+        """The mean's numerator and denominator, as long doubles, and the number of samples."""
+        cdef Job job
+        cdef Call call = start_call(self, &job, y_true, y_pred, SUM)
+        call.add_weight(sample_weight)
+        call.run(VALUE)
+        return (
+            scalar_of(&call.outcome.total, LONG_DOUBLE_TYPE),
+            scalar_of(&call.outcome.mass, LONG_DOUBLE_TYPE),
+            job.samples,
+        )
+
+    def transform(self, x, out=None):
+        """For `special`: the array that the kernel writes in place of a gradient."""
+        cdef Job job
+        cdef Call call = start_call(self, &job, None, x, SUM)
+        call.add_weight(None)
+        result = call.add_derivative(GRAD, out)
+        call.run(GRADIENT)
+        return call.delivered(result, out)
+
+    def reduce_rows(self, x, scales, bint return_sign):
+        """For `special`: one value for each row, or a value and a sign."""
+        cdef Job job
+        cdef Call call = start_call(self, &job, scales, x, NONE)
+        call.add_weight(None)
+        values = call.add_values(VALUES)
+        signs = call.add_values(SIGNS) if return_sign else None
+        call.run(VALUE)
+        return (unwrapped(values), unwrapped(signs)) if return_sign else unwrapped(values)
+
+
+WEIGHTS_ONLY = Kernel("elementwise", "weights_only")
+
+
+cdef tuple weights_by_precision(cnp.ndarray doubles, Precision* narrowest):
+    cdef const double* weights = <const double*>doubles.data
+    cdef Py_ssize_t i
+    for i in range(cnp.PyArray_SIZE(doubles)):
+        narrowest[0] = holding(weights[i], narrowest[0])
+    singles = cnp.PyArray_Cast(doubles, cnp.NPY_FLOAT) if narrowest[0] == SINGLE else doubles
+    return singles, doubles, cnp.PyArray_Cast(doubles, cnp.NPY_LONGDOUBLE)
+
+
+def _build(cls, *parameters):
+    return cls(**dict(zip(cls._parameter_names, parameters)))._kernel
+
+
+cdef object remembered = functools.lru_cache(maxsize=256, typed=True)(_build)
+
+
+def kernel_for(*class_and_parameters):
+    """The kernel of a loss class with these parameters, without validating them on every call."""
+    cdef Py_ssize_t i
+    for i in range(1, len(class_and_parameters)):
+        parameter = class_and_parameters[i]
+        if not (parameter is None or isinstance(parameter, (float, int))):
+            return _build(*class_and_parameters)  # It may be mutable.
+    return remembered(*class_and_parameters)

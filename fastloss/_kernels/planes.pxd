@@ -1,0 +1,39 @@
+# The interface of convert.pyx: moving a two-dimensional piece of an array to or from scratch.
+
+cdef enum Kind:
+    FLOAT32  # The first three are numbered as Precision is.
+    FLOAT64
+    LONG_DOUBLE
+    FLOAT16
+    BFLOAT16
+    BOOL
+    INT8
+    UINT8
+    INT16
+    UINT16
+    INT32
+    UINT32
+    INT64
+    UINT64
+    UNSUPPORTED
+
+cdef struct Plane:
+    char* data
+    Kind kind
+    bint byte_swapped
+    Py_ssize_t row_stride  # In bytes.
+    Py_ssize_t column_stride
+
+cdef struct Converters:
+    # The target is a native float type. Returns whether rounding to float32 moved a value by more
+    # than `tolerance`, relative; a negative tolerance asks for no check.
+    bint (*copy)(
+        Plane source, Plane target, Py_ssize_t rows, Py_ssize_t columns, double tolerance
+    ) noexcept nogil
+    # Between rows of classes and tiles of TILE samples. `spare` holds one tile.
+    void (*rows_to_tiles)(
+        Kind kind, char* rows, char* tiles, char* spare, Py_ssize_t count, Py_ssize_t classes
+    ) noexcept nogil
+    void (*tiles_to_rows)(
+        Kind kind, char* rows, char* tiles, char* spare, Py_ssize_t count, Py_ssize_t classes
+    ) noexcept nogil

@@ -1,0 +1,162 @@
+# Brings one block of each operand into the form that a kernel takes, and its results back.
+
+cdef struct Stage:
+    Py_ssize_t start
+    Py_ssize_t count
+    Kind kind
+    Layout layout
+    Py_ssize_t pitch
+    char* rows  # For TRANSPOSED: a block before transposing,
+    char* spare  # and one tile.
+
+
+cdef inline Py_ssize_t round_up(Py_ssize_t n, Py_ssize_t multiple) noexcept nogil:
+    return (n + multiple - 1) // multiple * multiple
+
+
+cdef bint reserve(Scratch* scratch, size_t size) noexcept nogil:
+    if size > scratch.size:
+        free(scratch.memory)
+        scratch.memory = <char*>malloc(size + CACHE_LINE)
+        scratch.size = size if scratch.memory else 0
+    return size <= scratch.size
+
+
+cdef inline bint is_ready(const Job* job, int slot, Kind kind) noexcept nogil:
+    """The array's own memory holds rows that a kernel can use."""
+    cdef const Operand* operand = &job.operands[slot]
+    if slot >= VALUES and job.in_place:  # A block that must be redone still needs its input.
+        return False
+    return operand.packed and operand.kind == kind and operand.aligned and not operand.byte_swapped
+
+
+cdef inline char* packed_at(const Job* job, int slot, Py_ssize_t sample) noexcept nogil:
+    cdef const Operand* operand = &job.operands[slot]
+    cdef Py_ssize_t per_sample = job.block.classes if operand.per_class else 1
+    return operand.data + sample * per_sample * size_of(operand.kind)
+
+
+cdef inline double tolerance_for(int slot) noexcept nogil:
+    """Truth is never rounded to float32. Factors may be, but not to 0 or to infinity."""
+    if slot == TRUTH:
+        return 0
+    return -1 if slot == PRED or slot >= VALUES else FLT_EPSILON
+
+
+cdef bint transfer(
+    const Job* job, int slot, const Stage* stage, char* buffer, Py_ssize_t pitch
+) noexcept nogil:
+    """Copy an input to `buffer`, or an output from it. True if float32 was too narrow."""
+    cdef const Operand* operand = &job.operands[slot]
+    cdef Py_ssize_t size = size_of(stage.kind), last = job.axes - 1, line = job.shape[last]
+    cdef Py_ssize_t sample = stage.start, left = stage.count, index, rows, columns, taken, axis
+    cdef Plane array = Plane(NULL, operand.kind, operand.byte_swapped, 0, 0)
+    cdef Plane block = Plane(buffer, stage.kind, False, 0, size)
+    cdef bint too_narrow = False
+    while left:
+        array.data, index = operand.data, sample
+        for axis in range(last, 0, -1):
+            array.data += index % job.shape[axis] * operand.strides[axis]
+            index //= job.shape[axis]
+        array.data += index * operand.strides[0]
+        taken = min(left, line - sample % line) if last else left
+        if operand.per_class and pitch:
+            rows, columns = job.block.classes, taken
+            array.row_stride, array.column_stride = operand.class_stride, operand.strides[last]
+        elif operand.per_class:
+            rows, columns = taken, job.block.classes
+            array.row_stride, array.column_stride = operand.strides[last], operand.class_stride
+        else:
+            rows, columns = 1, taken
+            if last and taken == line:  # Whole lines go together.
+                rows = min(left // line, job.shape[last - 1] - sample // line % job.shape[last - 1])
+                taken = rows * line
+                array.row_stride = operand.strides[last - 1]
+            array.column_stride = operand.strides[last]
+        block.row_stride = size * (pitch if operand.per_class and pitch else columns)
+        if slot < VALUES:
+            too_narrow |= job.converters.copy(array, block, rows, columns, tolerance_for(slot))
+        else:
+            job.converters.copy(block, array, rows, columns, -1)
+        block.data += size * (taken if operand.per_class and pitch else rows * columns)
+        sample += taken
+        left -= taken
+    return too_narrow
+
+
+cdef bint exchange(const Job* job, int slot, const Stage* stage, char* buffer) noexcept nogil:
+    """`transfer`, by way of the transposition if the layout has one."""
+    if not (stage.layout == TRANSPOSED and job.operands[slot].per_class):
+        return transfer(job, slot, stage, buffer, stage.pitch)
+    cdef bint ready = is_ready(job, slot, stage.kind)
+    cdef char* rows = packed_at(job, slot, stage.start) if ready else stage.rows
+    cdef Py_ssize_t classes = job.block.classes
+    if slot >= VALUES:
+        job.converters.tiles_to_rows(stage.kind, rows, buffer, stage.spare, stage.count, classes)
+    if not ready and transfer(job, slot, stage, rows, 0):
+        return True
+    if slot < VALUES:
+        job.converters.rows_to_tiles(stage.kind, rows, buffer, stage.spare, stage.count, classes)
+    return False
+
+
+cdef Stage stage_for(
+    Py_ssize_t start, Py_ssize_t count, Precision precision, Layout layout
+) noexcept nogil:
+    cdef Py_ssize_t pitch = 0
+    if layout != ROWS:
+        pitch = TILE if layout == TRANSPOSED else round_up(count, MAX_WIDTH)
+    return Stage(start, count, <Kind>precision, layout, pitch, NULL, NULL)
+
+
+cdef bint lay_out(
+    const Job* job, Stage* stage, Scratch* scratch, Block* block, unsigned* staged
+) noexcept nogil:
+    """Point the block at each array, or at scratch for those in `staged`. False without memory."""
+    cdef Py_ssize_t size = size_of(stage.kind), classes = job.block.classes
+    cdef Py_ssize_t padded = round_up(stage.count, stage.pitch) if stage.pitch else stage.count
+    cdef Py_ssize_t class_bytes = round_up(padded * classes * size, CACHE_LINE)
+    cdef Py_ssize_t offsets[<int>SLOTS]
+    cdef Py_ssize_t used = 0
+    cdef bint per_class, transposing = False
+    cdef int slot
+    staged[0] = 0
+    for slot in range(<int>SLOTS):
+        block.at[slot] = NULL
+        if not has(job, slot):
+            continue
+        per_class = job.operands[slot].per_class
+        if is_ready(job, slot, stage.kind) and not (per_class and stage.pitch):
+            block.at[slot] = packed_at(job, slot, stage.start)
+            continue
+        staged[0] |= 1U << slot
+        transposing |= per_class and stage.layout == TRANSPOSED
+        offsets[slot] = used
+        used += class_bytes if per_class else round_up(padded * size, CACHE_LINE)
+    if not used:
+        return True
+    if not reserve(scratch, used + (class_bytes + TILE * classes * size if transposing else 0)):
+        return False
+    cdef char* memory = scratch.memory + (-<size_t>scratch.memory & (CACHE_LINE - 1))
+    for slot in range(<int>SLOTS):
+        if staged[0] >> slot & 1:
+            block.at[slot] = memory + offsets[slot]
+    if transposing:
+        stage.spare = memory + used
+        stage.rows = stage.spare + TILE * classes * size
+    return True
+
+
+cdef void name_upcoming(const Job* job, const Stage* stage, Block* block) noexcept nogil:
+    """Choose the two streams that a class kernel prefetches; by default, what it already has."""
+    cdef Py_ssize_t ahead = stage.count if stage.pitch else 1 + 512 // job.block.classes
+    cdef int other = TRUTH if has(job, TRUTH) and not job.block.labelled else GRAD
+    block.upcoming[0] = block.upcoming[1] = block.at[<int>PRED]
+    if stage.layout == COLUMNS or stage.start + ahead >= job.samples:
+        return
+    if has(job, PRED) and job.operands[<int>PRED].packed:
+        block.upcoming[0] = packed_at(job, PRED, stage.start + ahead)
+    if has(job, other) and job.operands[other].packed:
+        if other == GRAD and stage.pitch:  # This block's own rows are still to be written.
+            ahead = 0
+        block.upcoming[1] = packed_at(job, other, stage.start + ahead)

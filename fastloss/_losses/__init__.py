@@ -1,0 +1,1 @@
+"""The losses: signatures, parameters and docstrings, one family a file."""

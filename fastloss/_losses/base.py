@@ -1,0 +1,149 @@
+"""What every loss class shares."""
+
+from functools import partial
+from typing import Any, ClassVar, Literal, NoReturn, TypeAlias, overload
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from fastloss._kernels.kernel import Kernel
+
+Reduction: TypeAlias = Literal["mean", "sum", "none"]
+Reduced: TypeAlias = Literal["mean", "sum"]
+Array: TypeAlias = NDArray[np.floating]
+
+
+class BaseLoss:
+    """An immutable set of parameters, and the kernel that they configure.
+
+    Pickles are for passing a loss between processes that run one version of fastloss, not for
+    storage.
+    """
+
+    _parameter_names: ClassVar[tuple[str, ...]] = ()
+    _kernel: Kernel
+
+    def __init_subclass__(cls) -> None:
+        if "__init__" in vars(cls) and cls.__module__.startswith("fastloss."):
+            cls._parameter_names = tuple(cls.__init__.__kwdefaults__ or ())
+
+    def _define(self, kernel: Kernel, **parameters: object) -> None:
+        vars(self).update(parameters, _kernel=kernel)
+
+    def _parameters(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self._parameter_names}
+
+    def _plain_parameters(self) -> dict[str, Any]:
+        return {
+            name: tuple(value.tolist()) if isinstance(value, np.ndarray) else value
+            for name, value in self._parameters().items()
+        }
+
+    def __setattr__(self, name: str, value: object) -> NoReturn:
+        raise AttributeError(f"{type(self).__name__} is immutable; make a new one to set {name}")
+
+    def __delattr__(self, name: str) -> NoReturn:
+        raise AttributeError(f"{type(self).__name__} is immutable")
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, BaseLoss):
+            return NotImplemented
+        return type(self) is type(other) and self._plain_parameters() == other._plain_parameters()
+
+    def __hash__(self) -> int:
+        return hash((type(self), *self._plain_parameters().values()))
+
+    def __repr__(self) -> str:
+        listed = ", ".join(f"{name}={value!r}" for name, value in self._plain_parameters().items())
+        return f"{type(self).__name__}({listed})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return partial(type(self), **self._parameters()), ()
+
+
+class Loss(BaseLoss):
+    """A loss of one truth and one prediction that is a mean over samples."""
+
+    @overload
+    def __call__(
+        self,
+        y_true: ArrayLike,
+        y_pred: ArrayLike,
+        *,
+        sample_weight: ArrayLike | None = ...,
+        reduction: Reduced = ...,
+    ) -> np.float64: ...
+    @overload
+    def __call__(
+        self,
+        y_true: ArrayLike,
+        y_pred: ArrayLike,
+        *,
+        sample_weight: ArrayLike | None = ...,
+        reduction: Literal["none"],
+    ) -> Array: ...
+    def __call__(
+        self,
+        y_true: ArrayLike,
+        y_pred: ArrayLike,
+        *,
+        sample_weight: ArrayLike | None = None,
+        reduction: Reduction = "mean",
+    ) -> Any:
+        """The loss."""
+        return self._kernel.evaluate(y_true, y_pred, sample_weight, reduction, False, None)
+
+    @overload
+    def value_and_grad(
+        self,
+        y_true: ArrayLike,
+        y_pred: ArrayLike,
+        *,
+        sample_weight: ArrayLike | None = ...,
+        reduction: Reduced = ...,
+        out: Array | None = ...,
+    ) -> tuple[np.float64, Array]: ...
+    @overload
+    def value_and_grad(
+        self,
+        y_true: ArrayLike,
+        y_pred: ArrayLike,
+        *,
+        sample_weight: ArrayLike | None = ...,
+        reduction: Literal["none"],
+        out: Array | None = ...,
+    ) -> tuple[Array, Array]: ...
+    def value_and_grad(
+        self,
+        y_true: ArrayLike,
+        y_pred: ArrayLike,
+        *,
+        sample_weight: ArrayLike | None = None,
+        reduction: Reduction = "mean",
+        out: Array | None = None,
+    ) -> Any:
+        """The loss and its gradient with respect to `y_pred`, from one pass."""
+        return self._kernel.evaluate(y_true, y_pred, sample_weight, reduction, True, out)
+
+    def grad_and_hess(
+        self,
+        y_true: ArrayLike,
+        y_pred: ArrayLike,
+        *,
+        sample_weight: ArrayLike | None = None,
+        reduction: Reduction = "mean",
+    ) -> tuple[Array, Array]:
+        """The gradient and the exact diagonal of the Hessian, both in `y_pred`'s shape."""
+        return self._kernel.curvature(y_true, y_pred, sample_weight, reduction)
+
+    def hessp(
+        self,
+        y_true: ArrayLike,
+        y_pred: ArrayLike,
+        v: ArrayLike,
+        *,
+        sample_weight: ArrayLike | None = None,
+        reduction: Reduction = "mean",
+    ) -> Array:
+        """The exact Hessian times `v`, which has `y_pred`'s shape."""
+        return self._kernel.product(y_true, y_pred, v, sample_weight, reduction)

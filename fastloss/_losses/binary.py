@@ -1,0 +1,178 @@
+"""Losses of one binary target per element."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from fastloss._inputs import as_array
+from fastloss._kernels.kernel import Kernel, kernel_for
+from fastloss._losses import parameters
+from fastloss._losses.base import Array, Loss, Reduction
+
+
+def binary_cross_entropy(
+    y_true: ArrayLike,
+    y_pred: ArrayLike,
+    *,
+    eps: float = 0.0,
+    sample_weight: ArrayLike | None = None,
+    reduction: Reduction = "mean",
+    return_grad: bool = False,
+    out: Array | None = None,
+) -> Any:
+    """`-y*log(p) - (1 - y)*log(1 - p)`, for probabilities `p = y_pred` and targets in [0, 1].
+
+    Nothing is clipped unless `eps` asks: then `p` is held to `[eps, 1 - eps]`, and the gradient is
+    0 where that changes it. If you have logits, `sigmoid_cross_entropy` is more accurate.
+
+    >>> fastloss.binary_cross_entropy([1, 0], [0.5, 0.0], reduction="none")
+    array([0.69314718, 0.        ])
+    """
+    kernel = kernel_for(BinaryCrossEntropy, eps)
+    return kernel.evaluate(y_true, y_pred, sample_weight, reduction, return_grad, out)
+
+
+class BinaryCrossEntropy(Loss):
+    """`binary_cross_entropy` as an object."""
+
+    eps: float
+
+    def __init__(self, *, eps: float = 0.0) -> None:
+        eps = parameters.between("eps", eps, 0, 0.5)
+        constants = parameters.clip_constants(eps)
+        self._define(Kernel("elementwise", "binary_cross_entropy", constants), eps=eps)
+
+
+def sigmoid_cross_entropy(
+    y_true: ArrayLike,
+    y_pred: ArrayLike,
+    *,
+    pos_weight: ArrayLike = 1.0,
+    label_smoothing: float = 0.0,
+    sample_weight: ArrayLike | None = None,
+    reduction: Reduction = "mean",
+    return_grad: bool = False,
+    out: Array | None = None,
+) -> Any:
+    """`-pos_weight*y*log(p) - (1 - y)*log(1 - p)` at `p = sigmoid(y_pred)`, for targets in [0, 1].
+
+    `pos_weight` is a number, or one for each column (the last axis); it leaves the mean's
+    denominator alone. `label_smoothing` replaces `y` by `(1 - s)*y + s/2`.
+
+    >>> fastloss.sigmoid_cross_entropy([1, 1], [0.0, 50.0], reduction="none")
+    array([6.93147181e-01, 1.92874985e-22])
+    """
+    kernel = kernel_for(SigmoidCrossEntropy, pos_weight, label_smoothing)
+    return kernel.evaluate(y_true, y_pred, sample_weight, reduction, return_grad, out)
+
+
+class SigmoidCrossEntropy(Loss):
+    """`sigmoid_cross_entropy` as an object."""
+
+    pos_weight: float | NDArray[np.float64]
+    label_smoothing: float
+
+    def __init__(self, *, pos_weight: ArrayLike = 1.0, label_smoothing: float = 0.0) -> None:
+        smoothing = parameters.between("label_smoothing", label_smoothing, 0, 1)
+        weights = as_array(pos_weight, "pos_weight")
+        if weights.size == 1:
+            by_column, weight = None, parameters.non_negative("pos_weight", weights.flat[0].item())
+        else:
+            by_column, weight = parameters.weight_vector("pos_weight", weights, "column"), -1.0
+        constants = (weight != 1 or smoothing != 0, 1 - smoothing, smoothing / 2, weight)
+        self._define(
+            Kernel("elementwise", "sigmoid_cross_entropy", constants, by_column=by_column),
+            pos_weight=weight if by_column is None else by_column,
+            label_smoothing=smoothing,
+        )
+
+
+def sigmoid_focal(
+    y_true: ArrayLike,
+    y_pred: ArrayLike,
+    *,
+    gamma: float = 2.0,
+    alpha: float | None = None,
+    sample_weight: ArrayLike | None = None,
+    reduction: Reduction = "mean",
+    return_grad: bool = False,
+    out: Array | None = None,
+) -> Any:
+    """Focal loss on logits: `(1 - p_t)^gamma` times `sigmoid_cross_entropy`.
+
+    `p_t = y*p + (1 - y)*(1 - p)`. With `alpha`, there is a further factor of
+    `alpha*y + (1 - alpha)*(1 - y)`.
+
+    >>> fastloss.sigmoid_focal([1, 1], [0.0, 3.0], reduction="none")
+    array([1.73286795e-01, 1.09283323e-04])
+    """
+    kernel = kernel_for(SigmoidFocal, gamma, alpha)
+    return kernel.evaluate(y_true, y_pred, sample_weight, reduction, return_grad, out)
+
+
+class SigmoidFocal(Loss):
+    """`sigmoid_focal` as an object."""
+
+    gamma: float
+    alpha: float | None
+
+    def __init__(self, *, gamma: float = 2.0, alpha: float | None = None) -> None:
+        gamma = parameters.non_negative("gamma", gamma)
+        alpha = None if alpha is None else parameters.between("alpha", alpha, 0, 1)
+        sides = (1.0, 1.0) if alpha is None else (alpha, 1 - alpha)
+        self._define(
+            Kernel("elementwise", "sigmoid_focal", (gamma, *sides)), gamma=gamma, alpha=alpha
+        )
+
+
+def hinge(
+    y_true: ArrayLike,
+    y_pred: ArrayLike,
+    *,
+    sample_weight: ArrayLike | None = None,
+    reduction: Reduction = "mean",
+    return_grad: bool = False,
+    out: Array | None = None,
+) -> Any:
+    """`max(0, 1 - s*y_pred)`, where `s` is +1 for label 1 and -1 for label 0 or -1.
+
+    The gradient is 0 at the kink.
+
+    >>> fastloss.hinge([1, 0, -1], [2.0, 0.5, 0.5], reduction="none")
+    array([0. , 1.5, 1.5])
+    """
+    kernel = kernel_for(Hinge)
+    return kernel.evaluate(y_true, y_pred, sample_weight, reduction, return_grad, out)
+
+
+class Hinge(Loss):
+    """`hinge` as an object."""
+
+    def __init__(self) -> None:
+        self._define(Kernel("elementwise", "hinge"))
+
+
+def squared_hinge(
+    y_true: ArrayLike,
+    y_pred: ArrayLike,
+    *,
+    sample_weight: ArrayLike | None = None,
+    reduction: Reduction = "mean",
+    return_grad: bool = False,
+    out: Array | None = None,
+) -> Any:
+    """The square of `hinge`, with the same labels.
+
+    >>> fastloss.squared_hinge([1, 0], [2.0, 0.5], reduction="none")
+    array([0.  , 2.25])
+    """
+    kernel = kernel_for(SquaredHinge)
+    return kernel.evaluate(y_true, y_pred, sample_weight, reduction, return_grad, out)
+
+
+class SquaredHinge(Loss):
+    """`squared_hinge` as an object."""
+
+    def __init__(self) -> None:
+        self._define(Kernel("elementwise", "squared_hinge"))

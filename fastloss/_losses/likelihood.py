@@ -1,0 +1,178 @@
+"""Negative log-likelihoods."""
+
+import math
+from typing import Any
+
+from numpy.typing import ArrayLike
+
+from fastloss._kernels.kernel import Kernel, kernel_for
+from fastloss._losses import parameters
+from fastloss._losses.base import Array, BaseLoss, Loss, Reduction
+
+
+def poisson_nll(
+    y_true: ArrayLike,
+    y_pred: ArrayLike,
+    *,
+    sample_weight: ArrayLike | None = None,
+    reduction: Reduction = "mean",
+    return_grad: bool = False,
+    out: Array | None = None,
+) -> Any:
+    """Poisson loss: `exp(z) - y*z`, where `z = y_pred` is the log of the mean and `y >= 0`.
+
+    The constant `log(y!)` is dropped, so the value can be negative.
+
+    >>> fastloss.poisson_nll([3], [0.0], return_grad=True)
+    (np.float64(1.0), array([-2.]))
+    """
+    kernel = kernel_for(PoissonNLL)
+    return kernel.evaluate(y_true, y_pred, sample_weight, reduction, return_grad, out)
+
+
+class PoissonNLL(Loss):
+    """`poisson_nll` as an object."""
+
+    def __init__(self) -> None:
+        self._define(Kernel("elementwise", "poisson"))
+
+
+def gamma_nll(
+    y_true: ArrayLike,
+    y_pred: ArrayLike,
+    *,
+    sample_weight: ArrayLike | None = None,
+    reduction: Reduction = "mean",
+    return_grad: bool = False,
+    out: Array | None = None,
+) -> Any:
+    """Gamma loss: `z + y*exp(-z)`, where `z = y_pred` is the log of the mean and `y > 0`.
+
+    The shape is 1, and terms without `z` are dropped.
+
+    >>> fastloss.gamma_nll([3.0], [0.0], return_grad=True)
+    (np.float64(3.0), array([-2.]))
+    """
+    kernel = kernel_for(GammaNLL)
+    return kernel.evaluate(y_true, y_pred, sample_weight, reduction, return_grad, out)
+
+
+class GammaNLL(Loss):
+    """`gamma_nll` as an object."""
+
+    def __init__(self) -> None:
+        self._define(Kernel("elementwise", "gamma"))
+
+
+def tweedie_nll(
+    y_true: ArrayLike,
+    y_pred: ArrayLike,
+    *,
+    power: float = 1.5,
+    sample_weight: ArrayLike | None = None,
+    reduction: Reduction = "mean",
+    return_grad: bool = False,
+    out: Array | None = None,
+) -> Any:
+    """Tweedie loss: `exp((2-p)*z)/(2-p) - y*exp((1-p)*z)/(1-p)`, with `z` the log of the mean.
+
+    It is `poisson_nll` at `p = power = 1` and `gamma_nll` at 2; terms without `z` are dropped.
+    `power <= 0` takes any `y`, `1 <= power < 2` needs `y >= 0`, and `power >= 2` needs `y > 0`.
+
+    >>> fastloss.tweedie_nll([3.0], [0.0], power=1.5, return_grad=True)
+    (np.float64(8.0), array([-2.]))
+    """
+    kernel = kernel_for(TweedieNLL, power)
+    return kernel.evaluate(y_true, y_pred, sample_weight, reduction, return_grad, out)
+
+
+class TweedieNLL(Loss):
+    """`tweedie_nll` as an object."""
+
+    power: float
+
+    def __init__(self, *, power: float = 1.5) -> None:
+        power = parameters.number("power", power)
+        if not math.isfinite(power) or 0 < power < 1:
+            raise ValueError(f"power must be finite, and at most 0 or at least 1, got {power!r}")
+        name = {1.0: "poisson", 2.0: "gamma"}.get(power, "tweedie")
+        self._define(Kernel("elementwise", name, (power, 2 - power, 1 - power)), power=power)
+
+
+def gaussian_nll(
+    y_true: ArrayLike,
+    mean: ArrayLike,
+    log_var: ArrayLike,
+    *,
+    sample_weight: ArrayLike | None = None,
+    reduction: Reduction = "mean",
+    return_grad: bool = False,
+    out: tuple[Array, Array] | None = None,
+) -> Any:
+    """Gaussian loss: `(log(2*pi) + log_var + (mean - y)^2*exp(-log_var))/2`.
+
+    The gradient is a pair, for `mean` and for `log_var`, and so is `out`.
+
+    >>> value, (for_mean, for_log_var) = fastloss.gaussian_nll([1.0], [3.0], 0.0, return_grad=True)
+    >>> for_mean, for_log_var
+    (array([2.]), np.float64(-1.5))
+    """
+    kernel = kernel_for(GaussianNLL)
+    return kernel.evaluate(y_true, (mean, log_var), sample_weight, reduction, return_grad, out)
+
+
+class GaussianNLL(BaseLoss):
+    """`gaussian_nll` as an object. Derivatives and `v` are pairs: (mean, log_var)."""
+
+    def __init__(self) -> None:
+        self._define(Kernel("elementwise", "gaussian", pred_names=("mean", "log_var")))
+
+    def __call__(
+        self,
+        y_true: ArrayLike,
+        mean: ArrayLike,
+        log_var: ArrayLike,
+        *,
+        sample_weight: ArrayLike | None = None,
+        reduction: Reduction = "mean",
+    ) -> Any:
+        """The loss."""
+        return self._kernel.evaluate(y_true, (mean, log_var), sample_weight, reduction, False, None)
+
+    def value_and_grad(
+        self,
+        y_true: ArrayLike,
+        mean: ArrayLike,
+        log_var: ArrayLike,
+        *,
+        sample_weight: ArrayLike | None = None,
+        reduction: Reduction = "mean",
+        out: tuple[Array, Array] | None = None,
+    ) -> tuple[Any, tuple[Array, Array]]:
+        """The loss and its gradient."""
+        return self._kernel.evaluate(y_true, (mean, log_var), sample_weight, reduction, True, out)
+
+    def grad_and_hess(
+        self,
+        y_true: ArrayLike,
+        mean: ArrayLike,
+        log_var: ArrayLike,
+        *,
+        sample_weight: ArrayLike | None = None,
+        reduction: Reduction = "mean",
+    ) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
+        """The gradient and the exact diagonal of the Hessian."""
+        return self._kernel.curvature(y_true, (mean, log_var), sample_weight, reduction)
+
+    def hessp(
+        self,
+        y_true: ArrayLike,
+        mean: ArrayLike,
+        log_var: ArrayLike,
+        v: tuple[ArrayLike, ArrayLike],
+        *,
+        sample_weight: ArrayLike | None = None,
+        reduction: Reduction = "mean",
+    ) -> tuple[Array, Array]:
+        """The exact Hessian times `v`."""
+        return self._kernel.product(y_true, (mean, log_var), v, sample_weight, reduction)

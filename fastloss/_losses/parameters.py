@@ -1,0 +1,92 @@
+"""Checks on the parameters of a loss."""
+
+import math
+import operator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastloss._inputs import as_array
+
+
+def number(name: str, value: Any) -> float:
+    if isinstance(value, float | int):
+        return float(value)
+    array = as_array(value, name)
+    if array.ndim:
+        raise TypeError(f"{name} must be one number, got an array of shape {array.shape}")
+    return float(array)
+
+
+def between(name: str, value: Any, low: float, high: float) -> float:
+    result = number(name, value)
+    if not low <= result <= high:
+        raise ValueError(f"{name} must be between {low:g} and {high:g}, got {value!r}")
+    return result
+
+
+def non_negative(name: str, value: Any) -> float:
+    result = number(name, value)
+    if not 0 <= result < math.inf:
+        raise ValueError(f"{name} must be finite and not negative, got {value!r}")
+    return result
+
+
+def positive(name: str, value: Any, *, infinite_too: bool = False) -> float:
+    result = number(name, value)
+    if not result > 0 or (result == math.inf and not infinite_too):
+        raise ValueError(
+            f"{name} must be {'' if infinite_too else 'finite and '}above 0, got {value!r}"
+        )
+    return result
+
+
+def integer(name: str, value: Any) -> int:
+    try:
+        result = operator.index(value)
+    except TypeError:
+        raise TypeError(f"{name} must be an integer, got {value!r}") from None
+    if not -(2**63) <= result < 2**63:
+        raise ValueError(f"{name} must fit in 64 bits, got {value!r}")
+    return result
+
+
+def weight_vector(name: str, value: Any, per: str) -> NDArray[np.float64]:
+    """A private, read-only copy."""
+    array = as_array(value, name)
+    if array.ndim != 1 or not array.size:
+        raise ValueError(f"{name} must have one entry per {per}, got shape {array.shape}")
+    if type(array) is not np.ndarray:
+        raise ValueError(f"{name} has masked entries; give 0 for a {per} that does not count")
+    weights = array.astype(np.float64)
+    # argmin and argmax both stop at a NaN.
+    for index in (weights.argmin(), weights.argmax()):
+        if not 0 <= weights[index] < math.inf:
+            raise ValueError(
+                f"{name} must be finite and not negative, but {name}[{index}] is {array[index]}"
+            )
+    weights.setflags(write=False)
+    return weights
+
+
+def clip_constants(eps: float) -> tuple[float, float, float, float]:
+    """The struct `Clip` of _kernels/formulas/binary.pxd."""
+    if eps == 0:
+        return 0.0, 0.0, 0.0, 0.0
+    single = np.float32(eps)
+    if float(single) < eps:
+        single = np.nextafter(single, np.float32(1))
+    return eps, float(single), -math.log(eps), -math.log1p(-eps)
+
+
+def class_options(axis: Any, class_weight: Any, ignore_index: Any) -> dict[str, Any]:
+    if class_weight is not None:
+        class_weight = weight_vector("class_weight", class_weight, "class")
+    if ignore_index is not None:
+        ignore_index = integer("ignore_index", ignore_index)
+    return {
+        "axis": integer("axis", axis),
+        "class_weight": class_weight,
+        "ignore_index": ignore_index,
+    }

@@ -1,0 +1,158 @@
+"""Losses of a row of class probabilities."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from fastloss._kernels.kernel import Kernel, kernel_for
+from fastloss._losses import parameters
+from fastloss._losses.base import Array, BaseLoss, Loss, Reduction
+
+
+def categorical_cross_entropy(
+    y_true: ArrayLike,
+    y_pred: ArrayLike,
+    *,
+    eps: float = 0.0,
+    axis: int = -1,
+    class_weight: ArrayLike | None = None,
+    label_smoothing: float = 0.0,
+    ignore_index: int | None = None,
+    sample_weight: ArrayLike | None = None,
+    reduction: Reduction = "mean",
+    return_grad: bool = False,
+    out: Array | None = None,
+) -> Any:
+    """`-sum(y*log(p))`, for probabilities `p = y_pred`, which are not renormalised.
+
+    `y_true` and the class options are as for `softmax_cross_entropy`, which is more accurate if
+    you have logits. `eps` holds `p` to `[eps, 1]`; the gradient is 0 where that changes it.
+
+    >>> fastloss.categorical_cross_entropy([0], [[0.5, 0.25, 0.25]], return_grad=True)
+    (np.float64(0.6931471805599453), array([[-2.,  0.,  0.]]))
+    """
+    kernel = kernel_for(
+        CategoricalCrossEntropy, eps, axis, class_weight, label_smoothing, ignore_index
+    )
+    return kernel.evaluate(y_true, y_pred, sample_weight, reduction, return_grad, out)
+
+
+class CategoricalCrossEntropy(Loss):
+    """`categorical_cross_entropy` as an object."""
+
+    eps: float
+    axis: int
+    class_weight: NDArray[np.float64] | None
+    label_smoothing: float
+    ignore_index: int | None
+
+    def __init__(
+        self,
+        *,
+        eps: float = 0.0,
+        axis: int = -1,
+        class_weight: ArrayLike | None = None,
+        label_smoothing: float = 0.0,
+        ignore_index: int | None = None,
+    ) -> None:
+        eps = parameters.between("eps", eps, 0, 0.5)
+        smoothing = parameters.between("label_smoothing", label_smoothing, 0, 1)
+        options = parameters.class_options(axis, class_weight, ignore_index)
+        constants = (smoothing, *parameters.clip_constants(eps))
+        kernel = Kernel("classes", "categorical_cross_entropy", constants, **options)
+        self._define(kernel, eps=eps, label_smoothing=smoothing, **options)
+
+
+def kl_divergence(
+    y_true: ArrayLike,
+    y_pred: ArrayLike,
+    *,
+    axis: int = -1,
+    sample_weight: ArrayLike | None = None,
+    reduction: Reduction = "mean",
+    return_grad: bool = False,
+    out: Array | None = None,
+) -> Any:
+    """Kullback-Leibler divergence: `sum(y*log(y/p))`, for probabilities `p = y_pred`.
+
+    >>> fastloss.kl_divergence([[0.5, 0.5, 0.0]], [[0.25, 0.25, 0.5]])
+    np.float64(0.6931471805599453)
+    """
+    kernel = kernel_for(KLDivergence, axis)
+    return kernel.evaluate(y_true, y_pred, sample_weight, reduction, return_grad, out)
+
+
+class KLDivergence(Loss):
+    """`kl_divergence` as an object."""
+
+    axis: int
+
+    def __init__(self, *, axis: int = -1) -> None:
+        axis = parameters.integer("axis", axis)
+        self._define(Kernel("classes", "kl_divergence", axis=axis), axis=axis)
+
+
+def entropy(
+    p: ArrayLike,
+    *,
+    axis: int = -1,
+    sample_weight: ArrayLike | None = None,
+    reduction: Reduction = "mean",
+    return_grad: bool = False,
+    out: Array | None = None,
+) -> Any:
+    """`-sum(p*log(p))`, so that cross-entropy = entropy + KL divergence.
+
+    The gradient is infinite where `p` is 0.
+
+    >>> fastloss.entropy([[0.5, 0.5], [1.0, 0.0]], reduction="none")
+    array([0.69314718, 0.        ])
+    """
+    kernel = kernel_for(Entropy, axis)
+    return kernel.evaluate(None, p, sample_weight, reduction, return_grad, out)
+
+
+class Entropy(BaseLoss):
+    """`entropy` as an object."""
+
+    axis: int
+
+    def __init__(self, *, axis: int = -1) -> None:
+        axis = parameters.integer("axis", axis)
+        kernel = Kernel("classes", "entropy", axis=axis, pred_names=("p",), takes_truth=False)
+        self._define(kernel, axis=axis)
+
+    def __call__(
+        self, p: ArrayLike, *, sample_weight: ArrayLike | None = None, reduction: Reduction = "mean"
+    ) -> Any:
+        """The loss."""
+        return self._kernel.evaluate(None, p, sample_weight, reduction, False, None)
+
+    def value_and_grad(
+        self,
+        p: ArrayLike,
+        *,
+        sample_weight: ArrayLike | None = None,
+        reduction: Reduction = "mean",
+        out: Array | None = None,
+    ) -> tuple[Any, Array]:
+        """The loss and its gradient."""
+        return self._kernel.evaluate(None, p, sample_weight, reduction, True, out)
+
+    def grad_and_hess(
+        self, p: ArrayLike, *, sample_weight: ArrayLike | None = None, reduction: Reduction = "mean"
+    ) -> tuple[Array, Array]:
+        """The gradient and the exact diagonal of the Hessian."""
+        return self._kernel.curvature(None, p, sample_weight, reduction)
+
+    def hessp(
+        self,
+        p: ArrayLike,
+        v: ArrayLike,
+        *,
+        sample_weight: ArrayLike | None = None,
+        reduction: Reduction = "mean",
+    ) -> Array:
+        """The exact Hessian times `v`."""
+        return self._kernel.product(None, p, v, sample_weight, reduction)

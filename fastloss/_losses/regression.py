@@ -1,0 +1,255 @@
+"""Losses of the residual `r = y_pred - y_true`."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastloss._inputs import as_array
+from fastloss._kernels.kernel import Kernel, kernel_for
+from fastloss._losses import parameters
+from fastloss._losses.base import Array, BaseLoss, Loss, Reduction
+
+
+def mse(
+    y_true: ArrayLike,
+    y_pred: ArrayLike,
+    *,
+    sample_weight: ArrayLike | None = None,
+    reduction: Reduction = "mean",
+    return_grad: bool = False,
+    out: Array | None = None,
+) -> Any:
+    """Mean squared error: `r^2`.
+
+    >>> fastloss.mse([1.0, 2.0], [2.0, 5.0], return_grad=True)
+    (np.float64(5.0), array([1., 3.]))
+    """
+    kernel = kernel_for(MSE)
+    return kernel.evaluate(y_true, y_pred, sample_weight, reduction, return_grad, out)
+
+
+class MSE(Loss):
+    """`mse` as an object."""
+
+    def __init__(self) -> None:
+        self._define(Kernel("elementwise", "squared_error"))
+
+
+def mae(
+    y_true: ArrayLike,
+    y_pred: ArrayLike,
+    *,
+    sample_weight: ArrayLike | None = None,
+    reduction: Reduction = "mean",
+    return_grad: bool = False,
+    out: Array | None = None,
+) -> Any:
+    """Mean absolute error: `abs(r)`, with gradient 0 at 0.
+
+    >>> fastloss.mae([1.0, 2.0], [1.0, 5.0], return_grad=True)
+    (np.float64(1.5), array([0. , 0.5]))
+    """
+    kernel = kernel_for(MAE)
+    return kernel.evaluate(y_true, y_pred, sample_weight, reduction, return_grad, out)
+
+
+class MAE(Loss):
+    """`mae` as an object."""
+
+    def __init__(self) -> None:
+        self._define(Kernel("elementwise", "pinball", (1.0, 1.0)))
+
+
+def rmse(
+    y_true: ArrayLike,
+    y_pred: ArrayLike,
+    *,
+    sample_weight: ArrayLike | None = None,
+    return_grad: bool = False,
+    out: Array | None = None,
+) -> Any:
+    """Root mean squared error: `sqrt(mean(r^2))`, with gradient 0 at 0.
+
+    It is not a mean over samples, so it has no `reduction`.
+
+    >>> fastloss.rmse([0.0, 0.0], [1.0, 7.0])
+    np.float64(5.0)
+    """
+    kernel = kernel_for(RMSE)
+    return kernel.evaluate(y_true, y_pred, sample_weight, "mean", return_grad, out)
+
+
+class RMSE(BaseLoss):
+    """`rmse` as an object."""
+
+    def __init__(self) -> None:
+        self._define(Kernel("elementwise", "squared_error", root=True))
+
+    def __call__(
+        self, y_true: ArrayLike, y_pred: ArrayLike, *, sample_weight: ArrayLike | None = None
+    ) -> np.float64:
+        """The loss."""
+        return self._kernel.evaluate(y_true, y_pred, sample_weight, "mean", False, None)
+
+    def value_and_grad(
+        self,
+        y_true: ArrayLike,
+        y_pred: ArrayLike,
+        *,
+        sample_weight: ArrayLike | None = None,
+        out: Array | None = None,
+    ) -> tuple[np.float64, Array]:
+        """The loss and its gradient."""
+        return self._kernel.evaluate(y_true, y_pred, sample_weight, "mean", True, out)
+
+    # The kernel gives the part of the Hessian that comes from the squares; the root takes
+    # grad grad' / value from it.
+
+    def grad_and_hess(
+        self, y_true: ArrayLike, y_pred: ArrayLike, *, sample_weight: ArrayLike | None = None
+    ) -> tuple[Array, Array]:
+        """The gradient and the exact diagonal of the Hessian; both are 0 where the loss is."""
+        value = float(self(y_true, y_pred, sample_weight=sample_weight))
+        grad, hess = self._kernel.curvature(y_true, y_pred, sample_weight, "mean")
+        return grad, _less_projection(hess, grad, grad, value)
+
+    def hessp(
+        self,
+        y_true: ArrayLike,
+        y_pred: ArrayLike,
+        v: ArrayLike,
+        *,
+        sample_weight: ArrayLike | None = None,
+    ) -> Array:
+        """The exact Hessian times `v`."""
+        product = self._kernel.product(y_true, y_pred, v, sample_weight, "mean")
+        value, grad = self.value_and_grad(y_true, y_pred, sample_weight=sample_weight)
+        direction = np.asarray(as_array(v, "v"), np.float64)
+        if direction.ndim:
+            direction = direction.reshape(grad.shape)
+        with np.errstate(all="ignore"):
+            along_grad = np.sum(grad * direction, where=grad != 0)
+        return _less_projection(product, grad, along_grad, float(value))
+
+
+def _less_projection(curvature: Array, grad: Array, factor: Any, value: float) -> Array:
+    if not value:
+        return curvature
+    with np.errstate(all="ignore"):
+        projection = np.where(grad == 0, 0, grad * (factor / np.float64(value)))
+        return (curvature - projection).astype(curvature.dtype, copy=False)
+
+
+def huber(
+    y_true: ArrayLike,
+    y_pred: ArrayLike,
+    *,
+    delta: float = 1.0,
+    sample_weight: ArrayLike | None = None,
+    reduction: Reduction = "mean",
+    return_grad: bool = False,
+    out: Array | None = None,
+) -> Any:
+    """Huber loss: `r^2/2` for `abs(r) <= delta`, and `delta*(abs(r) - delta/2)` beyond.
+
+    `delta` is above 0, and may be infinite.
+
+    >>> fastloss.huber([0.0, 0.0], [0.5, 3.0], reduction="none")
+    array([0.125, 2.5  ])
+    """
+    kernel = kernel_for(Huber, delta)
+    return kernel.evaluate(y_true, y_pred, sample_weight, reduction, return_grad, out)
+
+
+class Huber(Loss):
+    """`huber` as an object."""
+
+    delta: float
+
+    def __init__(self, *, delta: float = 1.0) -> None:
+        delta = parameters.positive("delta", delta, infinite_too=True)
+        self._define(Kernel("elementwise", "huber", (delta,)), delta=delta)
+
+
+def pseudo_huber(
+    y_true: ArrayLike,
+    y_pred: ArrayLike,
+    *,
+    delta: float = 1.0,
+    sample_weight: ArrayLike | None = None,
+    reduction: Reduction = "mean",
+    return_grad: bool = False,
+    out: Array | None = None,
+) -> Any:
+    """Smooth Huber loss: `delta^2*(sqrt(1 + (r/delta)^2) - 1)`, for a finite `delta` above 0.
+
+    >>> fastloss.pseudo_huber([0.0], [0.75])
+    np.float64(0.25)
+    """
+    kernel = kernel_for(PseudoHuber, delta)
+    return kernel.evaluate(y_true, y_pred, sample_weight, reduction, return_grad, out)
+
+
+class PseudoHuber(Loss):
+    """`pseudo_huber` as an object."""
+
+    delta: float
+
+    def __init__(self, *, delta: float = 1.0) -> None:
+        delta = parameters.positive("delta", delta)
+        self._define(Kernel("elementwise", "pseudo_huber", (delta, 1 / delta)), delta=delta)
+
+
+def log_cosh(
+    y_true: ArrayLike,
+    y_pred: ArrayLike,
+    *,
+    sample_weight: ArrayLike | None = None,
+    reduction: Reduction = "mean",
+    return_grad: bool = False,
+    out: Array | None = None,
+) -> Any:
+    """`log(cosh(r))`: `r^2/2` near 0 and `abs(r) - log(2)` far from it.
+
+    >>> fastloss.log_cosh([0.0, 0.0], [1e-3, 1000.0], reduction="none")
+    array([4.99999917e-07, 9.99306853e+02])
+    """
+    kernel = kernel_for(LogCosh)
+    return kernel.evaluate(y_true, y_pred, sample_weight, reduction, return_grad, out)
+
+
+class LogCosh(Loss):
+    """`log_cosh` as an object."""
+
+    def __init__(self) -> None:
+        self._define(Kernel("elementwise", "log_cosh"))
+
+
+def pinball(
+    y_true: ArrayLike,
+    y_pred: ArrayLike,
+    *,
+    quantile: float = 0.5,
+    sample_weight: ArrayLike | None = None,
+    reduction: Reduction = "mean",
+    return_grad: bool = False,
+    out: Array | None = None,
+) -> Any:
+    """Quantile loss: `quantile*max(-r, 0) + (1 - quantile)*max(r, 0)`, with gradient 0 at 0.
+
+    >>> fastloss.pinball([1.0, 1.0], [0.0, 2.0], quantile=0.75, reduction="none")
+    array([0.75, 0.25])
+    """
+    kernel = kernel_for(Pinball, quantile)
+    return kernel.evaluate(y_true, y_pred, sample_weight, reduction, return_grad, out)
+
+
+class Pinball(Loss):
+    """`pinball` as an object."""
+
+    quantile: float
+
+    def __init__(self, *, quantile: float = 0.5) -> None:
+        quantile = parameters.between("quantile", quantile, 0, 1)
+        self._define(Kernel("elementwise", "pinball", (quantile, 1 - quantile)), quantile=quantile)

@@ -1,0 +1,141 @@
+"""Losses of a row of class logits."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from fastloss._kernels.kernel import Kernel, kernel_for
+from fastloss._losses import parameters
+from fastloss._losses.base import Array, Loss, Reduction
+
+
+def softmax_cross_entropy(
+    y_true: ArrayLike,
+    y_pred: ArrayLike,
+    *,
+    z_loss: float = 0.0,
+    axis: int = -1,
+    class_weight: ArrayLike | None = None,
+    label_smoothing: float = 0.0,
+    ignore_index: int | None = None,
+    sample_weight: ArrayLike | None = None,
+    reduction: Reduction = "mean",
+    return_grad: bool = False,
+    out: Array | None = None,
+) -> Any:
+    """`-sum(y*log(p)) + z_loss*logsumexp(z)^2` at `p = softmax(z)`, for logits `z = y_pred`.
+
+    `y_true` is class indices (`y_pred`'s shape without `axis`) or distributions (`y_pred`'s
+    shape; one-hot or soft). `label_smoothing` replaces `y` by `(1 - s)*y + s/K`. `class_weight`
+    multiplies each class's term, and a row then counts `sum(class_weight*y)` in the mean's
+    denominator. Rows whose index is `ignore_index` are skipped.
+
+    >>> fastloss.softmax_cross_entropy([0, 1], [[0.0, 0.0], [0.0, 50.0]], reduction="none")
+    array([6.93147181e-01, 1.92874985e-22])
+    """
+    kernel = kernel_for(
+        SoftmaxCrossEntropy, z_loss, axis, class_weight, label_smoothing, ignore_index
+    )
+    return kernel.evaluate(y_true, y_pred, sample_weight, reduction, return_grad, out)
+
+
+class SoftmaxCrossEntropy(Loss):
+    """`softmax_cross_entropy` as an object."""
+
+    z_loss: float
+    axis: int
+    class_weight: NDArray[np.float64] | None
+    label_smoothing: float
+    ignore_index: int | None
+
+    def __init__(
+        self,
+        *,
+        z_loss: float = 0.0,
+        axis: int = -1,
+        class_weight: ArrayLike | None = None,
+        label_smoothing: float = 0.0,
+        ignore_index: int | None = None,
+    ) -> None:
+        z_loss = parameters.non_negative("z_loss", z_loss)
+        smoothing = parameters.between("label_smoothing", label_smoothing, 0, 1)
+        options = parameters.class_options(axis, class_weight, ignore_index)
+        kernel = Kernel("classes", "softmax_cross_entropy", (smoothing, z_loss), **options)
+        self._define(kernel, z_loss=z_loss, label_smoothing=smoothing, **options)
+
+
+def softmax_focal(
+    y_true: ArrayLike,
+    y_pred: ArrayLike,
+    *,
+    gamma: float = 2.0,
+    axis: int = -1,
+    class_weight: ArrayLike | None = None,
+    ignore_index: int | None = None,
+    sample_weight: ArrayLike | None = None,
+    reduction: Reduction = "mean",
+    return_grad: bool = False,
+    out: Array | None = None,
+) -> Any:
+    """Focal loss: `-sum(y*(1 - p)^gamma*log(p))` at `p = softmax(y_pred)`.
+
+    `y_true` and the class options are as for `softmax_cross_entropy`.
+
+    >>> fastloss.softmax_focal([0], [[0.0, 0.0]], reduction="none")
+    array([0.1732868])
+    """
+    kernel = kernel_for(SoftmaxFocal, gamma, axis, class_weight, ignore_index)
+    return kernel.evaluate(y_true, y_pred, sample_weight, reduction, return_grad, out)
+
+
+class SoftmaxFocal(Loss):
+    """`softmax_focal` as an object."""
+
+    gamma: float
+    axis: int
+    class_weight: NDArray[np.float64] | None
+    ignore_index: int | None
+
+    def __init__(
+        self,
+        *,
+        gamma: float = 2.0,
+        axis: int = -1,
+        class_weight: ArrayLike | None = None,
+        ignore_index: int | None = None,
+    ) -> None:
+        gamma = parameters.non_negative("gamma", gamma)
+        options = parameters.class_options(axis, class_weight, ignore_index)
+        self._define(
+            Kernel("classes", "softmax_focal", (gamma,), **options), gamma=gamma, **options
+        )
+
+
+def softmax_kl_divergence(
+    y_true: ArrayLike,
+    y_pred: ArrayLike,
+    *,
+    axis: int = -1,
+    sample_weight: ArrayLike | None = None,
+    reduction: Reduction = "mean",
+    return_grad: bool = False,
+    out: Array | None = None,
+) -> Any:
+    """`sum(y*log(y/p))` at `p = softmax(y_pred)`, as in distillation.
+
+    >>> fastloss.softmax_kl_divergence([[0.75, 0.25]], [[0.0, 0.0]], return_grad=True)[1]
+    array([[-0.25,  0.25]])
+    """
+    kernel = kernel_for(SoftmaxKLDivergence, axis)
+    return kernel.evaluate(y_true, y_pred, sample_weight, reduction, return_grad, out)
+
+
+class SoftmaxKLDivergence(Loss):
+    """`softmax_kl_divergence` as an object."""
+
+    axis: int
+
+    def __init__(self, *, axis: int = -1) -> None:
+        axis = parameters.integer("axis", axis)
+        self._define(Kernel("classes", "softmax_kl_divergence", axis=axis), axis=axis)

@@ -1,0 +1,141 @@
+"""`scipy.special`'s softmax family, for real input, on the kernels of the losses.
+
+Results are float32 for float32, float16 and bfloat16 input, and float64 otherwise. Masked entries
+are an error: these functions have no way to skip one.
+"""
+
+import functools
+import math
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+from numpy.typing import ArrayLike, NDArray
+
+from fastloss._inputs import as_array
+from fastloss._kernels.kernel import Kernel
+
+__all__ = ["expit", "log_expit", "log_softmax", "logsumexp", "softmax"]
+
+_Axes: TypeAlias = int | tuple[int, ...] | None
+
+_EXPIT = Kernel("elementwise", "expit", pred_names=("x",), takes_truth=False)
+_LOG_EXPIT = Kernel("elementwise", "log_expit", pred_names=("x",), takes_truth=False)
+
+
+def expit(x: ArrayLike, /, out: NDArray[np.floating] | None = None) -> Any:
+    """The logistic function, `1/(1 + exp(-x))`.
+
+    >>> fastloss.special.expit([-np.inf, 0.0, np.inf])
+    array([0. , 0.5, 1. ])
+    """
+    return _EXPIT.transform(x if type(x) is np.ndarray else _unmasked(x, "x"), out)
+
+
+def log_expit(x: ArrayLike, /, out: NDArray[np.floating] | None = None) -> Any:
+    """`log(expit(x))`, accurate at both ends.
+
+    >>> fastloss.special.log_expit([-1000.0, 50.0])
+    array([-1.00000000e+03, -1.92874985e-22])
+    """
+    return _LOG_EXPIT.transform(x if type(x) is np.ndarray else _unmasked(x, "x"), out)
+
+
+def softmax(x: ArrayLike, axis: _Axes = None) -> Any:
+    """`exp(x)/sum(exp(x))` over `axis`, which is every axis by default.
+
+    >>> fastloss.special.softmax([[0.0, 0.0], [-np.inf, 5.0]], axis=1)
+    array([[0.5, 0.5],
+           [0. , 1. ]])
+    """
+    return _transform_rows("softmax", _unmasked(x, "x"), axis)
+
+
+def log_softmax(x: ArrayLike, axis: _Axes = None) -> Any:
+    """`x - logsumexp(x)` over `axis`, which is every axis by default.
+
+    >>> fastloss.special.log_softmax([50.0, 0.0])
+    array([-1.92874985e-22, -5.00000000e+01])
+    """
+    return _transform_rows("log_softmax", _unmasked(x, "x"), axis)
+
+
+def logsumexp(
+    a: ArrayLike,
+    axis: _Axes = None,
+    b: ArrayLike | None = None,
+    keepdims: bool = False,
+    return_sign: bool = False,
+) -> Any:
+    """`log(sum(b*exp(a)))` over `axis`, which is every axis by default.
+
+    `b` broadcasts against `a`. A negative sum gives NaN, unless `return_sign` asks for the
+    pair (log of its size, its sign).
+
+    >>> fastloss.special.logsumexp([1000.0, 1000.0])
+    np.float64(1000.6931471805599)
+    """
+    array, scales = _unmasked(a, "a"), None
+    if b is not None:
+        scales = _unmasked(b, "b")
+        if scales.dtype != array.dtype and not isinstance(b, float | int):
+            array = array.astype(np.result_type(array, scales), copy=False)
+        if scales.shape != array.shape:
+            array, scales = np.broadcast_arrays(array, scales)
+    if not array.ndim:
+        array, scales = array.reshape(1), None if scales is None else scales.reshape(1)
+    axes = _axes_of(array, axis)
+    rows, class_axis = _as_rows(array, axes)
+    if rows.shape[class_axis] == 0:  # An empty sum is exp(-inf).
+        shape = (*rows.shape[:class_axis], 1, *rows.shape[class_axis + 1 :])
+        rows, scales = np.zeros(shape, rows.dtype), np.zeros(shape)
+    elif scales is not None:
+        scales = _as_rows(scales, axes)[0]
+    result = _row_kernel("logsumexp", class_axis).reduce_rows(rows, scales, return_sign)
+    if not keepdims:
+        return result
+    kept = tuple(1 if axis in axes else length for axis, length in enumerate(array.shape))
+    return tuple(part.reshape(kept) for part in result) if return_sign else result.reshape(kept)
+
+
+def _unmasked(data: ArrayLike, name: str) -> NDArray[Any]:
+    if type(data) is np.ndarray and data.dtype.kind == "f":
+        return data
+    array = as_array(data, name)
+    if type(array) is not np.ndarray:
+        raise ValueError(f"{name} has masked entries; fill them first, with -inf to leave them out")
+    return array
+
+
+@functools.cache
+def _row_kernel(name: str, axis: int) -> Kernel:
+    return Kernel("classes", name, axis=axis, pred_names=("x",), takes_truth=False)
+
+
+def _axes_of(array: NDArray[Any], axis: _Axes) -> tuple[int, ...]:
+    if axis is None:
+        return tuple(range(array.ndim))
+    if type(axis) is int and -array.ndim <= axis < array.ndim:
+        return (axis % array.ndim,)
+    return normalize_axis_tuple(axis, array.ndim)
+
+
+def _as_rows(array: NDArray[Any], axes: tuple[int, ...]) -> tuple[NDArray[Any], int]:
+    """`array` with `axes` as one axis, and which axis that is. The others keep their order."""
+    if len(axes) == 1:
+        return array, axes[0]
+    others = [axis for axis in range(array.ndim) if axis not in axes]
+    shape = [array.shape[axis] for axis in others]
+    classes = math.prod(array.shape[axis] for axis in axes)
+    return array.transpose(*others, *axes).reshape(*shape, classes), len(others)
+
+
+def _transform_rows(name: str, array: NDArray[Any], axis: _Axes) -> Any:
+    axes = _axes_of(array, axis)
+    rows, class_axis = _as_rows(array, axes)
+    result = _row_kernel(name, class_axis).transform(rows)
+    if len(axes) == 1:
+        return result
+    order = [axis for axis in range(array.ndim) if axis not in axes] + list(axes)
+    result = result.reshape([array.shape[axis] for axis in order])
+    return result.transpose([order.index(axis) for axis in range(array.ndim)])[()]
