@@ -105,7 +105,7 @@ def sigmoid_focal(
     `alpha*y + (1 - alpha)*(1 - y)`.
 
     >>> fastloss.sigmoid_focal([1, 1], [0.0, 3.0], reduction="none")
-    array([1.73286795e-01, 1.09283323e-04])
+    array([1.73286795e-01, 1.09283324e-04])
     """
     kernel = kernel_for(SigmoidFocal, gamma, alpha)
     return kernel.evaluate(y_true, y_pred, sample_weight, reduction, return_grad, out)
