@@ -128,19 +128,25 @@ class Problem:
         parts = zip(got, expected, self.sizes(sample_weight, reduction), growths, strict=False)
         return [error_in_eps(a, b, self.dtype, size) / factor for a, b, size, factor in parts]
 
-    def assert_close(self, got, expected, bound, sample_weight=None, reduction="none"):
+    def fault(self, got, expected, bound, sample_weight=None, reduction="none"):
+        """A description of the worst error beyond `bound`, or None."""
         errors = self.errors(got, expected, sample_weight, reduction)
         for part, error in enumerate(errors):
             if np.any(error > bound):
                 at = np.unravel_index(np.argmax(error), np.shape(error))
                 inputs = [np.ravel(a[at[:1]])[:12].tolist() for a in self.args]
-                pytest.fail(
+                return (
                     f"{self.loss.name} {self.options} {self.dtype}{self.pred.shape} {reduction} "
                     f"on {_runtime.current_isa()}: "
                     f"{'gradient' if part else 'value'}{[*map(int, at)]} is "
                     f"{np.asarray(got[part])[at]}, not {float(np.asarray(expected[part])[at])}: "
                     f"{np.max(error):.3g} eps, for {inputs}"
                 )
+        return None
+
+    def assert_close(self, *args, **keywords):
+        if fault := self.fault(*args, **keywords):
+            pytest.fail(fault)
 
     def assert_right(self, got, sample_weight=None, reduction="mean", expected=None):
         """Hold a result from `run` to the oracle's."""
@@ -148,9 +154,9 @@ class Problem:
         bound = BOUND + ORACLE_BOUND * np.finfo(float).eps / np.finfo(self.dtype).eps
         self.assert_close(got, expected or self.run(reference, **keywords), bound, **keywords)
 
-    def check(self, **keywords):
+    def check(self, expected=None, **keywords):
         """Hold every instruction set to the oracle, with and without the gradient."""
-        expected = self.run(reference, **keywords)
+        expected = expected or self.run(reference, **keywords)
         for _ in each_isa():
             self.assert_right(self.run(**keywords), expected=expected, **keywords)
             self.assert_right([self.call(**keywords)], expected=expected, **keywords)
@@ -210,3 +216,14 @@ def over(variants, where=lambda loss: True):
 
 
 both_dtypes = pytest.mark.parametrize("dtype", DTYPES)
+# For conventions that the oracle must follow too.
+both_modules = pytest.mark.parametrize("module", [fastloss, reference], ids=["kernels", "oracle"])
+
+
+def assert_near(got, expected, dtype="float64"):
+    """Equal but for rounding, for ordinary inputs that reach one result by different routes."""
+    tolerance = 16 * float(np.finfo(dtype).eps)
+    for a, b in zip(flatten(got), flatten(expected), strict=True):
+        assert np.shape(a) == np.shape(b)
+        largest = np.max(np.abs(b), initial=0, where=np.isfinite(b))
+        np.testing.assert_allclose(a, b, rtol=tolerance, atol=tolerance * min(largest, 1))

@@ -147,3 +147,10 @@ class Loss(BaseLoss):
     ) -> Array:
         """The exact Hessian times `v`, which has `y_pred`'s shape."""
         return self._kernel.product(y_true, y_pred, v, sample_weight, reduction)
+
+    def best_constant(self, y_true: ArrayLike, *, sample_weight: ArrayLike | None = None) -> Any:
+        """The constant prediction of least loss, which may be infinite.
+
+        It is a float, or one number per class for a class loss.
+        """
+        raise NotImplementedError

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from fastloss._inputs import as_array
 from fastloss._kernels.kernel import Kernel, kernel_for
-from fastloss._losses import parameters
+from fastloss._losses import constants, parameters, truth
 from fastloss._losses.base import Array, Loss, Reduction
 
 
@@ -40,8 +40,13 @@ class BinaryCrossEntropy(Loss):
 
     def __init__(self, *, eps: float = 0.0) -> None:
         eps = parameters.between("eps", eps, 0, 0.5)
-        constants = parameters.clip_constants(eps)
-        self._define(Kernel("elementwise", "binary_cross_entropy", constants), eps=eps)
+        numbers = parameters.clip_constants(eps)
+        self._define(Kernel("elementwise", "binary_cross_entropy", numbers), eps=eps)
+
+    def best_constant(self, y_true: ArrayLike, *, sample_weight: ArrayLike | None = None) -> float:
+        """The weighted mean of `y_true`, held to `[eps, 1 - eps]`."""
+        share = constants.mean(*truth.samples(self._kernel, y_true, sample_weight))
+        return min(max(share, self.eps), 1 - self.eps)
 
 
 def sigmoid_cross_entropy(
@@ -80,12 +85,18 @@ class SigmoidCrossEntropy(Loss):
             by_column, weight = None, parameters.non_negative("pos_weight", weights.flat[0].item())
         else:
             by_column, weight = parameters.weight_vector("pos_weight", weights, "column"), -1.0
-        constants = (weight != 1 or smoothing != 0, 1 - smoothing, smoothing / 2, weight)
+        numbers = (weight != 1 or smoothing != 0, 1 - smoothing, smoothing / 2, weight)
         self._define(
-            Kernel("elementwise", "sigmoid_cross_entropy", constants, by_column=by_column),
+            Kernel("elementwise", "sigmoid_cross_entropy", numbers, by_column=by_column),
             pos_weight=weight if by_column is None else by_column,
             label_smoothing=smoothing,
         )
+
+    def best_constant(self, y_true: ArrayLike, *, sample_weight: ArrayLike | None = None) -> float:
+        """The weighted log-odds: one logit for all columns, infinite if the labels all agree."""
+        y, w, factor = truth.samples(self._kernel, y_true, sample_weight, self.pos_weight)
+        kept, spread = 1 - self.label_smoothing, self.label_smoothing / 2
+        return constants.log_odds(factor * (kept * y + spread), kept * (1 - y) + spread, w)
 
 
 def sigmoid_focal(
@@ -125,6 +136,11 @@ class SigmoidFocal(Loss):
             Kernel("elementwise", "sigmoid_focal", (gamma, *sides)), gamma=gamma, alpha=alpha
         )
 
+    def best_constant(self, y_true: ArrayLike, *, sample_weight: ArrayLike | None = None) -> float:
+        """The logit at which the gradient sums to 0; infinite if the labels all agree."""
+        y, w = truth.samples(self._kernel, y_true, sample_weight)
+        return constants.focal_logit(self._kernel, y, w, self.alpha)
+
 
 def hinge(
     y_true: ArrayLike,
@@ -152,6 +168,10 @@ class Hinge(Loss):
     def __init__(self) -> None:
         self._define(Kernel("elementwise", "hinge"))
 
+    def best_constant(self, y_true: ArrayLike, *, sample_weight: ArrayLike | None = None) -> float:
+        """+1 or -1, whichever label has more weight; 0 for a tie."""
+        return float(np.sign(constants.vote(*truth.samples(self._kernel, y_true, sample_weight))))
+
 
 def squared_hinge(
     y_true: ArrayLike,
@@ -176,3 +196,7 @@ class SquaredHinge(Loss):
 
     def __init__(self) -> None:
         self._define(Kernel("elementwise", "squared_hinge"))
+
+    def best_constant(self, y_true: ArrayLike, *, sample_weight: ArrayLike | None = None) -> float:
+        """The weighted mean of the labels, taken as +1 and -1."""
+        return constants.vote(*truth.samples(self._kernel, y_true, sample_weight))

@@ -6,7 +6,7 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from fastloss._kernels.kernel import Kernel, kernel_for
-from fastloss._losses import parameters
+from fastloss._losses import constants, parameters, truth
 from fastloss._losses.base import Array, BaseLoss, Loss, Reduction
 
 
@@ -36,6 +36,10 @@ class PoissonNLL(Loss):
     def __init__(self) -> None:
         self._define(Kernel("elementwise", "poisson"))
 
+    def best_constant(self, y_true: ArrayLike, *, sample_weight: ArrayLike | None = None) -> float:
+        """The log of the weighted mean of `y_true`; `-inf` unless that is positive."""
+        return constants.log_mean(*truth.samples(self._kernel, y_true, sample_weight))
+
 
 def gamma_nll(
     y_true: ArrayLike,
@@ -62,6 +66,10 @@ class GammaNLL(Loss):
 
     def __init__(self) -> None:
         self._define(Kernel("elementwise", "gamma"))
+
+    def best_constant(self, y_true: ArrayLike, *, sample_weight: ArrayLike | None = None) -> float:
+        """The log of the weighted mean of `y_true`; `-inf` unless that is positive."""
+        return constants.log_mean(*truth.samples(self._kernel, y_true, sample_weight))
 
 
 def tweedie_nll(
@@ -97,6 +105,10 @@ class TweedieNLL(Loss):
             raise ValueError(f"power must be finite, and at most 0 or at least 1, got {power!r}")
         name = {1.0: "poisson", 2.0: "gamma"}.get(power, "tweedie")
         self._define(Kernel("elementwise", name, (power, 2 - power, 1 - power)), power=power)
+
+    def best_constant(self, y_true: ArrayLike, *, sample_weight: ArrayLike | None = None) -> float:
+        """The log of the weighted mean of `y_true`; `-inf` unless that is positive."""
+        return constants.log_mean(*truth.samples(self._kernel, y_true, sample_weight))
 
 
 def gaussian_nll(
@@ -176,3 +188,9 @@ class GaussianNLL(BaseLoss):
     ) -> tuple[Array, Array]:
         """The exact Hessian times `v`."""
         return self._kernel.product(y_true, (mean, log_var), v, sample_weight, reduction)
+
+    def best_constant(
+        self, y_true: ArrayLike, *, sample_weight: ArrayLike | None = None
+    ) -> tuple[float, float]:
+        """The weighted mean of `y_true`, and the log of its variance."""
+        return constants.mean_and_log_variance(*truth.samples(None, y_true, sample_weight))

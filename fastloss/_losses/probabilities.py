@@ -1,12 +1,12 @@
 """Losses of a row of class probabilities."""
 
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from fastloss._kernels.kernel import Kernel, kernel_for
-from fastloss._losses import parameters
+from fastloss._losses import constants, parameters, truth
 from fastloss._losses.base import Array, BaseLoss, Loss, Reduction
 
 
@@ -59,9 +59,29 @@ class CategoricalCrossEntropy(Loss):
         eps = parameters.between("eps", eps, 0, 0.5)
         smoothing = parameters.between("label_smoothing", label_smoothing, 0, 1)
         options = parameters.class_options(axis, class_weight, ignore_index)
-        constants = (smoothing, *parameters.clip_constants(eps))
-        kernel = Kernel("classes", "categorical_cross_entropy", constants, **options)
+        numbers = (smoothing, *parameters.clip_constants(eps))
+        kernel = Kernel("classes", "categorical_cross_entropy", numbers, **options)
         self._define(kernel, eps=eps, label_smoothing=smoothing, **options)
+
+    def best_constant(
+        self,
+        y_true: ArrayLike,
+        *,
+        sample_weight: ArrayLike | None = None,
+        n_classes: int | None = None,
+    ) -> Array:
+        """The distribution of least loss. See `SoftmaxCrossEntropy.best_constant`."""
+        shares = truth.class_shares(
+            self._kernel,
+            y_true,
+            sample_weight,
+            n_classes,
+            self.axis,
+            self.class_weight,
+            self.ignore_index,
+            self.label_smoothing,
+        )
+        return constants.clipped_probabilities(shares, self.eps)
 
 
 def kl_divergence(
@@ -91,6 +111,16 @@ class KLDivergence(Loss):
     def __init__(self, *, axis: int = -1) -> None:
         axis = parameters.integer("axis", axis)
         self._define(Kernel("classes", "kl_divergence", axis=axis), axis=axis)
+
+    def best_constant(
+        self,
+        y_true: ArrayLike,
+        *,
+        sample_weight: ArrayLike | None = None,
+        n_classes: int | None = None,
+    ) -> Array:
+        """The distribution of least loss. See `SoftmaxCrossEntropy.best_constant`."""
+        return truth.class_shares(self._kernel, y_true, sample_weight, n_classes, self.axis)
 
 
 def entropy(
@@ -156,3 +186,7 @@ class Entropy(BaseLoss):
     ) -> Array:
         """The exact Hessian times `v`."""
         return self._kernel.product(None, p, v, sample_weight, reduction)
+
+    def best_constant(self, *args: object, **kwargs: object) -> NoReturn:
+        """Not defined."""
+        raise TypeError("Entropy has no best constant: it has no truth to fit")

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from fastloss._inputs import as_array
 from fastloss._kernels.kernel import Kernel, kernel_for
-from fastloss._losses import parameters
+from fastloss._losses import constants, parameters, truth
 from fastloss._losses.base import Array, BaseLoss, Loss, Reduction
 
 
@@ -35,6 +35,10 @@ class MSE(Loss):
     def __init__(self) -> None:
         self._define(Kernel("elementwise", "squared_error"))
 
+    def best_constant(self, y_true: ArrayLike, *, sample_weight: ArrayLike | None = None) -> float:
+        """The weighted mean of `y_true`."""
+        return constants.mean(*truth.samples(None, y_true, sample_weight))
+
 
 def mae(
     y_true: ArrayLike,
@@ -59,6 +63,11 @@ class MAE(Loss):
 
     def __init__(self) -> None:
         self._define(Kernel("elementwise", "pinball", (1.0, 1.0)))
+
+    def best_constant(self, y_true: ArrayLike, *, sample_weight: ArrayLike | None = None) -> float:
+        """The weighted median of `y_true`."""
+        y, w = truth.samples(None, y_true, sample_weight)
+        return constants.quantile(y, w, 0.5)
 
 
 def rmse(
@@ -132,6 +141,10 @@ class RMSE(BaseLoss):
             along_grad = np.sum(grad * direction, where=grad != 0)
         return _less_projection(product, grad, along_grad, float(value))
 
+    def best_constant(self, y_true: ArrayLike, *, sample_weight: ArrayLike | None = None) -> float:
+        """The weighted mean of `y_true`."""
+        return constants.mean(*truth.samples(None, y_true, sample_weight))
+
 
 def _less_projection(curvature: Array, grad: Array, factor: Any, value: float) -> Array:
     if not value:
@@ -171,6 +184,13 @@ class Huber(Loss):
         delta = parameters.positive("delta", delta, infinite_too=True)
         self._define(Kernel("elementwise", "huber", (delta,)), delta=delta)
 
+    def best_constant(self, y_true: ArrayLike, *, sample_weight: ArrayLike | None = None) -> float:
+        """The constant at which the gradient sums to 0."""
+        y, w = truth.samples(None, y_true, sample_weight)
+        if self.delta == np.inf:
+            return constants.mean(y, w)
+        return constants.robust_centre(self._kernel, y, w)
+
 
 def pseudo_huber(
     y_true: ArrayLike,
@@ -200,6 +220,10 @@ class PseudoHuber(Loss):
         delta = parameters.positive("delta", delta)
         self._define(Kernel("elementwise", "pseudo_huber", (delta, 1 / delta)), delta=delta)
 
+    def best_constant(self, y_true: ArrayLike, *, sample_weight: ArrayLike | None = None) -> float:
+        """The constant at which the gradient sums to 0."""
+        return constants.robust_centre(self._kernel, *truth.samples(None, y_true, sample_weight))
+
 
 def log_cosh(
     y_true: ArrayLike,
@@ -224,6 +248,10 @@ class LogCosh(Loss):
 
     def __init__(self) -> None:
         self._define(Kernel("elementwise", "log_cosh"))
+
+    def best_constant(self, y_true: ArrayLike, *, sample_weight: ArrayLike | None = None) -> float:
+        """The constant at which the gradient sums to 0."""
+        return constants.robust_centre(self._kernel, *truth.samples(None, y_true, sample_weight))
 
 
 def pinball(
@@ -253,3 +281,8 @@ class Pinball(Loss):
     def __init__(self, *, quantile: float = 0.5) -> None:
         quantile = parameters.between("quantile", quantile, 0, 1)
         self._define(Kernel("elementwise", "pinball", (quantile, 1 - quantile)), quantile=quantile)
+
+    def best_constant(self, y_true: ArrayLike, *, sample_weight: ArrayLike | None = None) -> float:
+        """The weighted quantile of `y_true`; the middle, where an interval is equally good."""
+        y, w = truth.samples(None, y_true, sample_weight)
+        return constants.quantile(y, w, self.quantile)

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from fastloss._kernels.kernel import Kernel, kernel_for
-from fastloss._losses import parameters
+from fastloss._losses import constants, parameters, truth
 from fastloss._losses.base import Array, Loss, Reduction
 
 
@@ -64,6 +64,31 @@ class SoftmaxCrossEntropy(Loss):
         kernel = Kernel("classes", "softmax_cross_entropy", (smoothing, z_loss), **options)
         self._define(kernel, z_loss=z_loss, label_smoothing=smoothing, **options)
 
+    def best_constant(
+        self,
+        y_true: ArrayLike,
+        *,
+        sample_weight: ArrayLike | None = None,
+        n_classes: int | None = None,
+    ) -> Array:
+        """The `n_classes` logits of least loss: log-probabilities, `-inf` for an absent class.
+
+        `n_classes` defaults to the length of `class_weight`, or else to `max(y_true) + 1`.
+        With two or more axes, `y_true` is read as distributions if `axis` has that length or,
+        where neither gives the length, if it holds fractions or one-hot rows.
+        """
+        shares = truth.class_shares(
+            self._kernel,
+            y_true,
+            sample_weight,
+            n_classes,
+            self.axis,
+            self.class_weight,
+            self.ignore_index,
+            self.label_smoothing,
+        )
+        return constants.log_shares(shares)
+
 
 def softmax_focal(
     y_true: ArrayLike,
@@ -111,6 +136,25 @@ class SoftmaxFocal(Loss):
             Kernel("classes", "softmax_focal", (gamma,), **options), gamma=gamma, **options
         )
 
+    def best_constant(
+        self,
+        y_true: ArrayLike,
+        *,
+        sample_weight: ArrayLike | None = None,
+        n_classes: int | None = None,
+    ) -> Array:
+        """The logits of least loss. See `SoftmaxCrossEntropy.best_constant`."""
+        shares = truth.class_shares(
+            self._kernel,
+            y_true,
+            sample_weight,
+            n_classes,
+            self.axis,
+            self.class_weight,
+            self.ignore_index,
+        )
+        return constants.focal_logits(shares, self.gamma)
+
 
 def softmax_kl_divergence(
     y_true: ArrayLike,
@@ -139,3 +183,14 @@ class SoftmaxKLDivergence(Loss):
     def __init__(self, *, axis: int = -1) -> None:
         axis = parameters.integer("axis", axis)
         self._define(Kernel("classes", "softmax_kl_divergence", axis=axis), axis=axis)
+
+    def best_constant(
+        self,
+        y_true: ArrayLike,
+        *,
+        sample_weight: ArrayLike | None = None,
+        n_classes: int | None = None,
+    ) -> Array:
+        """The logits of least loss. See `SoftmaxCrossEntropy.best_constant`."""
+        shares = truth.class_shares(self._kernel, y_true, sample_weight, n_classes, self.axis)
+        return constants.log_shares(shares)

@@ -1,0 +1,143 @@
+"""The truth alone, read and checked as a loss reads it, for `best_constant`."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from fastloss import _errors
+from fastloss._inputs import as_array
+from fastloss._kernels.kernel import Kernel
+from fastloss._losses import parameters
+
+Vector = NDArray[np.float64]
+
+_CLASS_INDICES = 6  # among the domains of _errors.bad_value
+
+
+def _weights(skipped: NDArray[np.bool_], sample_weight: ArrayLike | None) -> Vector:
+    """One weight per sample, times a power of two that keeps every sum of them in range."""
+    if sample_weight is None:
+        weights = np.asarray(~skipped, np.float64)
+    else:
+        # The unreduced loss of a residual of 1 is the weight, under all of the kernels' rules.
+        zeros = np.broadcast_to(0.0, skipped.shape)
+        truth = np.ma.MaskedArray(zeros, skipped) if skipped.any() else zeros
+        kernel = Kernel("elementwise", "squared_error")
+        weights = np.asarray(kernel.evaluate(truth, 1.0, sample_weight, "none", False, None))
+        with np.errstate(under="ignore"):
+            weights = np.ldexp(weights, -np.frexp(weights.max(initial=0))[1])
+    if not weights.any():
+        raise ValueError("best_constant needs at least one sample that is not skipped")
+    return weights
+
+
+def _unmask(y: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.bool_]]:
+    return np.asarray(y), np.broadcast_to(getattr(y, "mask", False), y.shape)
+
+
+def samples(
+    check: Kernel | None, y_true: ArrayLike, sample_weight: ArrayLike | None, *columns: ArrayLike
+) -> tuple[Vector, ...]:
+    """The targets that count, their weights, and each of `columns` spread over them.
+
+    `check` is the kernel whose domain the targets must be in, if not every number is.
+    """
+    given = as_array(y_true, "y_true")
+    if check is not None:
+        check.evaluate(given, 0.5, sample_weight, "sum", False, None)
+    y, masked = _unmask(given)
+    weights = _weights(masked, sample_weight)
+    kept = weights > 0
+    arrays = np.broadcast_arrays(y.astype(np.float64, copy=False), weights, *columns)
+    return tuple(array.ravel() if kept.all() else array[kept] for array in arrays)
+
+
+def _holds_distributions(y: NDArray[Any], axis: int, n_classes: int | None) -> bool:
+    if y.ndim < 2 or not -y.ndim <= axis < y.ndim or y.shape[axis] < 2:
+        return False
+    if n_classes is not None:
+        return y.shape[axis] == n_classes
+    if np.any((y > 0) & (y < 1)):
+        return True
+    if np.any(y > 1):
+        return False
+    if np.any(y.sum(axis) > 1):
+        raise ValueError(
+            f"y_true, of shape {y.shape}, holds only 0 and 1 but is not one-hot, so it could be "
+            "class indices or distributions; give n_classes"
+        )
+    return True
+
+
+def _count_indices(
+    given: NDArray[Any],
+    sample_weight: ArrayLike | None,
+    n_classes: int | None,
+    axis: int,
+    ignore_index: int | None,
+) -> tuple[Vector, float]:
+    y, skipped = _unmask(given)
+    if not -y.ndim - 1 <= axis <= y.ndim:
+        raise _errors.no_class_axis("y_true", y.shape, axis)
+    if ignore_index is not None:
+        skipped = skipped | (y == np.int64(ignore_index))
+    if sample_weight is not None:
+        sample_weight = as_array(sample_weight, "sample_weight")
+        if sample_weight.ndim < y.ndim and -y.ndim <= axis < y.ndim and y.shape[axis] == 1:
+            skipped = skipped.squeeze(axis)
+    weights = _weights(skipped, sample_weight).reshape(y.shape)
+    kept = weights > 0
+    limit = n_classes or 2**31
+    with np.errstate(invalid="ignore"):
+        labels = y.astype(np.intp)
+        wrong = kept & ((labels != y) | (labels < 0) | (labels >= limit))
+    if wrong.any():
+        index = np.argwhere(wrong)[0].tolist()
+        raise _errors.bad_value("y_true", y, index, _CLASS_INDICES, limit)
+    mass = np.bincount(labels[kept], weights[kept], n_classes or 0)
+    return np.asarray(mass, np.float64), float(weights.sum())
+
+
+def _sum_distributions(
+    check: Kernel, given: NDArray[Any], sample_weight: ArrayLike | None, axis: int
+) -> tuple[Vector, float]:
+    check.evaluate(given, np.broadcast_to(0.5, given.shape), sample_weight, "sum", False, None)
+    y, masked = _unmask(given)
+    weights = _weights(np.asarray(masked.any(axis)), sample_weight)
+    kept = weights > 0
+    # With the samples along the contiguous axis, NumPy sums them pairwise.
+    terms = np.multiply(np.moveaxis(y, axis, 0)[:, kept], weights[kept], dtype=float, order="C")
+    return terms.sum(1), float(weights.sum())
+
+
+def class_shares(
+    check: Kernel,
+    y_true: ArrayLike,
+    sample_weight: ArrayLike | None,
+    n_classes: int | None,
+    axis: int,
+    class_weight: Vector | None = None,
+    ignore_index: int | None = None,
+    label_smoothing: float = 0.0,
+) -> Vector:
+    """Each class's share of the weighted, smoothed truth."""
+    if n_classes is not None and (n_classes := parameters.integer("n_classes", n_classes)) < 1:
+        raise ValueError(f"n_classes must be at least 1, got {n_classes}")
+    if class_weight is not None:
+        if n_classes not in (None, len(class_weight)):
+            raise ValueError(
+                f"n_classes is {n_classes}, but class_weight has {len(class_weight)} entries"
+            )
+        n_classes = len(class_weight)
+    given = as_array(y_true, "y_true")
+    visible = given.filled(0) if hasattr(given, "filled") else given
+    if ignore_index is None and _holds_distributions(visible, axis, n_classes):
+        mass, total = _sum_distributions(check, given, sample_weight, axis)
+    else:
+        mass, total = _count_indices(given, sample_weight, n_classes, axis, ignore_index)
+    mass = (1 - label_smoothing) * mass / total + label_smoothing / len(mass)
+    if class_weight is not None:
+        mass *= class_weight
+    # With no mass at all, every prediction is as good as any other.
+    return mass / mass.sum() if mass.any() else np.full(len(mass), 1 / len(mass))
