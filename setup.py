@@ -105,7 +105,9 @@ def isa_variant(module: Extension, isa: str, flags: list[str]) -> Extension:
     )
     if not stub.exists() or stub.read_text() != text:
         stub.write_text(text)
-    return extension(f"{name}_{isa}", stub, flags, [generated.as_posix()])
+    variant = extension(f"{name}_{isa}", stub, flags, [generated.as_posix()])
+    variant.define_macros = module.define_macros
+    return variant
 
 
 def extensions() -> list[Extension]:

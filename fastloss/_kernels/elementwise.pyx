@@ -1,3 +1,4 @@
+# distutils: define_macros=FASTLOSS_BUNDLES=1
 """The loop for losses in which a sample is one element, and the table of those losses."""
 
 from libc.math cimport NAN

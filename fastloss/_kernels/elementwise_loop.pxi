@@ -123,7 +123,8 @@ cdef void sweep(Loss* parameters, Lanes* tag, Depth* depth, Block* block) noexce
             if Depth is not ToCheck and b.at[<int>VALUES]:
                 store(t.value, b.at[<int>VALUES], at)
             if Depth is ToGradient or (Depth is ToCurvature and b.at[<int>GRAD]):
-                overflow = overflow + t.grad
+                if t.grad_may_overflow:
+                    overflow = overflow + t.grad
                 store(t.grad, b.at[<int>GRAD], at)
                 if t.paired:
                     store(t.second_grad, b.at[<int>SECOND_GRAD], at)
@@ -134,7 +135,8 @@ cdef void sweep(Loss* parameters, Lanes* tag, Depth* depth, Block* block) noexce
                     store(t.second_hess, b.at[<int>SECOND_HESS], at)
             at += width(zero)
         accumulate(values, &total)
-        accumulate(weights, &mass)
+        if b.at[<int>WEIGHT]:
+            accumulate(weights, &mass)
 
     if Lanes is not wide:
         total.error = mul_add(overflow, 0.0, total.error)

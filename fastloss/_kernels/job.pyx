@@ -17,7 +17,7 @@ cdef enum:
     PIECE_ELEMENTS = 64  # How much goes to the one-lane path for one hard sample.
     MAX_TASKS = 256
     TASK_NANOSECONDS = 2000
-    THREADED_NANOSECONDS = 6000
+    FEWEST_TASKS = 3  # With less work than this, waking a thread costs more than it saves.
 
 include "staging.pxi"
 
@@ -84,7 +84,9 @@ cdef bint is_packed(const Job* job, const Operand* operand) noexcept nogil:
 
 cdef void arrange(Job* job) noexcept nogil:
     cdef int axis, slot
-    sort_axes(job)
+    job.axis_order[0] = 0
+    if job.axes > 1:
+        sort_axes(job)
     if job.axes == 0:
         job.axes = job.shape[0] = 1
         for slot in range(<int>SLOTS):
@@ -180,7 +182,7 @@ cdef Attempt attempt(const Job* job, Stage stage, Scratch* scratch, Totals* tota
     if not lay_out(job, &stage, scratch, &block, &staged):
         totals.outcome.out_of_memory = True
         return DONE
-    for slot in range(<int>VALUES):
+    for slot in range(<int>VALUES if staged else 0):
         if staged >> slot & 1 and exchange(job, slot, &stage, <char*>block.at[slot]):
             return TRUTH_TOO_FINE
     block.count, block.pitch, block.precision = stage.count, stage.pitch, <Precision>stage.kind
@@ -200,7 +202,7 @@ cdef Attempt attempt(const Job* job, Stage stage, Scratch* scratch, Totals* tota
         return DONE
     if not is_trustworthy(&block, stage.count):
         return TOO_HARD
-    for slot in range(<int>VALUES, <int>SLOTS):
+    for slot in range(<int>VALUES, <int>SLOTS if staged else 0):
         if staged >> slot & 1:
             exchange(job, slot, &stage, <char*>block.at[slot])
     take_in(totals, block.total, block.mass)
@@ -274,22 +276,16 @@ cdef bint reserve_for_any_block(const Job* job, Scratch* scratch) noexcept nogil
     )
 
 
-cdef Outcome run_job(Job* job) noexcept nogil:
+cdef Outcome run_tasks(const Job* job) noexcept nogil:
+    """The tasks depend on the input alone and add up in order: any thread count, the same bits."""
     cdef Totals totals = no_totals()
-    if not job.samples:
-        return totals.outcome
-    plan(job)
-    # The tasks depend on the input alone and are added in order: any thread count, the same bits.
-    cdef double nanoseconds = estimated_nanoseconds(job)
-    cdef Py_ssize_t tasks = 1, task
-    cdef int threads = 1, thread
+    cdef Py_ssize_t task, tasks = <Py_ssize_t>(estimated_nanoseconds(job) / TASK_NANOSECONDS)
     cdef Shared shared
-    shared.job, shared.task_samples = job, job.samples
-    if nanoseconds >= THREADED_NANOSECONDS:
-        tasks = <Py_ssize_t>min(nanoseconds / TASK_NANOSECONDS, <double>MAX_TASKS)
-        shared.task_samples = round_up((job.samples + tasks - 1) // tasks, job.block_samples)
-        tasks = (job.samples + shared.task_samples - 1) // shared.task_samples
-        threads = min(thread_limit(), tasks)
+    tasks = min(tasks, <Py_ssize_t>MAX_TASKS) if tasks >= FEWEST_TASKS else 1
+    shared.job = job
+    shared.task_samples = round_up((job.samples + tasks - 1) // tasks, job.block_samples)
+    tasks = (job.samples + shared.task_samples - 1) // shared.task_samples
+    cdef int thread, threads = min(thread_limit(), tasks)
     for thread in range(threads):
         shared.scratch[thread] = Scratch(NULL, 0)
         # In place, running out of memory half way would leave the input half overwritten.
@@ -305,3 +301,15 @@ cdef Outcome run_job(Job* job) noexcept nogil:
     for thread in range(threads):
         free(shared.scratch[thread].memory)
     return finish(&totals)
+
+
+cdef Outcome run_job(Job* job) noexcept nogil:
+    plan(job)
+    cdef bint is_large = estimated_nanoseconds(job) >= FEWEST_TASKS * TASK_NANOSECONDS
+    if is_large or (job.in_place and job.samples):
+        return run_tasks(job)
+    cdef Scratch scratch = Scratch(NULL, 0)
+    cdef Outcome outcome = run_range(job, 0, job.samples, &scratch)
+    if scratch.memory:
+        free(scratch.memory)
+    return outcome

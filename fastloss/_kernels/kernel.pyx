@@ -193,18 +193,34 @@ cdef tuple weights_by_precision(cnp.ndarray doubles, Precision* narrowest):
     return singles, doubles, cnp.PyArray_Cast(doubles, cnp.NPY_LONGDOUBLE)
 
 
-def _build(cls, *parameters):
-    return cls(**dict(zip(cls._parameter_names, parameters)))._kernel
+cdef enum:
+    REMEMBERED = 8
+
+cdef dict recent_kernels = {}  # By loss class: a tuple of (parameters, kernel), newest first.
 
 
-cdef object remembered = functools.lru_cache(maxsize=256, typed=True)(_build)
+cdef inline bint is_same_number(object kept, object given) except -1:
+    return kept is given or (type(kept) is type(given) and kept == given)
 
 
-def kernel_for(*class_and_parameters):
-    """The kernel of a loss class with these parameters, without validating them on every call."""
-    cdef Py_ssize_t i
-    for i in range(1, len(class_and_parameters)):
-        parameter = class_and_parameters[i]
+def kernel_for(cls, a=None, b=None, c=None, d=None, e=None, /):
+    """The kernel of a loss class with these parameters, without validating them on every call.
+
+    `functools.lru_cache` would cost a tenth of a small call, and would trust mutable parameters.
+    """
+    cdef tuple recent = recent_kernels.get(cls, ()), entry, kept
+    for entry in recent:
+        kept = <tuple>entry[0]
+        if (
+            is_same_number(kept[0], a) and is_same_number(kept[1], b)
+            and is_same_number(kept[2], c) and is_same_number(kept[3], d)
+            and is_same_number(kept[4], e)
+        ):
+            return entry[1]
+    kept = (a, b, c, d, e)
+    kernel = cls(**dict(zip(cls._parameter_names, kept)))._kernel
+    for parameter in kept:
         if not (parameter is None or isinstance(parameter, (float, int))):
-            return _build(*class_and_parameters)  # It may be mutable.
-    return remembered(*class_and_parameters)
+            return kernel
+    recent_kernels[cls] = ((kept, kernel),) + recent[:REMEMBERED - 1]
+    return kernel

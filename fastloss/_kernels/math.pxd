@@ -26,6 +26,14 @@ cdef inline Lanes times(Lanes factor, Lanes x) noexcept nogil:
     return where(factor != 0.0, factor * x, 0.0)
 
 
+cdef inline Lanes rarely_times(Lanes factor, Lanes x) noexcept nogil:
+    """`times` where an infinite x is rare enough for its NaN to send the block to `wide`."""
+    if Lanes is wide:
+        return times(factor, x)
+    else:
+        return factor * x
+
+
 cdef inline Lanes over(Lanes numerator, Lanes x) noexcept nogil:
     """numerator / x, where 0 / 0 is 0."""
     return where(numerator != 0.0, numerator / x, 0.0)
@@ -79,7 +87,8 @@ cdef inline Lanes exp_or_zero(Lanes x) noexcept nogil:
     if Lanes is wide:
         return wide_exp(x)
     else:
-        return where(x < by_type(x, -87.6, -708.7), 0.0, scaled_exp(x, exponent_origin(x)))
+        # At this floor the biased exponent is 0, which makes the power of two 0 as well.
+        return scaled_exp(at_least(x, by_type(x, -88, -709)), exponent_origin(x))
 
 
 cdef inline Lanes exp(Lanes x) noexcept nogil:

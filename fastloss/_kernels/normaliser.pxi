@@ -8,7 +8,7 @@ cdef cppclass Softmax[V]:
     V top  # The largest logit.
     V offset  # Subtracted from the logits only where they are so large that this is exact.
     V origin  # For scaled_exp.
-    V floor  # Below it, a class is too small to matter.
+    V floor  # Where the power of two becomes 0: a class this small cannot matter.
     V rest  # The sum of `odds` without one largest,
     V total  # and with it.
     V excess  # logsumexp - top
@@ -36,12 +36,10 @@ cdef inline Lanes lowered(Lanes raised) noexcept nogil:
 
 
 cdef inline Lanes raised_odds(Lanes z, Softmax[Lanes]* s) noexcept nogil:
-    cdef Lanes x
     if Lanes is wide:
         return exp(-gap(z, s))
     else:
-        x = z - s.offset
-        return where(x < s.floor, 0.0, scaled_exp(x, s.origin))
+        return scaled_exp(at_least(z - s.offset, s.floor), s.origin)
 
 
 cdef inline Lanes odds(Lanes z, Softmax[Lanes]* s) noexcept nogil:
@@ -58,7 +56,7 @@ cdef inline void centre_on(Lanes top, Softmax[Lanes]* s) noexcept nogil:
         origin = exponent_origin(top)
         exponent = mul_add(top, 1.4426950408889634, origin) - origin
         s.origin = origin + headroom(top) - exponent
-        s.floor = top - by_type(top, 114, 762)
+        s.floor = (exponent - (headroom(top) + by_type(top, 127, 1023))) * 0.6931471805599453
 
 
 cdef inline Lanes logit(Walk* walk, Row[Lanes]* row, Py_ssize_t step, Lanes like) noexcept nogil:

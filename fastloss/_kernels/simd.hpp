@@ -8,11 +8,20 @@
 #include <limits>
 #include <xsimd/xsimd.hpp>
 
+#include "bundle.hpp"
 #include "wide.hpp"
 
 namespace simd {
 
-template <class T> struct RegisterOf { using type = xsimd::batch<T>; };
+// A module asks for bundles with a `distutils: define_macros` comment. They gain about a fifth
+// with AVX-512's 32 registers, and nothing with AVX2's 16.
+#if defined(FASTLOSS_BUNDLES) && XSIMD_WITH_AVX512F
+template <class T> using Native = Bundle<Bundle<xsimd::batch<T>>>;
+#else
+template <class T> using Native = xsimd::batch<T>;
+#endif
+
+template <class T> struct RegisterOf { using type = Native<T>; };
 template <> struct RegisterOf<long double> { using type = Wide; };
 template <class T> using Reg = typename RegisterOf<T>::type;
 template <class V> using Scalar = typename V::value_type;
@@ -32,7 +41,12 @@ template <class V> XSIMD_INLINE std::ptrdiff_t itemsize(const V&) { return sizeo
 
 template <class V> XSIMD_INLINE V lane_numbers(const V&) {
   static constexpr Scalar<V> numbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
-  return V::load_unaligned(numbers);
+  if constexpr (is_bundle<V>) {
+    const auto low = lane_numbers(typename V::half_type());
+    return {low, low + Scalar<V>(V::size / 2)};
+  } else {
+    return V::load_unaligned(numbers);
+  }
 }
 
 // Memory. Offsets count elements.
@@ -54,6 +68,11 @@ template <class V>
 XSIMD_INLINE V load_first(const V& fill, const void* base, std::ptrdiff_t at, std::ptrdiff_t count) {
   const auto* from = static_cast<const Scalar<V>*>(base) + at;
   if constexpr (is_wide<V>) return count > 0 ? V(*from) : fill;
+  else if constexpr (is_bundle<V>) {
+    constexpr std::ptrdiff_t half = V::size / 2;
+    if (count <= half) return {load_first(fill.low, from, 0, count), fill.high};
+    return {load(fill.low, from, 0), load_first(fill.high, from, half, count - half)};
+  }
 #if XSIMD_WITH_AVX512F
   else if constexpr (V::size == 16) return _mm512_mask_loadu_ps(fill, (1u << count) - 1, from);
   else return _mm512_mask_loadu_pd(fill, (1u << count) - 1, from);
@@ -77,14 +96,30 @@ XSIMD_INLINE V load_first(const V& fill, const void* base, std::ptrdiff_t at, st
 template <class V>
 XSIMD_INLINE void store_first(const V& lanes, void* base, std::ptrdiff_t at, std::ptrdiff_t count) {
   auto* to = static_cast<Scalar<V>*>(base) + at;
+  if constexpr (is_wide<V>) {
+    if (count > 0) *to = lanes.value;
+  } else if constexpr (is_bundle<V>) {
+    constexpr std::ptrdiff_t half = V::size / 2;
+    if (count <= half) return store_first(lanes.low, to, 0, count);
+    store(lanes.low, to, 0);
+    store_first(lanes.high, to, half, count - half);
+  } else {
 #if XSIMD_WITH_AVX512F
-  if constexpr (V::size == 16) return _mm512_mask_storeu_ps(to, (1u << count) - 1, lanes);
-  if constexpr (V::size == 8) return _mm512_mask_storeu_pd(to, (1u << count) - 1, lanes);
+    if constexpr (V::size == 16) _mm512_mask_storeu_ps(to, (1u << count) - 1, lanes);
+    else _mm512_mask_storeu_pd(to, (1u << count) - 1, lanes);
+#else
+    // In pieces of 4, 2 and 1: AVX2's masked store is slow on AMD, and the others have none.
+    Scalar<V> spilled[V::size];
+    lanes.store_unaligned(spilled);
+    std::ptrdiff_t done = 0;
+    auto piece = [&](std::size_t size) {
+      if (size > V::size || !(count & size)) return;
+      std::memcpy(to + done, spilled + done, size * sizeof(*to));
+      done += size;
+    };
+    piece(8), piece(4), piece(2), piece(1);
 #endif
-  Scalar<V> spilled[V::size];
-  lanes.store_unaligned(spilled);
-  for (std::ptrdiff_t i = 0; i < std::ptrdiff_t(V::size); ++i)
-    if (i < count) to[i] = spilled[i];
+  }
 }
 
 // A hint only, so the address need not be valid.
@@ -116,6 +151,25 @@ template <class V, class B> XSIMD_INLINE V smaller(const V& a, const B& b) {
   return min(a, as<V>(b));
 }
 template <class V> XSIMD_INLINE V magnitude(const V& x) { return abs(x); }
+template <class V> XSIMD_INLINE V minus_magnitude(const V& x) {
+  if constexpr (is_wide<V>) return -abs(x);
+  else return x | as<V>(-0.0);
+}
+
+// max that keeps a NaN in x: x86 returns its second operand then.
+template <class V, class B> XSIMD_INLINE V at_least(const V& x, const B& floor) {
+  if constexpr (is_bundle<V>) return {at_least(x.low, floor.low), at_least(x.high, floor.high)};
+#if XSIMD_WITH_AVX512F
+  else if constexpr (V::size == 16) return _mm512_max_ps(floor, x);
+  else return _mm512_max_pd(floor, x);
+#elif XSIMD_WITH_AVX
+  else if constexpr (V::size == 8) return _mm256_max_ps(floor, x);
+  else return _mm256_max_pd(floor, x);
+#else
+  else return select(x < floor, floor, x);
+#endif
+}
+
 template <class V> XSIMD_INLINE V root(const V& x) { return sqrt(x); }
 template <class V> XSIMD_INLINE V rounded(const V& x) { return nearbyint(x); }
 template <class V> XSIMD_INLINE V times_sign(const V& x, const V& sign) {
@@ -127,9 +181,13 @@ template <class M> XSIMD_INLINE bool all_lanes(const M& mask) { return all(mask)
 
 // Across lanes.
 
-template <class V> XSIMD_INLINE long double first_lane(const V& x) { return x.get(0); }
+template <class V> XSIMD_INLINE Scalar<V> lane_zero(const V& x) {
+  if constexpr (is_bundle<V>) return lane_zero(x.low);
+  else return x.get(0);
+}
+template <class V> XSIMD_INLINE long double first_lane(const V& x) { return lane_zero(x); }
 template <class V> XSIMD_INLINE std::ptrdiff_t first_lane_index(const V& x) {
-  return std::ptrdiff_t(x.get(0));
+  return std::ptrdiff_t(lane_zero(x));
 }
 
 // Every lane gets `combine` of all lanes.
@@ -146,7 +204,7 @@ template <class V, class Combine> XSIMD_INLINE V butterfly(V x, Combine combine)
     x = combine(x, V(_mm512_permute_pd(x, 0x55)));
   }
 #else
-  using B = Bits<std::conditional_t<is_wide<V>, Reg<double>, V>>;
+  using B = std::conditional_t<sizeof(Scalar<V>) == 4, std::uint32_t, std::uint64_t>;
   auto swapped = [](const auto& v, auto order) { return xsimd::swizzle(v, order); };
   if constexpr (V::size == 8) {
     x = combine(x, swapped(x, xsimd::batch_constant<B, xsimd::default_arch, 4, 5, 6, 7, 0, 1, 2, 3>{}));
@@ -163,21 +221,40 @@ template <class V, class Combine> XSIMD_INLINE V butterfly(V x, Combine combine)
 }
 
 template <class V> XSIMD_INLINE V sum_of_lanes(const V& x) {
-  return butterfly(x, [](const V& a, const V& b) { return a + b; });
+  if constexpr (is_bundle<V>) {
+    const auto sum = sum_of_lanes(x.low + x.high);
+    return {sum, sum};
+  } else {
+    return butterfly(x, [](const V& a, const V& b) { return a + b; });
+  }
 }
-// The sum of the lanes, added in float64.
-template <class V> XSIMD_INLINE double widened_sum(const V& x) {
-  using Doubles = Reg<double>;
-  Scalar<V> spilled[V::size];
-  double widened[V::size];
-  x.store_unaligned(spilled);
-  for (std::size_t i = 0; i < V::size; ++i) widened[i] = spilled[i];
-  Doubles total = Doubles::load_unaligned(widened);
-  if constexpr (V::size > Doubles::size) total += Doubles::load_unaligned(widened + Doubles::size);
-  return sum_of_lanes(total).get(0);
-}
+
 template <class V> XSIMD_INLINE V largest_lane(const V& x) {
-  return butterfly(x, [](const V& a, const V& b) { return max(a, b); });
+  if constexpr (is_bundle<V>) {
+    const auto largest = largest_lane(max(x.low, x.high));
+    return {largest, largest};
+  } else {
+    return butterfly(x, [](const V& a, const V& b) { return max(a, b); });
+  }
+}
+
+// One register of float64 whose lanes add up to those of x.
+template <class V> XSIMD_INLINE xsimd::batch<double> widened(const V& x) {
+  using Doubles = xsimd::batch<double>;
+  if constexpr (is_bundle<V>) {
+    return widened(x.low) + widened(x.high);
+  } else if constexpr (std::is_same_v<V, Doubles>) {
+    return x;
+  } else {
+    float singles[V::size];
+    double doubles[V::size];
+    x.store_unaligned(singles);
+    for (std::size_t i = 0; i < V::size; ++i) doubles[i] = singles[i];
+    return Doubles::load_unaligned(doubles) + Doubles::load_unaligned(doubles + Doubles::size);
+  }
+}
+template <class V> XSIMD_INLINE double widened_sum(const V& x) {
+  return lane_zero(sum_of_lanes(widened(x)));
 }
 
 // a0 b0 a1 b1 ..., from the low or the high halves of a and b.
@@ -233,16 +310,20 @@ template <class V> constexpr int fraction_bits = std::numeric_limits<Scalar<V>>:
 template <class V> XSIMD_INLINE auto bits_of(const V& x) { return xsimd::bitwise_cast<Bits<V>>(x); }
 
 template <class V> XSIMD_INLINE V add_bits(const V& a, const V& b) {
-  return xsimd::bitwise_cast<Scalar<V>>(bits_of(a) + bits_of(b));
+  if constexpr (is_bundle<V>) return {add_bits(a.low, b.low), add_bits(a.high, b.high)};
+  else return xsimd::bitwise_cast<Scalar<V>>(bits_of(a) + bits_of(b));
 }
 template <class V> XSIMD_INLINE V subtract_bits(const V& a, const V& b) {
-  return xsimd::bitwise_cast<Scalar<V>>(bits_of(a) - bits_of(b));
+  if constexpr (is_bundle<V>) return {subtract_bits(a.low, b.low), subtract_bits(a.high, b.high)};
+  else return xsimd::bitwise_cast<Scalar<V>>(bits_of(a) - bits_of(b));
 }
 template <class V> XSIMD_INLINE V low_bits_to_exponent(const V& x) {
-  return xsimd::bitwise_cast<Scalar<V>>(bits_of(x) << fraction_bits<V>);
+  if constexpr (is_bundle<V>) return {low_bits_to_exponent(x.low), low_bits_to_exponent(x.high)};
+  else return xsimd::bitwise_cast<Scalar<V>>(bits_of(x) << fraction_bits<V>);
 }
 template <class V> XSIMD_INLINE V exponent_to_low_bits(const V& x) {
-  return xsimd::bitwise_cast<Scalar<V>>(bits_of(x) >> fraction_bits<V>);
+  if constexpr (is_bundle<V>) return {exponent_to_low_bits(x.low), exponent_to_low_bits(x.high)};
+  else return xsimd::bitwise_cast<Scalar<V>>(bits_of(x) >> fraction_bits<V>);
 }
 
 }  // namespace simd

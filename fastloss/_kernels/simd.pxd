@@ -75,6 +75,8 @@ cdef extern from "simd.hpp" namespace "simd" nogil:
     V larger[V, B](V a, B b)  # larger and smaller may drop a NaN.
     V smaller[V, B](V a, B b)
     V magnitude[V](V x)
+    V minus_magnitude[V](V x)
+    V at_least[V, B](V x, B floor)  # Keeps a NaN in x.
     V root[V](V x)
     V rounded[V](V x)
     V times_sign[V](V x, V sign)

@@ -27,6 +27,7 @@ cdef inline void binary_cross_entropy(
     cdef Lanes not_y = 1.0 - y, not_p = 1.0 - p, signed_p, pull_up, pull_down
     cdef Mask[Lanes] positive = y == 1.0, low, high
     t.truth_domain, t.pred_domain = TARGET_PROBABILITY, PROBABILITY
+    t.grad_may_overflow = True
     if all_lanes(positive | (y == 0.0)):  # Hard labels need one logarithm, not two.
         signed_p = where(positive, p, -p)
         t.value = 0.0 - log_of_sum(not_y, signed_p)
@@ -60,7 +61,7 @@ cdef cppclass Sigmoid[V]:
 
 cdef inline Sigmoid[Lanes] sigmoid(Lanes z) noexcept nogil:
     cdef Sigmoid[Lanes] s
-    cdef Lanes odds = exp_or_zero(-magnitude(z))
+    cdef Lanes odds = exp_or_zero(minus_magnitude(z))
     s.negative = z < 0.0
     s.unlikely = odds / (odds + 1.0)
     s.likely = 1.0 - s.unlikely
@@ -75,7 +76,7 @@ cdef inline void logistic_loss(
     cdef Lanes against = where(s.negative, on_one, on_zero)
     cdef Lanes slope = minus_mul_add(both, s.unlikely, against)
     t.truth_domain = TARGET_PROBABILITY
-    t.value = mul_add(both, s.softplus, times(against, magnitude(z)))
+    t.value = mul_add(both, s.softplus, rarely_times(against, magnitude(z)))
     t.grad = where(s.negative, -slope, slope)
     t.hess = both * s.unlikely * s.likely
 
@@ -116,17 +117,14 @@ cdef inline void sigmoid_focal(SigmoidFocal loss, Lanes y, Lanes z, Terms[Lanes]
     # d log(miss)/dz stays within [-1, 1], where miss^(gamma - 1) would overflow.
     cdef Lanes rate = over((not_y - y) * (p * not_p), miss)
     logistic_loss(z, y, not_y, splat(y, 1.0), &s, t)
-    cdef Lanes drift = times(rate, t.value) * loss.gamma
+    cdef Lanes drift = rarely_times(rate, t.value) * loss.gamma
     cdef Lanes bend = mul_add(rate, loss.gamma - 1, not_p - p)
     # The exact curvature turns negative for badly wrong predictions: leave out what bends it.
     cdef Lanes convex = t.hess + magnitude(rate * t.grad) * (2 * loss.gamma)
     use_stand_in(factor * (convex + larger(drift * bend, 0.0)), t)
     t.hess = factor * mul_add(drift, bend, mul_add(rate * t.grad, 2 * loss.gamma, t.hess))
     t.grad = factor * (t.grad + drift)
-    if Lanes is wide:
-        t.value = times(factor, t.value)
-    else:
-        t.value = factor * t.value
+    t.value = rarely_times(factor, t.value)
 
 
 cdef struct Hinge:
@@ -162,7 +160,7 @@ cdef struct Expit:
 
 cdef inline void expit(Lanes z, Terms[Lanes]* t) noexcept nogil:
     cdef Sigmoid[Lanes] s = sigmoid(z)
-    t.grad = where(s.negative, s.unlikely, s.likely)
+    t.value = t.grad = where(s.negative, s.unlikely, s.likely)
 
 
 cdef struct LogExpit:
@@ -170,4 +168,4 @@ cdef struct LogExpit:
 
 
 cdef inline void log_expit(Lanes z, Terms[Lanes]* t) noexcept nogil:
-    t.grad = smaller(z, 0.0) - sigmoid(z).softplus
+    t.value = t.grad = smaller(z, 0.0) - sigmoid(z).softplus

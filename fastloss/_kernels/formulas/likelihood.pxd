@@ -25,7 +25,7 @@ cdef inline void poisson(Lanes y, Lanes z, Terms[Lanes]* t) noexcept nogil:
     if Lanes is not wide:
         mean = where(z < exp_limit(z), mean, INFINITY)
     t.truth_domain = NON_NEGATIVE
-    t.value = or_infinity(mean - times(y, z), mean)
+    t.value = or_infinity(mean - rarely_times(y, z), mean)
     t.grad = mean - y
     t.hess = mean
 
@@ -51,9 +51,9 @@ cdef struct Tweedie:  # For a power other than 1 and 2.
 cdef inline void tweedie(Tweedie loss, Lanes y, Lanes z, Terms[Lanes]* t) noexcept nogil:
     cdef Lanes first = exp(z * loss.two_minus_power), second
     if loss.power == 1.5:  # The exponents are opposite, so a division replaces an exp.
-        second = over(y, first)
+        second = over(y, first) if Lanes is wide else y / first
     else:
-        second = times(y, exp(z * loss.one_minus_power))
+        second = rarely_times(y, exp(z * loss.one_minus_power))
     t.truth_domain = REAL if loss.power <= 0 else NON_NEGATIVE if loss.power < 2 else POSITIVE
     t.value = minus_mul_add(second, 1 / loss.one_minus_power, first * (1 / loss.two_minus_power))
     t.grad = first - second
@@ -77,13 +77,12 @@ cdef struct Gaussian:
 cdef inline void gaussian(Lanes r, Terms[Lanes]* t) noexcept nogil:
     cdef Lanes log_var = t.second
     cdef Lanes precision = exp(-log_var)
-    t.grad = times(r, precision)
-    t.second_hess = times(t.grad, r) * 0.5
+    t.grad = rarely_times(r, precision)
+    t.second_hess = rarely_times(t.grad, r) * 0.5
     t.value = mul_add(log_var, 0.5, 0.9189385332046728) + t.second_hess  # log(2 pi) / 2
     t.value = or_infinity(t.value, t.second_hess)
     t.hess = precision
     t.paired = True
     t.second_grad = 0.5 - t.second_hess
     t.cross_hess = -t.grad
-    if Lanes is not wide:  # A zero residual must not hide a precision that is out of range.
-        t.value = where(precision == precision, t.value, precision)
+    t.grad_may_overflow = True

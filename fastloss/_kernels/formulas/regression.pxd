@@ -24,10 +24,7 @@ cdef struct Pinball:
 
 cdef inline void pinball(Pinball loss, Lanes r, Terms[Lanes]* t) noexcept nogil:
     t.grad = where(r > 0.0, loss.over, where(r < 0.0, -loss.under, 0.0))
-    if Lanes is wide:
-        t.value = magnitude(times(t.grad, r))
-    else:
-        t.value = magnitude(t.grad * r)
+    t.value = magnitude(rarely_times(t.grad, r))
     use_stand_in(splat(r, 1.0), t)
 
 

@@ -1,7 +1,7 @@
 # What a formula fills in. It computes everything; inlining drops what a loop does not use.
 #
-# On f32 and f64 a formula need only be right where its value and gradient come out finite, and
-# must let a NaN prediction reach the value. All else is redone on `wide`, where it gives limits.
+# On f32 and f64 a formula need only be right where its value comes out finite, and must let
+# a NaN input reach the value. All else is redone on `wide`, where it gives limits.
 
 from fastloss._kernels.block cimport *
 from fastloss._kernels.simd cimport *
@@ -13,6 +13,7 @@ cdef cppclass Terms[V]:
     V hess
     Domain truth_domain
     Domain pred_domain
+    bint grad_may_overflow  # Although the value does not.
 
     bint has_stand_in
     V stand_in  # A positive curvature for boosting, where `hess` can be zero or negative.
@@ -29,7 +30,7 @@ cdef inline Terms[Lanes] blank_terms(Lanes like) noexcept nogil:
     t.value = t.grad = t.hess = t.stand_in = splat(like, 0.0)
     t.second = t.second_grad = t.second_hess = t.cross_hess = splat(like, 0.0)
     t.truth_domain = t.pred_domain = REAL
-    t.has_stand_in = t.paired = False
+    t.has_stand_in = t.paired = t.grad_may_overflow = False
     return t
 
 
