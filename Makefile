@@ -5,7 +5,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 SOURCES := setup.py $(wildcard $(addprefix fastloss/_kernels/*.,pyx pxd pxi hpp) fastloss/_kernels/*/*.pxd)
 
-.PHONY: build demo bench bench-quick test lint clean
+.PHONY: build demo generated bench bench-quick test lint clean
 
 build: $(VENV)/.built
 
@@ -24,6 +24,10 @@ bench: build $(VENV)/.extra-bench
 
 bench-quick: build $(VENV)/.extra-bench
 	$(BIN)/python -m benchmarks --quick $(ARGS)
+
+# The files that scripts write from the source.
+generated: build
+	for script in tools/write_*.py; do $(BIN)/python $$script; done
 
 lint: build $(VENV)/.extra-lint $(VENV)/.extra-test
 	$(BIN)/ruff check .

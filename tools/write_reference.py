@@ -1,0 +1,75 @@
+"""Writes docs/reference.md from the docstrings: python tools/write_reference.py"""
+
+import inspect
+from itertools import groupby
+from pathlib import Path
+
+import fastloss
+
+PAGE = Path(__file__).parents[1] / "docs" / "reference.md"
+FAMILIES = {
+    "fastloss._losses.regression": "Regression, with `r = y_pred - y_true`",
+    "fastloss._losses.likelihood": "Likelihoods",
+    "fastloss._losses.binary": "Binary targets",
+    "fastloss._losses.softmax": "Classes, from logits",
+    "fastloss._losses.probabilities": "Classes, from probabilities",
+    "fastloss.special": "`fastloss.special`",
+}
+SHARED = ("sample_weight", "reduction", "return_grad", "out")
+INTRODUCTION = """\
+# Reference
+
+<!-- Written by tools/write_reference.py from the docstrings. -->
+
+Each loss gives one sample's value by the formula shown. `...` stands for `sample_weight`,
+`reduction`, `return_grad` and `out`, which [Using a loss](usage.md) explains with the classes'
+methods. The functions of `fastloss.special` have `scipy.special`'s signatures, for real input.
+
+```pycon
+>>> import numpy as np, fastloss
+
+```
+"""
+
+
+def call_of(function) -> str:
+    signature = inspect.signature(function)
+    is_loss = "return_grad" in signature.parameters
+    own = [
+        parameter.replace(annotation=parameter.empty)
+        for parameter in signature.parameters.values()
+        if not (is_loss and parameter.name in SHARED)
+    ]
+    text = f"{function.__name__}{inspect.Signature(own)}"
+    return text.removesuffix(")") + ", ...)" if is_loss else text
+
+
+def entry(function) -> str:
+    classes = [
+        f", `{name}`"
+        for name, value in vars(fastloss).items()
+        if inspect.isclass(value) and (value.__doc__ or "").startswith(f"`{function.__name__}` ")
+    ]
+    prose, prompt, example = inspect.getdoc(function).partition(">>>")
+    return (
+        f"### `{function.__name__}`{''.join(classes)}\n\n`{call_of(function)}`\n\n"
+        f"{prose}```pycon\n{prompt}{example}\n\n```\n"
+    )
+
+
+def page() -> str:
+    functions = [
+        value
+        for module in (fastloss, fastloss.special)
+        for value in (getattr(module, name) for name in module.__all__)
+        if inspect.isfunction(value) and value.__module__ in FAMILIES
+    ]
+    functions.sort(key=lambda f: (list(FAMILIES).index(f.__module__), f.__code__.co_firstlineno))
+    parts = [INTRODUCTION]
+    for family, members in groupby(functions, lambda function: function.__module__):
+        parts += [f"## {FAMILIES[family]}\n", *map(entry, members)]
+    return "\n".join(parts)
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page())
