@@ -291,13 +291,14 @@ def solution(xp: Any, task: Task) -> Callable:
             return (terms.hess() * v if terms.hessp is None else terms.hessp(v)) * scale
         if mode == "hess":
             return terms.grad() * scale, terms.hess() * scale
+        # The gradient comes first: only in this order can Inductor fuse it with the sum.
+        if mode == "grad" and not root:
+            grad = terms.grad()
+            grad = (grad[0] * scale, grad[1] * scale) if type(grad) is tuple else grad * scale
         value = terms.value().sum() * scale if w is None else (terms.value() * scale).sum()
         if root:
             value = xp.sqrt(value)
-            scale = scale / (2 * value)
-        if mode == "value":
-            return value
-        grad = terms.grad()
-        return value, (grad[0] * scale, grad[1] * scale) if type(grad) is tuple else grad * scale
+            return value if mode == "value" else (value, terms.grad() * (scale / (2 * value)))
+        return value if mode == "value" else (value, grad)
 
     return solve

@@ -14,7 +14,8 @@ from benchmarks.losses.formulas import solution
 from benchmarks.losses.task import FEW_CLASSES, ON_CLASSES, Task
 
 SMALL = 10_000
-_compiled: dict[str, list[Callable]] = {}
+_CHEAP = {"mse", "mae", "huber", "pseudo_huber", "pinball", "hinge", "squared_hinge"}
+_compiled: dict[str, Callable] = {}
 
 
 def with_numpy(task: Task, *data: np.ndarray) -> list[Call]:
@@ -49,7 +50,7 @@ def with_torch(task: Task, *data: np.ndarray) -> list[Call]:
     return [*forms, value_and_grad]
 
 
-def with_torch_compile(task: Task, *data: np.ndarray) -> list[Call]:
+def with_torch_compile(task: Task, *data: np.ndarray) -> Call:
     """Sizes that are drawn afresh stay symbolic, so that a run reuses the compiled kernels."""
     import torch
 
@@ -63,24 +64,14 @@ def with_torch_compile(task: Task, *data: np.ndarray) -> list[Call]:
 
     # Inductor decides on threads at the first size it sees, so small inputs get their own kernel.
     options = {"cpp.threads": 1} if pred.size < SMALL else {}
+    if task.mode == "grad" and task.loss in _CHEAP:
+        # By default it would make two passes rather than keep so cheap an intermediate.
+        options["realize_opcount_threshold"] = 0
     key = repr((task, options, pred.dtype, pred.ndim, many_classes or pred.shape[1:]))
     if key not in _compiled:
-        forms = [solution(Torch(torch), task)]
-        # Autograd fuses into one loop here, which wins where a loss is bound by memory.
-        if task.loss in ("mse", "mae", "huber") and task.mode == "grad" and not options:
-            forms += [_with_autograd(loss)] if (loss := native.torch_loss(task)) else []
-        _compiled[key] = [
-            torch.compile(_own_code(form), fullgraph=True, dynamic=False, options=options)
-            for form in forms
-        ]
-    return [partial(form, *tensors) for form in _compiled[key]]
-
-
-def _with_autograd(loss: Callable) -> Callable:
-    import torch
-
-    grad_and_value = torch.func.grad_and_value(loss)
-    return lambda y, pred: grad_and_value(pred, y, "mean")[::-1]
+        solve = _own_code(solution(Torch(torch), task))
+        _compiled[key] = torch.compile(solve, fullgraph=True, dynamic=False, options=options)
+    return partial(_compiled[key], *tensors)
 
 
 def _own_code(function: Callable) -> Callable:
