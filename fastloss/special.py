@@ -9,6 +9,7 @@ import math
 from typing import Any, TypeAlias
 
 import numpy as np
+from numpy import ndarray
 from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.typing import ArrayLike, NDArray
 
@@ -29,7 +30,7 @@ def expit(x: ArrayLike, /, out: NDArray[np.floating] | None = None) -> Any:
     >>> fastloss.special.expit([-np.inf, 0.0, np.inf])
     array([0. , 0.5, 1. ])
     """
-    return _EXPIT.transform(x if type(x) is np.ndarray else _unmasked(x, "x"), out)
+    return _EXPIT.transform(x if type(x) is ndarray else _unmasked(x, "x"), out)
 
 
 def log_expit(x: ArrayLike, /, out: NDArray[np.floating] | None = None) -> Any:
@@ -38,7 +39,7 @@ def log_expit(x: ArrayLike, /, out: NDArray[np.floating] | None = None) -> Any:
     >>> fastloss.special.log_expit([-1000.0, 50.0])
     array([-1.00000000e+03, -1.92874985e-22])
     """
-    return _LOG_EXPIT.transform(x if type(x) is np.ndarray else _unmasked(x, "x"), out)
+    return _LOG_EXPIT.transform(x if type(x) is ndarray else _unmasked(x, "x"), out)
 
 
 def softmax(x: ArrayLike, axis: _Axes = None) -> Any:

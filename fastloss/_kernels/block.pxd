@@ -64,7 +64,9 @@ cdef struct Block:
     bint labelled  # TRUTH is one class index per sample.
     double ignore_index  # NaN for none.
     const void* class_weight
-    const void* upcoming[2]  # Memory that the driver touches next, as long as this block.
+    # Memory that the driver touches next, shaped as this block but for its pitch.
+    const void* upcoming[2]
+    Py_ssize_t upcoming_pitch
 
     # Results. Below EXTENDED, a total that is not finite means "redo this on wider lanes":
     # the block met an overflow, an infinity, a NaN or a bad value, and its outputs are void.

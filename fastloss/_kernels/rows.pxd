@@ -96,7 +96,8 @@ cdef inline void put_sample(Walk* walk, Row[Lanes]* row, Slot slot, Lanes x) noe
 
 cdef inline void fetch_upcoming(Walk* walk, Row[Lanes]* row, Py_ssize_t step) noexcept nogil:
     """For the slowest pass to call, so that memory works while it computes."""
-    cdef Py_ssize_t at = (row.start + step * row.stride) * itemsize(row.zero)
+    cdef Py_ssize_t stride = row.stride if Walk is Along else row.block.upcoming_pitch
+    cdef Py_ssize_t at = (row.start + step * stride) * itemsize(row.zero)
     prefetch(row.block.upcoming[0], at)
     prefetch(row.block.upcoming[1], at)
 

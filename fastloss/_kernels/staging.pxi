@@ -36,6 +36,16 @@ cdef inline char* packed_at(const Job* job, int slot, Py_ssize_t sample) noexcep
     return operand.data + sample * per_sample * size_of(operand.kind)
 
 
+cdef inline char* sample_at(const Job* job, int slot, Py_ssize_t sample) noexcept nogil:
+    cdef const Operand* operand = &job.operands[slot]
+    cdef char* address = operand.data
+    cdef int axis
+    for axis in range(job.axes - 1, 0, -1):
+        address += sample % job.shape[axis] * operand.strides[axis]
+        sample //= job.shape[axis]
+    return address + sample * operand.strides[0]
+
+
 cdef inline double tolerance_for(int slot) noexcept nogil:
     """Truth is never rounded to float32. Factors may be, but not to 0 or to infinity."""
     if slot == TRUTH:
@@ -49,16 +59,12 @@ cdef bint transfer(
     """Copy an input to `buffer`, or an output from it. True if float32 was too narrow."""
     cdef const Operand* operand = &job.operands[slot]
     cdef Py_ssize_t size = size_of(stage.kind), last = job.axes - 1, line = job.shape[last]
-    cdef Py_ssize_t sample = stage.start, left = stage.count, index, rows, columns, taken, axis
+    cdef Py_ssize_t sample = stage.start, left = stage.count, rows, columns, taken
     cdef Plane array = Plane(NULL, operand.kind, operand.byte_swapped, 0, 0)
     cdef Plane block = Plane(buffer, stage.kind, False, 0, size)
     cdef bint too_narrow = False
     while left:
-        array.data, index = operand.data, sample
-        for axis in range(last, 0, -1):
-            array.data += index % job.shape[axis] * operand.strides[axis]
-            index //= job.shape[axis]
-        array.data += index * operand.strides[0]
+        array.data = sample_at(job, slot, sample)
         taken = min(left, line - sample % line) if last else left
         if operand.per_class and pitch:
             rows, columns = job.block.classes, taken
@@ -150,13 +156,25 @@ cdef bint lay_out(
 cdef void name_upcoming(const Job* job, const Stage* stage, Block* block) noexcept nogil:
     """Choose the two streams that a class kernel prefetches; by default, what it already has."""
     cdef Py_ssize_t ahead = stage.count if stage.pitch else 1 + 512 // job.block.classes
-    cdef int other = TRUTH if has(job, TRUTH) and not job.block.labelled else GRAD
+    cdef Py_ssize_t size = size_of(stage.kind), pitch = job.operands[<int>PRED].class_stride
+    cdef const Operand* operand
+    cdef int i, slot
     block.upcoming[0] = block.upcoming[1] = block.at[<int>PRED]
-    if stage.layout == COLUMNS or stage.start + ahead >= job.samples:
+    block.upcoming_pitch = stage.pitch
+    if not has(job, PRED) or stage.start + ahead >= job.samples:
         return
-    if has(job, PRED) and job.operands[<int>PRED].packed:
-        block.upcoming[0] = packed_at(job, PRED, stage.start + ahead)
-    if has(job, other) and job.operands[other].packed:
-        if other == GRAD and stage.pitch:  # This block's own rows are still to be written.
+    for i in range(2):
+        slot = PRED if i == 0 else TRUTH if has(job, TRUTH) and not job.block.labelled else GRAD
+        operand = &job.operands[slot]
+        if not has(job, slot):
+            continue
+        if slot == GRAD and stage.pitch:  # This block's own rows are still to be written.
             ahead = 0
-        block.upcoming[1] = packed_at(job, other, stage.start + ahead)
+        if stage.layout != COLUMNS:
+            if operand.packed:
+                block.upcoming[i] = packed_at(job, slot, stage.start + ahead)
+        elif operand.strides[job.axes - 1] == size and operand.class_stride == pitch:
+            block.upcoming[1] = block.upcoming[i] = sample_at(job, slot, stage.start + ahead)
+            block.upcoming_pitch = pitch // size
+        else:
+            return
