@@ -1,0 +1,54 @@
+"""Train a softmax classifier on handwritten digits in plain NumPy, with fastloss as the loss."""
+
+import timeit
+from collections.abc import Callable
+
+import numpy as np
+from sklearn.datasets import load_digits
+
+import fastloss
+
+
+def numpy_loss(y: np.ndarray, logits: np.ndarray) -> tuple[float, np.ndarray]:
+    """The same loss and gradient by hand, to time against."""
+    true = np.arange(len(y)), y
+    shifted = logits - logits.max(axis=1, keepdims=True)
+    grad = np.exp(shifted)
+    total = grad.sum(axis=1)
+    value = np.mean(np.log(total) - shifted[true])
+    grad /= total[:, None] * len(y)
+    grad[true] -= 1 / len(y)
+    return value, grad
+
+
+def microseconds(call: Callable[[], object]) -> float:
+    return 1e6 * min(timeit.repeat(call, number=100, repeat=10)) / 100
+
+
+def main() -> None:
+    fastloss.show_config()
+    pixels, labels = load_digits(return_X_y=True)
+    features = np.column_stack([pixels / 16, np.ones(len(pixels))]).astype(np.float32)
+    test, train = np.split(np.random.default_rng(0).permutation(len(labels)), [len(labels) // 4])
+    X, y = features[train], labels[train]
+
+    print(f"\nGradient descent on {len(y):,} digits")
+    weights = np.zeros((X.shape[1], 10), np.float32)
+    for step in range(501):
+        value, grad = fastloss.softmax_cross_entropy(y, X @ weights, return_grad=True)
+        weights -= 2.0 * (X.T @ grad)
+        if step % 100 == 0:
+            print(f"  step {step:3}  loss {value:.4f}")
+    accuracy = np.mean((features[test] @ weights).argmax(axis=1) == labels[test])
+    print(f"Accuracy on {len(test)} held-out digits: {accuracy:.1%}")
+
+    logits = X @ weights
+    ours = microseconds(lambda: fastloss.softmax_cross_entropy(y, logits, return_grad=True))
+    by_hand = microseconds(lambda: numpy_loss(y, logits))
+    print(f"\nLoss and gradient of {len(y):,} x 10 logits")
+    print(f"  fastloss  {ours:6.1f} microseconds")
+    print(f"  NumPy     {by_hand:6.1f} microseconds ({by_hand / ours:.1f}x as long)")
+
+
+if __name__ == "__main__":
+    main()
