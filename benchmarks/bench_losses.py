@@ -29,8 +29,8 @@ def core() -> Iterator[Case]:
     tables += [(32, 100), (10_000, 100), (1_000, 1_000), (4, 50_000), (320, 50_000)]
     grid = [*product(("mse", "huber", SIGMOID), sizes), *product([SOFTMAX], tables)]
     variants = {(100,), (64_000,), (1_000_000,), (4_000, 10), (1_000, 1_000)}
-    for (loss, shape), dtype in product(grid, DTYPES):
-        quick = dtype == "float32" or np.prod(shape) < 10**7
+    for (index, (loss, shape)), dtype in product(enumerate(grid), DTYPES):
+        quick = dtype == DTYPES[index % 2]
         yield loss_case("core", Task(loss), shape, dtype, quick=quick, variants=shape in variants)
 
 

@@ -12,6 +12,8 @@ LIBRARIES = {"numpy", "scipy", "scikit-learn", "torch", "jax", "optax", "numba"}
 LIBRARIES |= {"lightgbm", "xgboost", "scors"}
 # A case this close to its limit has met its target, whatever the peers do.
 NEAR_LIMIT = 1.15
+# A shorter limit is mostly the cost of calling Numba, so it excuses nothing.
+SHORTEST_LIMIT = 3e-6
 
 
 @dataclass(frozen=True)
@@ -59,7 +61,8 @@ class Result:
     def missed(self) -> bool:
         if not self.peers or self.target is None or self.lead >= self.target:
             return False
-        return not self.limits or self.over_limit > NEAR_LIMIT
+        limit = max(self.limits.values(), default=0)
+        return limit < SHORTEST_LIMIT or self.seconds > NEAR_LIMIT * limit
 
 
 def variant_name(isa: str | None, threads: int | None) -> str:
