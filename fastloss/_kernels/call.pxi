@@ -326,7 +326,7 @@ cdef class Call:
         if job.in_place:  # Nothing may be written before all is known to be valid.
             self.run_pass(CHECK, INPUT_SLOTS)
         if self.reduction == MEAN and order != VALUE:
-            mass = self.outcome.mass if job.in_place else self.mass_in_advance()
+            mass = self.mass_in_advance()
             job.block.scale = 1 / mass if mass else 0
             job.precision = holding(job.block.scale, job.precision)
         return self.run_pass(order, job.slots)

@@ -42,6 +42,7 @@ ctypedef fused Loss:
     LogSoftmax
     LogSumExp
 
+include "screen.pxi"
 include "targets.pxi"
 include "probabilities.pxi"
 include "normaliser.pxi"
@@ -49,86 +50,78 @@ include "softmax.pxi"
 include "special_rows.pxi"
 
 
-cdef inline Lanes compute(Loss loss, Walk* walk, Row[Lanes]* row, Lanes factor) noexcept nogil:
-    """The row's loss; its derivatives, times `factor`, go to the block's arrays."""
+cdef inline Lanes compute(Loss loss, Walk* walk, Rows[Lanes]* rows, Lanes like) noexcept nogil:
+    """The group's losses, unweighted. Its derivatives go to the block's arrays."""
     if Loss in OnProbabilities:
-        return probability_row(loss, walk, row, factor)
+        return probability_rows(loss, walk, rows, like)
     elif Loss in OnLogits:
-        return logit_row(loss, walk, row, factor)
+        return logit_rows(loss, walk, rows, like)
     elif Loss is SoftmaxOnly:
-        return softmax_row(walk, row, factor)
+        return softmax_rows(walk, rows, like)
     elif Loss is LogSoftmax:
-        return log_softmax_row(walk, row, factor)
+        return log_softmax_rows(walk, rows, like)
     else:
-        return logsumexp_row(walk, row, factor)
+        return logsumexp_rows(walk, rows, like)
 
 
-cdef inline void begin(Walk* walk, Lanes like, Row[Lanes]* row) noexcept nogil:
-    row.zero = row.label = row.mass = splat(like, 0.0)
-    row.sample = row.start = 0
+cdef inline void begin(Walk* walk, Lanes like, Rows[Lanes]* rows) noexcept nogil:
+    rows.zero = rows.label = rows.mass = splat(like, 0.0)
+    rows.ignored = splat(like, rows.block.ignore_index)
+    rows.class_count = splat(like, rows.block.classes)
+    rows.scale = splat(like, rows.block.scale)
+    rows.scale_error = splat(like, rows.block.scale - first_lane(rows.scale))
+    rows.sample = rows.group_start = 0
     if Walk is Along:
-        row.stride = width(like)
-        row.whole_steps = row.block.classes // width(like)
-        row.filled = row.block.classes % width(like)
-        row.steps = row.whole_steps + (row.filled > 0)
+        rows.stride = width(like)
+        rows.whole_steps = rows.block.classes // width(like)
+        rows.tail = rows.block.classes % width(like)
+        rows.steps = rows.whole_steps + (rows.tail > 0)
     else:
-        row.stride = row.block.pitch
-        row.steps = row.whole_steps = row.block.classes
-        row.filled = min(width(like), row.block.count)
+        rows.stride = rows.block.pitch
+        rows.steps = rows.whole_steps = rows.block.classes
 
 
 cdef inline void advance(
-    Walk* walk, Lanes like, Row[Lanes]* row, Py_ssize_t* tile_end
+    Walk* walk, Lanes like, Rows[Lanes]* rows, Py_ssize_t* tile_end
 ) noexcept nogil:
-    if Walk is Along:
-        row.sample += 1
-        row.start += row.block.classes
-        return
-    row.sample += width(like)
-    row.start += width(like)
-    row.filled = min(width(like), row.block.count - row.sample)
-    if row.sample == tile_end[0]:
-        tile_end[0] += row.stride
-        row.start = row.sample * row.block.classes
+    rows.sample += width(like)
+    rows.group_start += width(like)
+    if Walk is Along or rows.sample == tile_end[0]:
+        tile_end[0] += rows.stride
+        rows.group_start = rows.sample * rows.block.classes
 
 
 cdef void sweep(Loss* parameters, Walk* walk, Lanes* tag, Block* block) noexcept nogil:
     # Local copies, which the compiler knows that stores to the arrays cannot change.
     cdef Loss loss = parameters[0]
-    cdef Row[Lanes] row
-    row.block = block[0]
+    cdef Rows[Lanes] rows
+    rows.block = block[0]
     cdef Lanes like, value
-    begin(walk, like, &row)
-    cdef Lanes scale = splat(like, block.scale)
+    begin(walk, like, &rows)
     cdef Sum[Lanes] total = empty_sum(like), mass = empty_sum(like)
     cdef Py_ssize_t tile_end = block.pitch
     cdef Verdict verdict
-    while row.sample < row.block.count:
-        verdict = screen(loss, walk, like, &row)
+    while rows.sample < rows.block.count:
+        rows.filled = min(width(like), rows.block.count - rows.sample)
+        verdict = screen(loss, walk, like, &rows)
         if verdict == STOP:
             block.total = NAN
             if Lanes is wide:
-                block.fault = row.block.fault
+                block.fault = rows.block.fault
             return
-        if verdict == SKIP:
-            fill_outputs(walk, &row, row.zero)
-        else:
-            value = row.zero
-            if Lanes is wide and verdict == NOT_A_NUMBER:
-                value = splat(like, NAN)
-                fill_outputs(walk, &row, value)
-            elif row.block.order != CHECK:
-                value = compute(loss, walk, &row, row.weight * scale)
-                value = where(row.live, row.weight * value, 0.0)
-                put_sample(walk, &row, VALUES, value)
-            accumulate(value, &total)
-            accumulate(where(row.live, row.weight * row.mass, 0.0), &mass)
-        advance(walk, like, &row, &tile_end)
+        clear_skipped(walk, &rows)
+        value = rows.zero
+        if Lanes is wide and verdict == NOT_A_NUMBER:
+            value = splat(like, NAN)
+            fill_member(walk, &rows, value)
+        elif verdict == COMPUTE and rows.block.order != CHECK:
+            value = where(rows.live, rows.weight * compute(loss, walk, &rows, like), 0.0)
+        put_samples(&rows, VALUES, value)
+        accumulate(value, &total)
+        accumulate(where(rows.live, rows.weight * rows.mass, 0.0), &mass)
+        advance(walk, like, &rows, &tile_end)
     block.total = grand_total(like, &total)
     block.mass = grand_total(like, &mass)
-    if Walk is Along:  # Every lane held the same sums.
-        block.total /= width(like)
-        block.mass /= width(like)
 
 
 cdef inline void sweep_either_way(Loss* loss, FastLanes* tag, Block* block) noexcept nogil:

@@ -13,7 +13,7 @@ cdef enum:
     CACHE_LINE = 64
     BLOCK_ELEMENTS = 4096
     TILES_BYTES = 8192  # Per array: a block's tiles, in and out, should stay in the L1 cache.
-    MOST_TRANSPOSED_CLASSES = 64
+    ROWS_BYTES = 16384
     PIECE_ELEMENTS = 64  # How much goes to the one-lane path for one hard sample.
     MAX_TASKS = 256
     TASK_NANOSECONDS = 2000
@@ -100,8 +100,14 @@ cdef void arrange(Job* job) noexcept nogil:
             job.operands[slot].packed = is_packed(job, &job.operands[slot])
 
 
+cdef inline bint is_worth_transposing(const Job* job) noexcept nogil:
+    """A short row wastes lanes, which matters less to a kernel that only picks the true class."""
+    cdef bint only_picks = job.block.labelled and job.nanoseconds < 0.25
+    return job.block.classes <= (7 if only_picks else 36) and 2 * job.samples > job.block.classes
+
+
 cdef void plan(Job* job) noexcept nogil:
-    cdef Py_ssize_t classes = job.block.classes, tile_bytes
+    cdef Py_ssize_t classes = job.block.classes, size = size_of(<Kind>job.precision)
     cdef int lead = PRED if has(job, PRED) else TRUTH
     cdef const Operand* operand = &job.operands[lead]
     cdef Py_ssize_t sample_stride = llabs(operand.strides[job.axes - 1])
@@ -110,19 +116,20 @@ cdef void plan(Job* job) noexcept nogil:
         job.block_samples = BLOCK_ELEMENTS
     elif not operand.per_class:  # Labels alone. Across lanes, finding a class weight is a search.
         job.block_samples = BLOCK_ELEMENTS // 4
-        if not job.class_weight[0] or classes <= MOST_TRANSPOSED_CLASSES:
+        if not job.class_weight[0] or classes <= 16:
             job.layout = COLUMNS
     elif job.samples >= 8 and 0 < sample_stride < llabs(operand.class_stride):
         job.layout = COLUMNS
         job.block_samples = MAX_WIDTH if classes > 1024 else round_up(
             BLOCK_ELEMENTS // classes, TILE
         )
-    elif classes <= MOST_TRANSPOSED_CLASSES and 4 * job.samples > classes:
+    elif is_worth_transposing(job):
         job.layout = TRANSPOSED
-        tile_bytes = TILE * classes * size_of(<Kind>job.precision)
-        job.block_samples = TILE * max(1, TILES_BYTES // tile_bytes)
+        job.block_samples = TILE * max(1, TILES_BYTES // (TILE * classes * size))
     else:
-        job.block_samples = max(1, BLOCK_ELEMENTS // classes)
+        job.block_samples = max(1, ROWS_BYTES // (classes * size))
+        if job.block_samples > 64 // size:  # Whole groups.
+            job.block_samples -= job.block_samples % (64 // size)
 
 
 cdef struct Totals:

@@ -78,12 +78,8 @@ cdef inline FastLanes scaled_exp(FastLanes x, FastLanes origin) noexcept nogil:
     return mul_add(mul_add(p, r, 1.0), r, 1.0) * low_bits_to_exponent(biased)
 
 
-cdef inline FastLanes exp_limit(FastLanes like) noexcept nogil:
-    return by_type(like, 87, 708)
-
-
 cdef inline Lanes exp_or_zero(Lanes x) noexcept nogil:
-    """exp on [-inf, exp_limit], unchecked above; 0 for most subnormal results. 0.8 eps."""
+    """exp on [-inf, 87], unchecked above; 0 for most subnormal results. 0.8 eps."""
     if Lanes is wide:
         return wide_exp(x)
     else:
@@ -96,7 +92,7 @@ cdef inline Lanes exp(Lanes x) noexcept nogil:
     if Lanes is wide:
         return wide_exp(x)
     else:
-        return where(magnitude(x) < exp_limit(x), scaled_exp(x, exponent_origin(x)), NAN)
+        return where(magnitude(x) < by_type(x, 87, 708), scaled_exp(x, exponent_origin(x)), NAN)
 
 
 cdef inline FastLanes split(FastLanes x, FastLanes* exponent) noexcept nogil:

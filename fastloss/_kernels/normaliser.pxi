@@ -12,8 +12,9 @@ cdef cppclass Softmax[V]:
     V rest  # The sum of `odds` without one largest,
     V total  # and with it.
     V excess  # logsumexp - top
-    Mask[V] confident  # The largest class has p > 1/2, by more than rounding.
-    V dominant_odds  # Only the largest class of a confident row is above this.
+    # A class dominates if its p > 1/2 by more than rounding: then 1 - p must come from `rest`.
+    V dominant_logit  # NaN if none does.
+    V dominant_odds  # Only that class is above it.
 
 
 cdef inline Lanes gap(Lanes z, Softmax[Lanes]* s) noexcept nogil:
@@ -50,6 +51,8 @@ cdef inline Lanes odds(Lanes z, Softmax[Lanes]* s) noexcept nogil:
 cdef inline void centre_on(Lanes top, Softmax[Lanes]* s) noexcept nogil:
     cdef Lanes origin, exponent
     s.top = top
+    s.offset = s.origin = s.floor = s.rest = s.total = s.excess = splat(top, 0.0)
+    s.dominant_logit = s.dominant_odds = s.rest
     if Lanes is not wide:
         s.offset = where(magnitude(top) < by_type(top, 256, 2048), 0.0, top)
         top = top - s.offset
@@ -59,54 +62,79 @@ cdef inline void centre_on(Lanes top, Softmax[Lanes]* s) noexcept nogil:
         s.floor = (exponent - (headroom(top) + by_type(top, 127, 1023))) * 0.6931471805599453
 
 
-cdef inline Lanes logit(Walk* walk, Row[Lanes]* row, Py_ssize_t step, Lanes like) noexcept nogil:
-    return get(walk, row, PRED, step, splat(like, -INFINITY))
+cdef inline Softmax[Lanes] own_softmax(
+    Walk* walk, Rows[Lanes]* rows, Softmax[Lanes]* s
+) noexcept nogil:
+    cdef Softmax[Lanes] part
+    part.top, part.offset = own(walk, rows, s.top), own(walk, rows, s.offset)
+    part.origin, part.floor = own(walk, rows, s.origin), own(walk, rows, s.floor)
+    part.rest, part.total = own(walk, rows, s.rest), own(walk, rows, s.total)
+    part.excess = own(walk, rows, s.excess)
+    part.dominant_logit = own(walk, rows, s.dominant_logit)
+    part.dominant_odds = own(walk, rows, s.dominant_odds)
+    return part
 
 
-cdef inline Lanes largest_logit(Walk* walk, Row[Lanes]* row, Lanes like) noexcept nogil:
-    # Two chains, as each comparison waits for the last.
-    cdef Lanes even = logit(walk, row, row.steps - 1, like), odd = even
-    cdef Py_ssize_t step, at = row.start
-    for step in range((row.steps - 1) // 2):
-        even = larger(even, load(like, row.block.at[<int>PRED], at))
-        odd = larger(odd, load(like, row.block.at[<int>PRED], at + row.stride))
-        at += 2 * row.stride
-    if row.steps % 2 == 0:
-        even = larger(even, load(like, row.block.at[<int>PRED], at))
-    return row_max(walk, larger(even, odd))
+cdef inline Lanes logit(Walk* walk, Rows[Lanes]* rows, Py_ssize_t step, Lanes like) noexcept nogil:
+    return get(walk, rows, PRED, step, splat(like, -INFINITY))
+
+
+cdef inline Lanes largest_logits(Walk* walk, Rows[Lanes]* rows, Lanes like) noexcept nogil:
+    cdef Lanes top = rows.zero, even, odd  # Two chains, as each comparison waits for the last.
+    cdef const void* logits = rows.block.at[<int>PRED]
+    cdef Py_ssize_t member, at, last
+    for member in range(members(walk, rows)):
+        if not enter(walk, rows, member):
+            continue
+        even = odd = logit(walk, rows, rows.steps - 1, like)
+        at, last = rows.start, rows.start + (rows.steps - 1) * rows.stride
+        while at + rows.stride < last:
+            even = larger(even, load(like, logits, at))
+            odd = larger(odd, load(like, logits, at + rows.stride))
+            at += 2 * rows.stride
+        if at < last:
+            even = larger(even, load(like, logits, at))
+        top = with_max(walk, rows, top, larger(even, odd))
+    return top
 
 
 cdef inline Softmax[Lanes] normalise(
-    Walk* walk, Row[Lanes]* row, void* keep, Lanes like
+    Walk* walk, Rows[Lanes]* rows, void* keep, Lanes like
 ) noexcept nogil:
     """Leaves each class's `odds` in the array `keep`, unless that is NULL."""
-    cdef Softmax[Lanes] s
-    cdef Sum[Lanes] others = empty_sum(like)
-    cdef Lanes ties = row.zero, z, raised, rest
-    cdef Mask[Lanes] on_top
-    cdef Py_ssize_t step
-    centre_on(largest_logit(walk, row, like), &s)
-    for step in range(row.steps):
-        fetch_upcoming(walk, row, step)
-        z = logit(walk, row, step, like)
-        raised = raised_odds(z, &s)
-        on_top = z == s.top
-        ties = where(on_top, ties + 1.0, ties)
-        tally(where(on_top, 0.0, raised), &others, step)
-        if keep:
-            put_into(walk, row, keep, step, lowered(raised))
+    cdef Softmax[Lanes] s, part
+    cdef Sum[Lanes] others
+    cdef Lanes rest = rows.zero, all_ties = splat(like, 1.0), ties, z, raised
+    cdef Mask[Lanes] on_top, confident
+    cdef Py_ssize_t member, step
+    centre_on(largest_logits(walk, rows, like), &s)
+    for member in range(members(walk, rows)):
+        if not enter(walk, rows, member):
+            continue
+        part, others, ties = own_softmax(walk, rows, &s), empty_sum(like), rows.zero
+        for step in range(rows.steps):
+            fetch_upcoming(walk, rows, step)
+            z = logit(walk, rows, step, like)
+            raised = raised_odds(z, &part)
+            on_top = z == part.top
+            ties = where(on_top, ties + 1.0, ties)
+            tally(where(on_top, 0.0, raised), &others, step)
+            if not unlikely(keep == NULL):
+                put_into(walk, rows, keep, step, lowered(raised))
+        rest = with_sum(walk, rows, rest, &others)
+        all_ties = with_total(walk, rows, all_ties, ties)
     raised = raised_odds(s.top, &s)
-    rest = mul_add(add_up(walk, ties) - 1.0, raised, row_sum(walk, like, &others))
+    rest = mul_add(all_ties - 1.0, raised, rest)
     s.excess = log1p(rest / raised)
     s.rest = lowered(rest)
     s.total = lowered(rest + raised)
-    s.confident = rest * 1.125 < raised
-    s.dominant_odds = where(s.confident, s.total * 0.5, INFINITY)
+    confident = rest * 1.125 < raised
+    s.dominant_logit = where(confident, s.top, NAN)
+    s.dominant_odds = where(confident, s.total * 0.5, INFINITY)
     return s
 
 
 cdef inline Mask[Lanes] dominates(Lanes its_odds, Softmax[Lanes]* s) noexcept nogil:
-    """Where 1 - p would cancel, and must come from `rest`."""
     return its_odds > s.dominant_odds
 
 

@@ -1,4 +1,4 @@
-# A row of a loss on probabilities, whose classes do not interact.
+# Rows of a loss on probabilities, whose classes do not interact.
 
 
 cdef inline Terms[Lanes] probability_terms(
@@ -14,54 +14,63 @@ cdef inline Terms[Lanes] probability_terms(
     return t
 
 
-cdef inline Lanes put_derivatives(
-    Walk* walk, Row[Lanes]* row, Py_ssize_t step, Lanes grad, Lanes hess
+cdef inline Lanes true_class_terms(
+    OnProbabilities loss, Walk* walk, Rows[Lanes]* rows, Lanes* derivatives
 ) noexcept nogil:
-    """Returns their sum, which is finite unless one overflowed."""
-    if row.block.at[<int>GRAD]:
-        put_result(walk, row, GRAD, step, grad)
-    if not row.block.at[<int>HESS]:
-        return grad
-    if row.block.at[<int>DIRECTION]:
-        hess = hess * get(walk, row, DIRECTION, step, row.zero)
-    put_result(walk, row, HESS, step, hess)
-    return grad + hess
+    cdef Terms[Lanes] t = probability_terms(loss, rows.mass, at_label(walk, rows, PRED))
+    if rows.block.at[<int>GRAD]:
+        derivatives[0] = weighted(rows, t.grad)
+        put_one_hot(walk, rows, GRAD, derivatives[0])
+    if rows.block.at[<int>HESS]:
+        if rows.block.at[<int>DIRECTION]:
+            t.hess = t.hess * at_label(walk, rows, DIRECTION)
+        t.hess = weighted(rows, t.hess)
+        derivatives[0] = derivatives[0] + t.hess
+        put_one_hot(walk, rows, HESS, t.hess)
+    return t.value
 
 
-cdef inline Lanes probability_row(
-    OnProbabilities loss, Walk* walk, Row[Lanes]* row, Lanes factor
+cdef inline Lanes all_class_terms(
+    OnProbabilities loss, Walk* walk, Rows[Lanes]* rows, Lanes* derivatives
 ) noexcept nogil:
-    cdef Lanes classes = first_classes(walk, factor), overflow = row.zero, value, p, grad, hess
-    cdef Sum[Lanes] total = empty_sum(factor)
+    cdef Lanes value = rows.zero, factors = weighted(rows, rows.zero + 1.0), factor, classes, p
+    cdef Sum[Lanes] total
     cdef Terms[Lanes] t
-    cdef Mask[Lanes] hit
-    cdef Py_ssize_t step
-    cdef bint derive = row.block.order >= GRADIENT
-    if has_one_target(loss, &row.block):
-        t = probability_terms(loss, row.mass, at_label(walk, row, PRED))
-        value, grad, hess = t.value, factor * t.grad, row.zero
-        if row.block.at[<int>HESS]:
-            hess = factor * t.hess
-        for step in range(row.steps if derive else 0):
-            hit = classes == row.label
-            put_derivatives(walk, row, step, where(hit, grad, 0.0), where(hit, hess, 0.0))
-            classes = next_classes(walk, classes)
-        if derive:
-            overflow = grad + hess
-    else:
-        for step in range(row.steps):
-            fetch_upcoming(walk, row, step)
-            p = get(walk, row, PRED, step, row.zero + 1.0)
-            t = probability_terms(loss, target_at(loss, walk, row, step, classes), p)
+    cdef Py_ssize_t member, step
+    for member in range(members(walk, rows)):
+        if not enter(walk, rows, member):
+            continue
+        total, classes = empty_sum(value), first_classes(walk, value)
+        factor = own(walk, rows, factors)
+        for step in range(rows.steps):
+            fetch_upcoming(walk, rows, step)
+            p = get(walk, rows, PRED, step, splat(value, 1.0))
+            t = probability_terms(loss, target_at(loss, walk, rows, step, classes), p)
             tally(t.value, &total, step)
-            if derive:
-                overflow = overflow + put_derivatives(
-                    walk, row, step, factor * t.grad, factor * t.hess
-                )
+            if rows.block.at[<int>GRAD]:
+                derivatives[0] = derivatives[0] + t.grad
+                put(walk, rows, GRAD, step, factor * t.grad)
+            if unlikely(rows.block.at[<int>HESS] != NULL):
+                if rows.block.at[<int>DIRECTION]:
+                    t.hess = t.hess * get(walk, rows, DIRECTION, step, rows.zero)
+                derivatives[0] = derivatives[0] + t.hess
+                put(walk, rows, HESS, step, factor * t.hess)
             classes = next_classes(walk, classes)
-        value = row_sum(walk, factor, &total)
-        overflow = add_up(walk, overflow)
+        value = with_sum(walk, rows, value, &total)
+    if Walk is Along:
+        derivatives[0] = sum_of_lanes(<Lanes>derivatives[0])
+    return value
+
+
+cdef inline Lanes probability_rows(
+    OnProbabilities loss, Walk* walk, Rows[Lanes]* rows, Lanes like
+) noexcept nogil:
+    cdef Lanes value, derivatives = rows.zero  # Their sum is finite unless one overflowed.
+    if has_one_target(loss, &rows.block):
+        value = true_class_terms(loss, walk, rows, &derivatives)
+    else:
+        value = all_class_terms(loss, walk, rows, &derivatives)
     if Lanes is wide or OnProbabilities is Entropy:  # Entropy's slope at 0 is infinite by right.
         return value
     else:
-        return mul_add(overflow, 0.0, value)
+        return mul_add(derivatives, 0.0, value)

@@ -177,6 +177,7 @@ template <class V> XSIMD_INLINE V times_sign(const V& x, const V& sign) {
   else return x ^ (sign & as<V>(-0.0));
 }
 template <class M> XSIMD_INLINE bool any_lane(const M& mask) { return any(mask); }
+template <class M> XSIMD_INLINE unsigned mask_bits(const M& mask) { return unsigned(mask.mask()); }
 template <class M> XSIMD_INLINE bool all_lanes(const M& mask) { return all(mask); }
 
 // Across lanes.
@@ -186,8 +187,27 @@ template <class V> XSIMD_INLINE Scalar<V> lane_zero(const V& x) {
   else return x.get(0);
 }
 template <class V> XSIMD_INLINE long double first_lane(const V& x) { return lane_zero(x); }
-template <class V> XSIMD_INLINE std::ptrdiff_t first_lane_index(const V& x) {
-  return std::ptrdiff_t(lane_zero(x));
+
+template <class V> XSIMD_INLINE Scalar<V> lane_value(const V& x, std::ptrdiff_t index) {
+  Scalar<V> spilled[V::size];
+  x.store_unaligned(spilled);
+  return spilled[index];
+}
+template <class V> XSIMD_INLINE std::ptrdiff_t lane_as_index(const V& x, std::ptrdiff_t index) {
+  return std::ptrdiff_t(lane_value(x, index));
+}
+template <class V>
+XSIMD_INLINE void store_lane(const V& x, std::ptrdiff_t index, void* base, std::ptrdiff_t at) {
+  static_cast<Scalar<V>*>(base)[at] = lane_value(x, index);
+}
+
+// One lane's value in every lane.
+template <class V> XSIMD_INLINE V lane(const V& x, std::ptrdiff_t index) {
+#if XSIMD_WITH_AVX512F
+  if constexpr (V::size == 16) return _mm512_permutexvar_ps(_mm512_set1_epi32(int(index)), x);
+  if constexpr (V::size == 8) return _mm512_permutexvar_pd(_mm512_set1_epi64(index), x);
+#endif
+  return V(lane_value(x, index));
 }
 
 // Every lane gets `combine` of all lanes.

@@ -82,9 +82,12 @@ cdef extern from "simd.hpp" namespace "simd" nogil:
     V times_sign[V](V x, V sign)
     bint any_lane[M](M mask)
     bint all_lanes[M](M mask)
+    unsigned mask_bits[M](M mask)
 
     long double first_lane[V](V x)
-    Py_ssize_t first_lane_index[V](V x)
+    V lane[V](V x, Py_ssize_t index)  # In every lane.
+    Py_ssize_t lane_as_index[V](V x, Py_ssize_t index)
+    void store_lane[V](V x, Py_ssize_t index, void* base, Py_ssize_t at)
     V sum_of_lanes[V](V x)  # In every lane.
     double widened_sum[V](V x)
     V largest_lane[V](V x)

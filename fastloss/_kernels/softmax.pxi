@@ -1,4 +1,4 @@
-# A row of a loss on logits.
+# Rows of a loss on logits.
 #
 # Each class has a term that depends on its surprise n = logsumexp(z) - z. With a and b its first
 # and second derivatives, and A and B their sums over the classes,
@@ -39,159 +39,113 @@ cdef inline Terms[Lanes] logit_terms(
 
 
 cdef inline Terms[Lanes] terms_at(
-    OnLogits loss, Walk* walk, Row[Lanes]* row, Py_ssize_t step, Lanes classes, Softmax[Lanes]* s
+    OnLogits loss, Walk* walk, Rows[Lanes]* rows, Py_ssize_t step, Lanes classes, Softmax[Lanes]* s
 ) noexcept nogil:
-    cdef Lanes target = target_at(loss, walk, row, step, classes)
-    return logit_terms(loss, target, logit(walk, row, step, classes), s)
-
-
-cdef inline Terms[Lanes] derivatives_at(
-    OnLogits loss, Walk* walk, Row[Lanes]* row, Py_ssize_t step, Lanes classes,
-    Softmax[Lanes]* s, Pull[Lanes]* pull,
-) noexcept nogil:
-    cdef Terms[Lanes] t = blank_terms(classes)
-    if not has_one_target(loss, &row.block):
-        return terms_at(loss, walk, row, step, classes, s)
-    t.grad = where(classes == row.label, pull.slope, 0.0)
-    t.hess = where(classes == row.label, pull.bend, 0.0)
-    return t
+    cdef Lanes target = target_at(loss, walk, rows, step, classes)
+    return logit_terms(loss, target, logit(walk, rows, step, classes), s)
 
 
 cdef inline Lanes add_terms(
-    OnLogits loss, Walk* walk, Row[Lanes]* row, Lanes like, Softmax[Lanes]* s, Pull[Lanes]* pull
+    OnLogits loss, Walk* walk, Rows[Lanes]* rows, Lanes like, Softmax[Lanes]* s, Pull[Lanes]* pull
 ) noexcept nogil:
-    cdef Sum[Lanes] value = empty_sum(like), slope = empty_sum(like)
-    cdef Lanes classes = first_classes(walk, like), bend = row.zero, z
-    cdef Lanes dominant = where(s.confident, s.top, NAN), major_slope = row.zero
+    cdef Lanes values = rows.zero, major_slopes = rows.zero, classes, major_slope, bend, z
+    cdef Sum[Lanes] value, minor_slope
+    cdef Softmax[Lanes] part
     cdef Terms[Lanes] t
-    cdef Py_ssize_t step
-    if has_one_target(loss, &row.block):
-        z = at_label(walk, row, PRED)
-        t = logit_terms(loss, row.mass, z, s)
+    cdef Py_ssize_t member, step
+    pull.minor_slope = pull.bend = pull.label_odds = rows.zero
+    if has_one_target(loss, &rows.block):
+        z = at_label(walk, rows, PRED)
+        t = logit_terms(loss, rows.mass, z, s)
         pull.slope, pull.bend = t.grad, t.hess
-        if row.block.at[<int>GRAD]:
+        if rows.block.at[<int>GRAD]:
             pull.label_odds = odds(z, s)
         return t.value
-    for step in range(row.steps):
-        t = terms_at(loss, walk, row, step, classes, s)
-        tally(t.value, &value, step)
-        z = logit(walk, row, step, like)
-        tally(where(z == dominant, 0.0, t.grad), &slope, step)
-        major_slope = where(z == dominant, t.grad, major_slope)
-        if OnLogits is SoftmaxFocal:
+    for member in range(members(walk, rows)):
+        if not enter(walk, rows, member):
+            continue
+        part, classes = own_softmax(walk, rows, s), first_classes(walk, like)
+        value = minor_slope = empty_sum(like)
+        major_slope = bend = rows.zero
+        for step in range(rows.steps):
+            t = terms_at(loss, walk, rows, step, classes, &part)
+            z = logit(walk, rows, step, like)
+            tally(t.value, &value, step)
+            tally(where(z == part.dominant_logit, 0.0, t.grad), &minor_slope, step)
+            major_slope = where(z == part.dominant_logit, t.grad, major_slope)
             bend = bend + t.hess
-        classes = next_classes(walk, classes)
-    pull.minor_slope = row_sum(walk, like, &slope)
-    pull.slope = pull.minor_slope + add_up(walk, major_slope)
-    pull.bend = add_up(walk, bend) if OnLogits is SoftmaxFocal else bend
-    return row_sum(walk, like, &value)
+            classes = next_classes(walk, classes)
+        values = with_sum(walk, rows, values, &value)
+        if rows.block.order != VALUE:
+            pull.minor_slope = with_sum(walk, rows, pull.minor_slope, &minor_slope)
+            major_slopes = with_total(walk, rows, major_slopes, major_slope)
+        if OnLogits is SoftmaxFocal:
+            pull.bend = with_total(walk, rows, pull.bend, bend)
+    pull.slope = pull.minor_slope + major_slopes
+    return values
 
 
 cdef inline void put_gradient(
-    OnLogits loss, Walk* walk, Row[Lanes]* row, Lanes factor, Softmax[Lanes]* s, Pull[Lanes]* pull
+    OnLogits loss, Walk* walk, Rows[Lanes]* rows, Lanes like, Softmax[Lanes]* s, Pull[Lanes]* pull
 ) noexcept nogil:
     """Turns the odds in GRAD into the gradient. A dominant class has A p = A - A (1 - p)."""
-    cdef Lanes classes = first_classes(walk, factor), its_odds, own, at_true_class
-    cdef Lanes slope = factor * pull.slope, z_slope = factor * pull.z_slope
-    cdef Lanes per_odds = (slope + z_slope) / s.total
-    cdef Lanes leftover = minus_mul_add(per_odds, s.rest, z_slope)
-    cdef Py_ssize_t step
-    if has_one_target(loss, &row.block):
-        at_true_class = where(
-            dominates(pull.label_odds, s), leftover, mul_add(pull.label_odds, per_odds, -slope)
-        )
-        for step in range(row.steps):
-            own = get(walk, row, GRAD, step, row.zero) * per_odds
-            put_result(walk, row, GRAD, step, where(classes == row.label, at_true_class, own))
-            classes = next_classes(walk, classes)
+    cdef Lanes per_odds = weighted(rows, pull.slope + pull.z_slope) / s.total
+    cdef Lanes at_dominant = minus_mul_add(
+        per_odds, s.rest, weighted(rows, pull.minor_slope + pull.z_slope)
+    )
+    cdef Lanes classes, its_odds, at_true_class, factors, factor, own_per_odds, own_dominant, grad
+    cdef Softmax[Lanes] part
+    cdef Py_ssize_t member, step
+    if has_one_target(loss, &rows.block):
+        at_true_class = mul_add(pull.label_odds, per_odds, -weighted(rows, pull.slope))
+        at_true_class = where(dominates(pull.label_odds, s), at_dominant, at_true_class)
+        for member in range(members(walk, rows)):
+            if not enter(walk, rows, member):
+                continue
+            classes, own_per_odds = first_classes(walk, like), own(walk, rows, per_odds)
+            for step in range(rows.steps):
+                grad = get(walk, rows, GRAD, step, rows.zero) * own_per_odds
+                put(walk, rows, GRAD, step, unless_label(walk, rows, classes, grad, at_true_class))
+                classes = next_classes(walk, classes)
+            put_at_label(walk, rows, GRAD, at_true_class)
         return
-    leftover = mul_add(factor, pull.minor_slope, leftover)
-    for step in range(row.steps):
-        its_odds = get(walk, row, GRAD, step, row.zero)
-        own = factor * terms_at(loss, walk, row, step, classes, s).grad
-        own = where(dominates(its_odds, s), leftover, mul_add(its_odds, per_odds, -own))
-        put_result(walk, row, GRAD, step, own)
-        classes = next_classes(walk, classes)
-
-
-cdef inline void put_diagonal(
-    OnLogits loss, Walk* walk, Row[Lanes]* row, Lanes factor, Softmax[Lanes]* s, Pull[Lanes]* pull
-) noexcept nogil:
-    cdef Lanes classes = first_classes(walk, factor), inverse = 1.0 / s.total
-    cdef Lanes slope = pull.slope + pull.z_slope, its_odds, p, not_p, hess, bend
-    cdef Py_ssize_t step
-    for step in range(row.steps):
-        its_odds = get(walk, row, GRAD, step, row.zero)
-        p, not_p = its_odds * inverse, complement(its_odds, s) * inverse
-        if z_loss_of(loss) == 0:
-            hess = slope * p * not_p
-        else:  # A negative logsumexp makes z_slope negative.
-            hess = (larger(slope, pull.slope) if row.block.stand_in else slope) * p * not_p
-            hess = mul_add(p * p, 2 * z_loss_of(loss), hess)
-        if OnLogits is SoftmaxFocal and not row.block.stand_in:
-            bend = derivatives_at(loss, walk, row, step, classes, s, pull).hess
-            hess = hess + (pull.bend - bend) * p * p + bend * not_p * not_p
+    factors = weighted(rows, splat(like, 1.0))
+    for member in range(members(walk, rows)):
+        if not enter(walk, rows, member):
+            continue
+        part, classes = own_softmax(walk, rows, s), first_classes(walk, like)
+        factor, own_per_odds = own(walk, rows, factors), own(walk, rows, per_odds)
+        own_dominant = own(walk, rows, at_dominant)
+        for step in range(rows.steps):
+            its_odds = get(walk, rows, GRAD, step, rows.zero)
+            grad = factor * terms_at(loss, walk, rows, step, classes, &part).grad
+            grad = mul_add(its_odds, own_per_odds, -grad)
+            put(walk, rows, GRAD, step, where(dominates(its_odds, &part), own_dominant, grad))
             classes = next_classes(walk, classes)
-        put_result(walk, row, HESS, step, factor * hess)
 
 
-cdef inline void put_product(
-    OnLogits loss, Walk* walk, Row[Lanes]* row, Lanes factor, Softmax[Lanes]* s, Pull[Lanes]* pull
+include "softmax_curvature.pxi"
+
+
+cdef inline Lanes logit_rows(
+    OnLogits loss, Walk* walk, Rows[Lanes]* rows, Lanes like
 ) noexcept nogil:
-    """Turns the odds in HESS into the Hessian times DIRECTION."""
-    cdef Lanes classes = first_classes(walk, factor), inverse = 1.0 / s.total
-    cdef Lanes anchor = splat(factor, -INFINITY), bent = row.zero, mean, v, its_odds, p, own, result
-    cdef Sum[Lanes] moment = empty_sum(factor)
-    cdef Py_ssize_t step
-    # Measured from the largest class's entry, v - mean(v) keeps its digits in a confident row.
-    for step in range(row.steps):
-        v = get(walk, row, DIRECTION, step, row.zero)
-        anchor = where(logit(walk, row, step, v) == s.top, v, anchor)
-    anchor = row_max(walk, anchor)
-    for step in range(row.steps):
-        v = get(walk, row, DIRECTION, step, row.zero) - anchor
-        tally(get(walk, row, HESS, step, row.zero) * v, &moment, step)
-    mean = row_sum(walk, factor, &moment) * inverse
-    if OnLogits is SoftmaxFocal:
-        for step in range(row.steps):
-            v = (get(walk, row, DIRECTION, step, row.zero) - anchor) - mean
-            bent = mul_add(derivatives_at(loss, walk, row, step, classes, s, pull).hess, v, bent)
-            classes = next_classes(walk, classes)
-        bent = add_up(walk, bent)
-        classes = first_classes(walk, factor)
-    for step in range(row.steps):
-        its_odds = get(walk, row, HESS, step, row.zero)
-        p = its_odds * inverse
-        v = (get(walk, row, DIRECTION, step, row.zero) - anchor) - mean
-        result = p * mul_add(pull.slope + pull.z_slope, v, (anchor + mean) * (2 * z_loss_of(loss)))
-        if OnLogits is SoftmaxFocal:
-            own = derivatives_at(loss, walk, row, step, classes, s, pull).hess * v
-            result = result + where(
-                dominates(its_odds, s), (own - bent) + bent * (s.rest * inverse), own - bent * p
-            )
-            classes = next_classes(walk, classes)
-        put_result(walk, row, HESS, step, factor * result)
-
-
-cdef inline Lanes logit_row(
-    OnLogits loss, Walk* walk, Row[Lanes]* row, Lanes factor
-) noexcept nogil:
-    cdef bint product = row.block.at[<int>DIRECTION] != NULL
-    cdef void* keep = row.block.at[<int>HESS] if product else row.block.at[<int>GRAD]
-    cdef Softmax[Lanes] s = normalise(walk, row, keep, factor)
+    cdef bint product = rows.block.at[<int>DIRECTION] != NULL
+    cdef void* keep = rows.block.at[<int>HESS] if product else rows.block.at[<int>GRAD]
+    cdef Softmax[Lanes] s = normalise(walk, rows, keep, like)
     cdef Pull[Lanes] pull
-    pull.z_slope = pull.minor_slope = pull.label_odds = row.zero
-    cdef Lanes value = add_terms(loss, walk, row, factor, &s, &pull), logsumexp
+    cdef Lanes value = add_terms(loss, walk, rows, like, &s, &pull), logsumexp
+    pull.z_slope = rows.zero
     if z_loss_of(loss) != 0:
         logsumexp = s.top + s.excess
         pull.z_slope = logsumexp * (2 * z_loss_of(loss))
         value = mul_add(pull.z_slope * 0.5, logsumexp, value)
-    if product:
-        put_product(loss, walk, row, factor, &s, &pull)
-    elif row.block.at[<int>HESS]:
-        put_diagonal(loss, walk, row, factor, &s, &pull)
-    if row.block.at[<int>GRAD]:
-        put_gradient(loss, walk, row, factor, &s, &pull)
-    if OnLogits is SoftmaxFocal and Lanes is not wide and row.block.at[<int>HESS]:
+    if unlikely(product):
+        put_product(loss, walk, rows, like, &s, &pull)
+    elif rows.block.at[<int>HESS]:
+        put_diagonal(loss, walk, rows, like, &s, &pull)
+    if rows.block.at[<int>GRAD]:
+        put_gradient(loss, walk, rows, like, &s, &pull)
+    if OnLogits is SoftmaxFocal and Lanes is not wide and rows.block.at[<int>HESS]:
         value = mul_add(pull.bend, 0.0, value)
     return mul_add(s.total, 0.0, value)  # NaN logits give NaN even where every target is 0.

@@ -1,46 +1,62 @@
 # The row functions of `fastloss.special`. An array result goes where a loss puts its gradient.
 
 
-cdef inline Lanes softmax_row(Walk* walk, Row[Lanes]* row, Lanes like) noexcept nogil:
-    cdef Softmax[Lanes] s = normalise(walk, row, row.block.at[<int>GRAD], like)
-    cdef Lanes inverse = 1.0 / s.total
-    cdef Py_ssize_t step
-    for step in range(row.steps):
-        put(walk, row, GRAD, step, get(walk, row, GRAD, step, row.zero) * inverse)
+cdef inline Lanes softmax_rows(Walk* walk, Rows[Lanes]* rows, Lanes like) noexcept nogil:
+    cdef Softmax[Lanes] s = normalise(walk, rows, rows.block.at[<int>GRAD], like)
+    cdef Lanes inverses = 1.0 / s.total, inverse
+    cdef Py_ssize_t member, step
+    for member in range(members(walk, rows)):
+        enter(walk, rows, member)
+        inverse = own(walk, rows, inverses)
+        for step in range(rows.steps):
+            put(walk, rows, GRAD, step, get(walk, rows, GRAD, step, rows.zero) * inverse)
     return s.total
 
 
-cdef inline Lanes log_softmax_row(Walk* walk, Row[Lanes]* row, Lanes like) noexcept nogil:
-    cdef Softmax[Lanes] s = normalise(walk, row, NULL, like)
-    cdef Py_ssize_t step
-    for step in range(row.steps):
-        put(walk, row, GRAD, step, (0.0 - gap(logit(walk, row, step, like), &s)) - s.excess)
+cdef inline Lanes log_softmax_rows(Walk* walk, Rows[Lanes]* rows, Lanes like) noexcept nogil:
+    cdef Softmax[Lanes] s = normalise(walk, rows, NULL, like), part
+    cdef Py_ssize_t member, step
+    cdef Lanes below_top
+    for member in range(members(walk, rows)):
+        enter(walk, rows, member)
+        part = own_softmax(walk, rows, &s)
+        for step in range(rows.steps):
+            below_top = gap(logit(walk, rows, step, like), &part)
+            put(walk, rows, GRAD, step, (0.0 - below_top) - part.excess)
     return s.total
 
 
 cdef inline Lanes scaled_logit(
-    Walk* walk, Row[Lanes]* row, Py_ssize_t step, Lanes scale
+    Walk* walk, Rows[Lanes]* rows, Py_ssize_t step, Lanes scale
 ) noexcept nogil:
-    return where(scale == 0.0, -INFINITY, logit(walk, row, step, scale))
+    return where(scale == 0.0, -INFINITY, logit(walk, rows, step, scale))
 
 
-cdef inline Lanes scaled_logsumexp(Walk* walk, Row[Lanes]* row, Lanes like) noexcept nogil:
+cdef inline Lanes scaled_logsumexp(Walk* walk, Rows[Lanes]* rows, Lanes like) noexcept nogil:
     """log|sum(b * exp(z))| for b in TRUTH, with its sign in SIGNS, or else NaN if negative."""
-    cdef Softmax[Lanes] s
-    cdef Sum[Lanes] on_top = empty_sum(like), others = empty_sum(like)
-    cdef Lanes top = splat(like, -INFINITY), b, z, lead, rest, whole, result
-    cdef Py_ssize_t step
-    for step in range(row.steps):
-        top = larger(top, scaled_logit(walk, row, step, get(walk, row, TRUTH, step, row.zero)))
-    centre_on(row_max(walk, top), &s)
-    for step in range(row.steps):
-        fetch_upcoming(walk, row, step)
-        b = get(walk, row, TRUTH, step, row.zero)
-        z = scaled_logit(walk, row, step, b)
-        tally(where(z == s.top, b, 0.0), &on_top, step)
-        tally(where(z == s.top, 0.0, b * raised_odds(z, &s)), &others, step)
-    lead = row_sum(walk, like, &on_top)
-    rest = row_sum(walk, like, &others)
+    cdef Softmax[Lanes] s, part
+    cdef Sum[Lanes] on_top, others
+    cdef Lanes tops = rows.zero, lead = rows.zero, rest = rows.zero, top, b, z, whole, result
+    cdef Py_ssize_t member, step
+    for member in range(members(walk, rows)):
+        enter(walk, rows, member)
+        top = splat(like, -INFINITY)
+        for step in range(rows.steps):
+            b = get(walk, rows, TRUTH, step, rows.zero)
+            top = larger(top, scaled_logit(walk, rows, step, b))
+        tops = with_max(walk, rows, tops, top)
+    centre_on(tops, &s)
+    for member in range(members(walk, rows)):
+        enter(walk, rows, member)
+        part = own_softmax(walk, rows, &s)
+        on_top = others = empty_sum(like)
+        for step in range(rows.steps):
+            fetch_upcoming(walk, rows, step)
+            b = get(walk, rows, TRUTH, step, rows.zero)
+            z = scaled_logit(walk, rows, step, b)
+            tally(where(z == part.top, b, 0.0), &on_top, step)
+            tally(where(z == part.top, 0.0, b * raised_odds(z, &part)), &others, step)
+        lead, rest = with_sum(walk, rows, lead, &on_top), with_sum(walk, rows, rest, &others)
     if Lanes is not wide:
         rest = rest / raised_odds(s.top, &s)
     elif all_lanes(s.top == -INFINITY):
@@ -51,23 +67,21 @@ cdef inline Lanes scaled_logsumexp(Walk* walk, Row[Lanes]* row, Lanes like) noex
         log(magnitude(lead)) + log1p(rest / lead),
         log(magnitude(whole)),
     )
-    if not row.block.at[<int>SIGNS]:
+    if not rows.block.at[<int>SIGNS]:
         return where(whole < 0.0, NAN, result)
-    put_sample(walk, row, SIGNS, where(whole > 0.0, 1.0, where(whole < 0.0, -1.0, whole)))
+    put_samples(rows, SIGNS, where(whole > 0.0, 1.0, where(whole < 0.0, -1.0, whole)))
     return result
 
 
-cdef inline Lanes logsumexp_row(Walk* walk, Row[Lanes]* row, Lanes like) noexcept nogil:
+cdef inline Lanes logsumexp_rows(Walk* walk, Rows[Lanes]* rows, Lanes like) noexcept nogil:
     cdef Softmax[Lanes] s
     cdef Lanes result
-    if row.block.at[<int>TRUTH]:
-        return scaled_logsumexp(walk, row, like)
-    s = normalise(walk, row, NULL, like)
+    if rows.block.at[<int>TRUTH]:
+        return scaled_logsumexp(walk, rows, like)
+    s = normalise(walk, rows, NULL, like)
     result = s.top + s.excess
     if Lanes is wide:
-        if all_lanes(s.top == -INFINITY) and scan(walk, like, row, PRED, REAL) == COMPUTE:
+        if all_lanes(s.top == -INFINITY) and scan(walk, like, rows, PRED, REAL) == COMPUTE:
             result = s.top
-    put_sample(
-        walk, row, SIGNS, where(result > -INFINITY, 1.0, where(result == result, 0.0, result))
-    )
+    put_samples(rows, SIGNS, where(result > -INFINITY, 1.0, where(result == result, 0.0, result)))
     return result

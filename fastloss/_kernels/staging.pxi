@@ -155,7 +155,7 @@ cdef bint lay_out(
 
 cdef void name_upcoming(const Job* job, const Stage* stage, Block* block) noexcept nogil:
     """Choose the two streams that a class kernel prefetches; by default, what it already has."""
-    cdef Py_ssize_t ahead = stage.count if stage.pitch else 1 + 512 // job.block.classes
+    cdef Py_ssize_t ahead = stage.count
     cdef Py_ssize_t size = size_of(stage.kind), pitch = job.operands[<int>PRED].class_stride
     cdef const Operand* operand
     cdef int i, slot

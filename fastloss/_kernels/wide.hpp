@@ -10,6 +10,7 @@ namespace simd {
 
 struct WideMask {
   bool value = false;
+  unsigned mask() const { return value; }
   friend WideMask operator&(WideMask a, WideMask b) { return {a.value && b.value}; }
   friend WideMask operator|(WideMask a, WideMask b) { return {a.value || b.value}; }
   friend WideMask operator~(WideMask a) { return {!a.value}; }

@@ -1,5 +1,7 @@
 # Losses of one binary target.
 
+from libc.math cimport NAN
+
 from fastloss._kernels.block cimport *
 from fastloss._kernels.formulas.terms cimport *
 from fastloss._kernels.math cimport *
@@ -99,6 +101,8 @@ cdef inline void sigmoid_cross_entropy(
         on_zero = mul_add(on_zero, loss.kept, loss.spread)
         both = on_one + on_zero
     logistic_loss(z, on_one, on_zero, both, &s, t)
+    if Lanes is not wide and loss.has_options:  # pos_weight can lift a result out of underflow.
+        t.value = where((s.unlikely < smallest_normal(z)) & (both > 1.0), NAN, t.value)
 
 
 cdef struct SigmoidFocal:
@@ -113,7 +117,8 @@ cdef inline void sigmoid_focal(SigmoidFocal loss, Lanes y, Lanes z, Terms[Lanes]
     cdef Lanes p = where(s.negative, s.unlikely, s.likely)
     cdef Lanes not_p = where(s.negative, s.likely, s.unlikely)
     cdef Lanes miss = mul_add(y, not_p, not_y * p)  # 1 - p_t, with no subtraction.
-    cdef Lanes factor = mul_add(y, loss.on_one, not_y * loss.on_zero) * power(miss, loss.gamma)
+    cdef Lanes focus = power(miss, loss.gamma)
+    cdef Lanes factor = mul_add(y, loss.on_one, not_y * loss.on_zero) * focus
     # d log(miss)/dz stays within [-1, 1], where miss^(gamma - 1) would overflow.
     cdef Lanes rate = over((not_y - y) * (p * not_p), miss)
     logistic_loss(z, y, not_y, splat(y, 1.0), &s, t)
@@ -124,6 +129,8 @@ cdef inline void sigmoid_focal(SigmoidFocal loss, Lanes y, Lanes z, Terms[Lanes]
     use_stand_in(factor * (convex + larger(drift * bend, 0.0)), t)
     t.hess = factor * mul_add(drift, bend, mul_add(rate * t.grad, 2 * loss.gamma, t.hess))
     t.grad = factor * (t.grad + drift)
+    if Lanes is not wide:  # A huge logit against a soft target can outweigh an underflow.
+        t.value = where((focus < smallest_normal(z)) & (t.value > 1.0), NAN, t.value)
     t.value = rarely_times(factor, t.value)
 
 

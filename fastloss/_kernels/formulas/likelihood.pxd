@@ -21,9 +21,7 @@ cdef struct Poisson:
 
 
 cdef inline void poisson(Lanes y, Lanes z, Terms[Lanes]* t) noexcept nogil:
-    cdef Lanes mean = exp_or_zero(z)
-    if Lanes is not wide:
-        mean = where(z < exp_limit(z), mean, INFINITY)
+    cdef Lanes mean = exp(z)
     t.truth_domain = NON_NEGATIVE
     t.value = or_infinity(mean - rarely_times(y, z), mean)
     t.grad = mean - y
