@@ -20,12 +20,14 @@ PORTABLE_MODULES = [
     "pool",
     "job",
     "kernel",
+    "linear",
 ]
 # Compiled once per instruction set, as NAME_ISA; `fastloss._runtime.kernels(NAME)` picks one.
 SIMD_MODULES = [
     "classes",
     "convert",
     "elementwise",
+    "products",
 ]
 
 XSIMD_MAJOR_VERSION = 13

@@ -12,6 +12,8 @@ if _find_spec("fastloss._kernels.cpu") is None:
     )
 
 from fastloss import special
+from fastloss._linear.objective import LinearObjective
+from fastloss._linear.softmax import linear_softmax_cross_entropy
 from fastloss._losses.base import Loss
 from fastloss._losses.binary import (
     BinaryCrossEntropy,
@@ -81,6 +83,7 @@ __all__ = [
     "Hinge",
     "Huber",
     "KLDivergence",
+    "LinearObjective",
     "LogCosh",
     "Loss",
     "Pinball",
@@ -102,6 +105,7 @@ __all__ = [
     "hinge",
     "huber",
     "kl_divergence",
+    "linear_softmax_cross_entropy",
     "log_cosh",
     "mae",
     "mse",

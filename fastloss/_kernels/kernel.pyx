@@ -161,6 +161,15 @@ cdef class Kernel:
             job.samples,
         )
 
+    def checked_mass(self, y_true, y_pred, sample_weight):
+        """The mean's denominator, after validating the truth and the weights. Computes no loss."""
+        cdef Job job
+        cdef Call call = start_call(self, &job, y_true, y_pred, SUM)
+        call.add_weight(sample_weight)
+        arrange(&job)
+        call.run_pass(CHECK, 1U << TRUTH | 1U << WEIGHT if self.per_class else INPUT_SLOTS)
+        return scalar_of(&call.outcome.mass, LONG_DOUBLE_TYPE)
+
     def transform(self, x, out=None):
         """For `special`: the array that the kernel writes in place of a gradient."""
         cdef Job job
@@ -224,3 +233,8 @@ def kernel_for(cls, a=None, b=None, c=None, d=None, e=None, /):
             return kernel
     recent_kernels[cls] = ((kept, kernel),) + recent[:REMEMBERED - 1]
     return kernel
+
+
+def check_out(out, cnp.ndarray argument):
+    """Raise unless `out` can take the gradient with respect to `argument`."""
+    checked_out(out, argument)

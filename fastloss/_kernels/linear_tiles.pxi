@@ -1,0 +1,304 @@
+# The work on one task's rows, a tile at a time.
+
+cdef enum:
+    TILE_BYTES = 65536  # Of X. This tile and the next must fit in the second-level cache.
+    RUN_BYTES = 1024  # Of one column in a tile: memory is slow to deliver shorter runs.
+    MOST_TILE_ROWS = 512
+    TILE_SCORES = 2048
+    RUNNING_TILES = 32  # How many are added up in the lanes' own precision.
+
+
+cdef void shape_job(const Sweep* s, Workspace* w, Py_ssize_t count) noexcept nogil:
+    """Make the workspace's job that of `count` rows of scores."""
+    cdef Job* job = &w.job
+    cdef int slot
+    job[0] = s.loss[0]
+    job.shape[0], job.shape[1] = count, s.outputs
+    attach_scores(s, job, PRED, w.scores[0])
+    if s.parameters[1]:
+        attach_scores(s, job, DIRECTION, w.scores[1])
+    if s.sums:
+        attach_scores(s, job, HESS if s.parameters[1] else GRAD, w.slopes)
+    arrange(job)
+    plan(job)
+    w.job_rows = count
+
+
+cdef Plane score_plane(const Sweep* s, char* scores) noexcept nogil:
+    if s.pointers:
+        return Plane(scores, s.kind, False, s.outputs * sizeof(double), sizeof(double))
+    return Plane(scores, s.kind, False, size_of(s.kind), s.score_stride)
+
+
+cdef void attach_scores(const Sweep* s, Job* job, Slot slot, char* scores) noexcept nogil:
+    cdef Operand* operand = &job.operands[<int>slot]
+    cdef Plane plane = score_plane(s, scores)
+    job.slots |= 1U << slot
+    operand.data, operand.kind, operand.per_class = scores, s.kind, job.block.classes != 0
+    operand.byte_swapped, operand.aligned = False, True
+    operand.strides[0] = plane.row_stride
+    operand.strides[1] = operand.class_stride = plane.column_stride
+
+
+cdef inline void move_to(const Sweep* s, Job* job, Slot slot, Py_ssize_t row) noexcept nogil:
+    cdef const Operand* whole = &s.loss.operands[<int>slot]
+    if has(job, slot):
+        job.operands[<int>slot].data = whole.data + row * whole.strides[0]
+
+
+cdef bint use_scores(
+    const Sweep* s, Workspace* w, Py_ssize_t start, Py_ssize_t count, Partial* partial
+) noexcept nogil:
+    """Take the loss of a tile's scores, or hand them over as predictions. False on failure."""
+    cdef Plane target
+    if not s.loss:
+        target = s.predictions
+        target.data += start * target.row_stride
+        s.converters.copy(score_plane(s, w.scores[0]), target, count, s.outputs, -1)
+        return True
+    if count != w.job_rows:
+        shape_job(s, w, count)
+    move_to(s, &w.job, TRUTH, start)
+    move_to(s, &w.job, WEIGHT, start)
+    cdef Outcome outcome = run_range(&w.job, 0, w.job.samples, &w.scratch)
+    partial.total += outcome.total
+    partial.mass += outcome.mass
+    if outcome.out_of_memory or outcome.fault.domain != REAL:
+        partial.failure = NO_MEMORY if outcome.out_of_memory else BAD_VALUE
+    return partial.failure == NO_FAILURE
+
+
+cdef void plan_sparse(Sweep* s) noexcept:
+    cdef Py_ssize_t row_bytes = 12 * (s.stored // (s.sparse.count + 1) + 1)
+    s.tile_rows = min(TILE_BYTES // row_bytes, TILE_SCORES // s.outputs, <int>MOST_TILE_ROWS)
+    s.tile_rows = max(1, s.tile_rows) if s.outputs > TILE else round_up(max(1, s.tile_rows), TILE)
+    s.tile_bytes = round_up(s.tile_rows * sizeof(Span), CACHE_LINE)
+    s.score_bytes = round_up(s.tile_rows * s.outputs * sizeof(double), CACHE_LINE)
+    s.parameter_bytes = 0
+
+
+cdef bint find_spans(
+    const Sweep* s, Py_ssize_t start, Py_ssize_t count, Span* spans
+) noexcept nogil:
+    cdef const int32_t* short_pointers = <const int32_t*>s.pointers
+    cdef const int64_t* long_pointers = <const int64_t*>s.pointers
+    cdef Py_ssize_t i, row
+    for i in range(count):
+        row = s.picks[start + i] if s.picks else start + i
+        if s.sparse.index_kind == INT32:
+            spans[i] = Span(short_pointers[row], short_pointers[row + 1])
+        else:
+            spans[i] = Span(long_pointers[row], long_pointers[row + 1])
+        if not 0 <= spans[i].start <= spans[i].stop <= s.stored:
+            return False
+    return True
+
+
+cdef void run_sparse(
+    const Sweep* s, Workspace* w, Py_ssize_t start, Py_ssize_t stop, double* sums, Partial* partial
+) noexcept nogil:
+    cdef SparseTile tile = s.sparse
+    cdef int which
+    tile.spans = <Span*>w.tile
+    while start < stop:
+        tile.count = min(s.tile_rows, stop - start)
+        if not find_spans(s, start, tile.count, <Span*>w.tile):
+            partial.failure = BAD_STRUCTURE
+            return
+        for which in range(2 if s.parameters[1] else 1):
+            if not s.products.sparse_scores(
+                &tile, <const double*>s.parameters[which], <double*>w.scores[which]
+            ):
+                partial.failure = BAD_STRUCTURE
+                return
+        if not use_scores(s, w, start, tile.count, partial):
+            return
+        if sums:
+            s.products.sparse_sums(&tile, <const double*>w.slopes, sums)
+        start += tile.count
+
+
+cdef inline Py_ssize_t panel_stride(const Sweep* s, Py_ssize_t length) noexcept nogil:
+    # The extra line keeps the outputs out of each other's cache sets.
+    return round_up(length, PANEL_PADDING) * size_of(s.kind) + CACHE_LINE
+
+
+cdef void plan_dense(Sweep* s) noexcept:
+    cdef Plane x = s.dense
+    s.by_columns = not s.picks and s.rows > 1 and (
+        s.features == 1 or llabs(x.row_stride) < llabs(x.column_stride)
+    )
+    cdef Py_ssize_t step = x.row_stride if s.by_columns else x.column_stride
+    s.staged = (
+        s.staged or s.picks or x.byte_swapped or step != size_of(x.kind)
+        or not (x.kind == FLOAT32 or x.kind == s.kind)
+    )
+    cdef Py_ssize_t size = size_of(tile_kind(s))
+    s.kernels = &s.products.full
+    if tile_kind(s) == FLOAT32:
+        s.kernels = &s.products.narrow if s.kind == FLOAT32 else &s.products.widening
+
+    s.tile_rows = min(TILE_BYTES // (size * s.features), TILE_SCORES // s.outputs)
+    if s.by_columns:
+        s.tile_rows = round_up(max(s.tile_rows, RUN_BYTES // size), PANEL_PADDING)
+    else:
+        s.tile_rows = round_up(max(s.tile_rows, 1), 16)
+    s.tile_rows = min(s.tile_rows, <int>MOST_TILE_ROWS, s.task_rows)
+    s.tile_bytes = round_up(s.tile_rows * s.features * size, CACHE_LINE) if s.staged else 0
+    s.score_stride = panel_stride(s, s.tile_rows)
+    s.score_bytes = s.outputs * s.score_stride
+    s.parameter_stride = panel_stride(s, s.features)
+    s.parameter_bytes = s.outputs * s.parameter_stride + panel_stride(s, s.outputs)
+
+
+cdef inline Kind tile_kind(const Sweep* s) noexcept nogil:
+    return FLOAT32 if s.dense.kind == FLOAT32 else s.kind
+
+
+cdef inline char* intercepts_in(const Sweep* s, const char* panel) noexcept nogil:
+    return <char*>panel + s.outputs * s.parameter_stride
+
+
+cdef const char* laid_out(const Sweep* s, char* flat, char* panel) noexcept:
+    """The flat parameters as the products take them. Dense: a panel, and then the intercepts."""
+    if s.pointers:
+        return flat
+    cdef Py_ssize_t size = size_of(s.kind)
+    cdef Plane source = Plane(flat, FLOAT64, False, sizeof(double), s.outputs * sizeof(double))
+    cdef Plane target = Plane(panel, s.kind, False, s.parameter_stride, size)
+    s.converters.copy(source, target, s.outputs, s.features, -1)
+    memset(intercepts_in(s, panel), 0, s.outputs * size)
+    if s.intercept:
+        source.data += s.features * source.column_stride
+        target = Plane(intercepts_in(s, panel), s.kind, False, size, size)
+        s.converters.copy(source, target, s.outputs, 1, -1)
+    return panel
+
+
+cdef Lines fetch_tile(const Sweep* s, char* buffer, Py_ssize_t start, Py_ssize_t count) noexcept nogil:
+    """The tile where it lies if the products can read it there, and otherwise in `buffer`."""
+    cdef Plane x = s.dense
+    cdef Lines lines = Lines(x.data + start * x.row_stride, x.row_stride, count, s.features)
+    if s.by_columns:
+        lines = Lines(lines.data, x.column_stride, s.features, count)
+        x.row_stride, x.column_stride = x.column_stride, x.row_stride
+    if not s.staged:
+        return lines
+    cdef Py_ssize_t size = size_of(tile_kind(s)), i
+    cdef Plane target = Plane(buffer, tile_kind(s), False, lines.length * size, size)
+    cdef bint same_form = x.kind == target.kind and x.column_stride == size and not x.byte_swapped
+    if s.picks:
+        for i in range(count):
+            x.data = s.dense.data + s.picks[start + i] * x.row_stride
+            if same_form:
+                memcpy(target.data, x.data, target.row_stride)
+            else:
+                s.converters.copy(x, target, 1, lines.length, -1)
+            target.data += target.row_stride
+    else:
+        x.data = <char*>lines.data
+        s.converters.copy(x, target, lines.count, lines.length, -1)
+    return Lines(buffer, target.row_stride, lines.count, lines.length)
+
+
+cdef Ahead walk_over_next(const Sweep* s, Lines lines, Py_ssize_t start) noexcept nogil:
+    """Paced so that this tile's products, two requests a step, just reach the next one's end."""
+    cdef Plane x = s.dense
+    cdef Py_ssize_t step = x.row_stride if s.by_columns else x.column_stride
+    cdef Py_ssize_t stride = x.column_stride if s.by_columns else x.row_stride
+    cdef Py_ssize_t run = lines.length * step, lanes = s.kernels.width
+    if s.picks or step != size_of(x.kind) or start >= s.rows:
+        return Ahead(lines.data, lines.data + 1, 1, 0, 0)
+    cdef Py_ssize_t dot_steps = (lines.count + 3) // 4 * ((lines.length + lanes - 1) // lanes)
+    cdef Py_ssize_t blend_steps = lines.count * ((lines.length + 4 * lanes - 1) // (4 * lanes))
+    cdef Py_ssize_t forward = blend_steps if s.by_columns else dot_steps
+    cdef Py_ssize_t steps = dot_steps + blend_steps if s.sums else forward
+    if s.parameters[1]:
+        steps += forward
+    steps *= 2 * ((s.outputs + s.products.outputs_at_once - 1) // s.products.outputs_at_once)
+    cdef Py_ssize_t pace = min((run * lines.count + steps - 1) // steps, <int>CACHE_LINE)
+    if run == stride:
+        run = stride = run * lines.count
+    cdef const char* at = x.data + start * x.row_stride
+    return Ahead(at, at + run, run, stride, pace)
+
+
+ctypedef fused Number:
+    float
+    double
+
+
+cdef void flush(const Sweep* s, Number* running, double* sums) noexcept nogil:
+    cdef Py_ssize_t pitch = s.parameter_stride // sizeof(Number), outputs = s.outputs, k, j
+    if outputs == 1:
+        for j in range(s.features):
+            sums[j] += running[j]
+    else:
+        for j in range(s.features):
+            for k in range(outputs):
+                sums[j * outputs + k] += running[k * pitch + j]
+    if s.intercept:
+        for k in range(outputs):
+            sums[s.features * outputs + k] += running[outputs * pitch + k]
+    memset(running, 0, s.parameter_bytes)
+
+
+cdef void start_sums(const Sweep* s, Workspace* w, Number* ones) noexcept nogil:
+    cdef Py_ssize_t i
+    memset(w.running, 0, s.parameter_bytes)
+    for i in range(s.tile_rows):
+        ones[i] = 1
+
+
+cdef void add_gradient(const Sweep* s, Workspace* w, Lines lines, Ahead* ahead) noexcept nogil:
+    cdef Panel slopes = Panel(w.slopes, s.score_stride)
+    cdef Product product = Product(
+        lines, slopes, Panel(w.running, s.parameter_stride), s.outputs, NULL, ahead
+    )
+    (s.kernels.dots if s.by_columns else s.kernels.blend)(&product)
+    if not s.intercept:
+        return
+    cdef Ahead nowhere = Ahead(w.ones, w.ones + 1, 1, 0, 0)
+    lines = Lines(w.slopes, s.score_stride, s.outputs, w.job_rows)
+    product = Product(
+        lines, Panel(w.ones, 0), Panel(intercepts_in(s, w.running), 0), 1, NULL, &nowhere
+    )
+    (s.products.narrow.dots if s.kind == FLOAT32 else s.products.full.dots)(&product)
+
+
+cdef void run_dense(
+    const Sweep* s, Workspace* w, Py_ssize_t start, Py_ssize_t stop, double* sums, Partial* partial
+) noexcept nogil:
+    cdef Py_ssize_t count, tiles = 0
+    cdef Product product
+    cdef Ahead ahead
+    cdef Lines lines
+    cdef int which
+    if sums and s.kind == FLOAT32:
+        start_sums(s, w, <float*>w.ones)
+    elif sums:
+        start_sums(s, w, <double*>w.ones)
+    while start < stop:
+        count = min(s.tile_rows, stop - start)
+        lines = fetch_tile(s, w.tile, start, count)
+        ahead = walk_over_next(s, lines, start + count)
+        for which in range(2 if s.parameters[1] else 1):
+            product = Product(
+                lines, Panel(<char*>s.parameters[which], s.parameter_stride),
+                Panel(w.scores[which], s.score_stride), s.outputs,
+                intercepts_in(s, s.parameters[which]), &ahead,
+            )
+            (s.kernels.blend if s.by_columns else s.kernels.dots)(&product)
+        if not use_scores(s, w, start, count, partial):
+            return
+        start += count
+        if not sums:
+            continue
+        add_gradient(s, w, lines, &ahead)
+        tiles += 1
+        if start < stop and tiles % RUNNING_TILES:
+            continue
+        if s.kind == FLOAT32:
+            flush(s, <float*>w.running, sums)
+        else:
+            flush(s, <double*>w.running, sums)

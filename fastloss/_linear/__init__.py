@@ -1,0 +1,1 @@
+"""Linear models fused with their loss."""

@@ -1,0 +1,167 @@
+"""What counts as a data matrix, and the checks that make it safe to hand to the kernels."""
+
+import sys
+from collections.abc import Iterator
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastloss._inputs import as_array
+
+Rows: TypeAlias = NDArray[np.intp]
+
+_PIECE = 1 << 16  # Entries that a check looks at together.
+
+
+class Csr(NamedTuple):
+    """Contiguous float32 or float64 values, and indices and pointers that share one dtype."""
+
+    values: NDArray[Any]
+    indices: NDArray[Any]
+    pointers: NDArray[Any]
+    shape: tuple[int, int]
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.values.dtype
+
+
+Matrix: TypeAlias = NDArray[Any] | Csr
+
+
+def is_narrow(dtype: np.dtype[Any]) -> bool:
+    return dtype.type in (np.float32, np.float16) or dtype.type.__name__ == "bfloat16"
+
+
+def float_type(*arrays: Matrix) -> type[np.floating[Any]]:
+    """The dtype of the arithmetic on these arrays."""
+    return np.float32 if all(is_narrow(array.dtype) for array in arrays) else np.float64
+
+
+def pieces(length: int, size: int) -> Iterator[slice]:
+    return (slice(start, min(start + size, length)) for start in range(0, length, size))
+
+
+def as_matrix(X: Any) -> tuple[Matrix, NDArray[np.bool_] | None]:
+    """The matrix, and which of its rows have a masked entry, if any has."""
+    # Whoever holds a sparse matrix has imported SciPy.
+    sparse = sys.modules.get("scipy.sparse")
+    is_sparse = sparse is not None and sparse.issparse(X)
+    if not is_sparse:
+        X = as_array(X, "X")
+    if X.ndim != 2 or not X.shape[1]:
+        raise ValueError(
+            f"X must have a row for each sample and at least one column, but has shape {X.shape}"
+        )
+    if is_sparse:
+        return _as_csr(X), None
+    return np.asarray(X), X.mask.any(axis=1) if hasattr(X, "mask") else None
+
+
+def _as_csr(X: Any) -> Csr:
+    # SciPy's conversions trust the indices too, so the check comes first.
+    if X.format in ("csr", "csc", "bsr"):
+        _check_compressed(X)
+    elif X.format == "coo":
+        for name, indices, length in zip(("row", "col"), (X.row, X.col), X.shape, strict=True):
+            if indices.shape != X.data.shape:
+                raise _malformed(f"{name} has shape {indices.shape}, but data {X.data.shape}")
+            _check_indices(name, indices, length)
+    X = X.tocsr()
+    values = as_array(X.data, "X")
+    index_type = np.int32 if X.indices.dtype == X.indptr.dtype == np.int32 else np.int64
+    return Csr(
+        np.require(values, float_type(values), "CA"),
+        np.require(X.indices, index_type, "CA"),
+        np.require(X.indptr, index_type, "CA"),
+        X.shape,
+    )
+
+
+def _malformed(reason: str) -> ValueError:
+    return ValueError(f"X is a malformed sparse matrix: {reason}")
+
+
+def _check_compressed(X: Any) -> None:
+    major, minor = X.shape[::-1] if X.format == "csc" else X.shape
+    if X.data.ndim != (3 if X.format == "bsr" else 1):
+        raise _malformed(f"data has shape {X.data.shape}")
+    if X.format == "bsr":
+        major, minor = major // X.blocksize[0], minor // X.blocksize[1]
+    pointers = X.indptr
+    if pointers.shape != (major + 1,) or pointers.dtype.kind not in "iu":
+        raise _malformed(
+            f"indptr must be {major + 1} integers, but has shape {pointers.shape} and dtype "
+            f"{pointers.dtype}"
+        )
+    if pointers[0] != 0:
+        raise _malformed(f"indptr[0] is {pointers[0]}, not 0")
+    for piece in pieces(major, _PIECE):
+        falls = pointers[1:][piece] < pointers[piece]
+        if falls.any():
+            at = piece.start + falls.argmax()
+            raise _malformed(f"indptr falls from {pointers[at]} to {pointers[at + 1]} at {at + 1}")
+    if X.indices.shape != X.data.shape[:1] or pointers[-1] > len(X.indices):
+        raise _malformed(
+            f"indptr ends at {pointers[-1]}, but indices has shape {X.indices.shape} and data "
+            f"{X.data.shape}"
+        )
+    _check_indices("indices", X.indices[: pointers[-1]], minor)
+
+
+def _check_indices(name: str, indices: NDArray[Any], length: int) -> None:
+    if indices.dtype.kind not in "iu":
+        raise _malformed(f"{name} has dtype {indices.dtype}")
+    if indices.size and not 0 <= indices.min() <= indices.max() < length:
+        at = indices.argmin() if indices.min() < 0 else indices.argmax()
+        raise _malformed(f"{name}[{at}] is {indices[at]}, outside 0 to {length - 1}")
+
+
+def rows_not_finite(matrix: Matrix) -> NDArray[np.bool_]:
+    found = np.zeros(matrix.shape[0], bool)
+    if isinstance(matrix, Csr):
+        for piece in pieces(int(matrix.pointers[-1]), _PIECE):
+            places = piece.start + np.flatnonzero(~np.isfinite(matrix.values[piece]))
+            found[matrix.pointers.searchsorted(places.astype(matrix.pointers.dtype), "right") - 1] = 1
+        return found
+    for piece in pieces(len(matrix), max(64, _PIECE // matrix.shape[1])):
+        found[piece] = ~np.isfinite(matrix[piece]).all(axis=1)
+    return found
+
+
+def not_finite_error(matrix: Matrix, row: int) -> ValueError:
+    if isinstance(matrix, Csr):
+        span = slice(*matrix.pointers[row : row + 2])
+        values, columns = matrix.values[span], matrix.indices[span]
+    else:
+        values, columns = matrix[row], np.arange(matrix.shape[1])
+    at = np.isfinite(values).argmin()
+    return ValueError(
+        f"X must hold finite numbers, not NaN or infinity, but X[{row}, {columns[at]}] is "
+        f"{values[at]}"
+    )
+
+
+def as_rows(rows: Any, count: int) -> Rows:
+    """A private array of row numbers, from indices as NumPy takes them, a slice or a mask."""
+    if isinstance(rows, slice):
+        return np.arange(*rows.indices(count))
+    array = np.asarray(rows)
+    if array.ndim != 1:
+        raise ValueError(f"rows must be one-dimensional, but has shape {array.shape}")
+    if array.dtype == bool:
+        if len(array) != count:
+            raise ValueError(f"rows is a mask of length {len(array)}, but X has {count} rows")
+        return np.flatnonzero(array)
+    if not array.size:
+        return np.empty(0, np.intp)
+    if array.dtype.kind not in "iu":
+        raise TypeError(f"rows must hold integers or booleans, but its dtype is {array.dtype}")
+    array = array.copy()
+    lowest, highest = array.argmin(), array.argmax()
+    for at in (lowest, highest):
+        if not -count <= array.item(at) < count:
+            raise ValueError(f"rows[{at}] is {array[at]}, but X has {count} rows")
+    array = array.astype(np.intp, copy=False)
+    return array % count if array[lowest] < 0 else array
