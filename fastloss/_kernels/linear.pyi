@@ -28,5 +28,9 @@ def predict(
     out: NDArray[Any],
 ) -> None: ...
 def penalise(
-    vector: NDArray[np.float64] | None, factor: float, l2: float, coef: NDArray[np.float64]
+    vector: NDArray[np.float64] | None,
+    factor: float,
+    l2: float,
+    point: NDArray[np.float64],
+    count: int,
 ) -> float: ...

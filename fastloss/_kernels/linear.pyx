@@ -170,7 +170,8 @@ cdef int describe(
     s.products, s.converters = products, converters
     s.outputs, s.intercept = outputs, intercept
     s.pointers = s.parameters[1] = NULL
-    s.loss, s.sums, s.result = NULL, NULL, NULL
+    s.loss = NULL
+    s.sums = s.result = NULL
     if cnp.PyArray_Check(matrix):
         dense = <cnp.ndarray>matrix
         s.rows, s.features = dense.shape[0], dense.shape[1]
@@ -284,18 +285,26 @@ def predict(matrix, cnp.ndarray rows, bint intercept, cnp.ndarray point, cnp.nda
     run(&s, point, None)
 
 
-def penalise(double[::1] vector, double factor, double l2, const double[::1] coef):
-    """Multiply `vector` by `factor` and add `l2 * coef` to its start. Returns the penalty."""
-    cdef double squares[4]
-    cdef double x
-    cdef Py_ssize_t count = coef.shape[0] if l2 else 0, i
-    squares[:] = [0, 0, 0, 0]
+def penalise(cnp.ndarray vector, double factor, double l2, cnp.ndarray point, Py_ssize_t count):
+    """Scale `vector`, if any, by `factor` and add the penalty's gradient. Returns the penalty.
+
+    The first `count` entries of `point` are penalised. Both arrays are contiguous float64.
+    """
+    cdef const double* coef = <const double*>point.data
+    cdef double* entries
+    cdef double even = 0, odd = 0
+    cdef Py_ssize_t i
+    if not l2:
+        count = 0
     if vector is not None:
+        entries = <double*>vector.data
         for i in range(count):
-            vector[i] = vector[i] * factor + l2 * coef[i]
+            entries[i] = entries[i] * factor + l2 * coef[i]
         for i in range(count, vector.shape[0]):
-            vector[i] *= factor
-    for i in range(count):  # Not BLAS: its threads would still be spinning during the next call.
-        x = coef[i]
-        squares[i & 3] += x * x
-    return l2 / 2 * ((squares[0] + squares[1]) + (squares[2] + squares[3]))
+            entries[i] *= factor
+    for i in range(count // 2):  # Not BLAS: its threads would still spin during the next call.
+        even += coef[2 * i] * coef[2 * i]
+        odd += coef[2 * i + 1] * coef[2 * i + 1]
+    if count % 2:
+        even += coef[count - 1] * coef[count - 1]
+    return l2 / 2 * (even + odd)

@@ -175,7 +175,9 @@ cdef const char* laid_out(const Sweep* s, char* flat, char* panel) noexcept:
     return panel
 
 
-cdef Lines fetch_tile(const Sweep* s, char* buffer, Py_ssize_t start, Py_ssize_t count) noexcept nogil:
+cdef Lines fetch_tile(
+    const Sweep* s, char* buffer, Py_ssize_t start, Py_ssize_t count
+) noexcept nogil:
     """The tile where it lies if the products can read it there, and otherwise in `buffer`."""
     cdef Plane x = s.dense
     cdef Lines lines = Lines(x.data + start * x.row_stride, x.row_stride, count, s.features)
@@ -250,19 +252,17 @@ cdef void start_sums(const Sweep* s, Workspace* w, Number* ones) noexcept nogil:
         ones[i] = 1
 
 
-cdef void add_gradient(const Sweep* s, Workspace* w, Lines lines, Ahead* ahead) noexcept nogil:
-    cdef Panel slopes = Panel(w.slopes, s.score_stride)
-    cdef Product product = Product(
-        lines, slopes, Panel(w.running, s.parameter_stride), s.outputs, NULL, ahead
-    )
+cdef void add_gradient(const Sweep* s, Workspace* w, Product product) noexcept nogil:
+    product.factors = Panel(w.slopes, s.score_stride)
+    product.out = Panel(w.running, s.parameter_stride)
+    product.start = NULL
     (s.kernels.dots if s.by_columns else s.kernels.blend)(&product)
     if not s.intercept:
         return
     cdef Ahead nowhere = Ahead(w.ones, w.ones + 1, 1, 0, 0)
-    lines = Lines(w.slopes, s.score_stride, s.outputs, w.job_rows)
-    product = Product(
-        lines, Panel(w.ones, 0), Panel(intercepts_in(s, w.running), 0), 1, NULL, &nowhere
-    )
+    product.lines = Lines(w.slopes, s.score_stride, s.outputs, w.job_rows)
+    product.factors.data, product.out.data = w.ones, intercepts_in(s, w.running)
+    product.outputs, product.ahead = 1, &nowhere
     (s.products.narrow.dots if s.kind == FLOAT32 else s.products.full.dots)(&product)
 
 
@@ -282,19 +282,18 @@ cdef void run_dense(
         count = min(s.tile_rows, stop - start)
         lines = fetch_tile(s, w.tile, start, count)
         ahead = walk_over_next(s, lines, start + count)
+        product.lines, product.outputs, product.ahead = lines, s.outputs, &ahead
         for which in range(2 if s.parameters[1] else 1):
-            product = Product(
-                lines, Panel(<char*>s.parameters[which], s.parameter_stride),
-                Panel(w.scores[which], s.score_stride), s.outputs,
-                intercepts_in(s, s.parameters[which]), &ahead,
-            )
+            product.factors = Panel(<char*>s.parameters[which], s.parameter_stride)
+            product.out = Panel(w.scores[which], s.score_stride)
+            product.start = intercepts_in(s, s.parameters[which])
             (s.kernels.blend if s.by_columns else s.kernels.dots)(&product)
         if not use_scores(s, w, start, count, partial):
             return
         start += count
         if not sums:
             continue
-        add_gradient(s, w, lines, &ahead)
+        add_gradient(s, w, product)
         tiles += 1
         if start < stop and tiles % RUNNING_TILES:
             continue

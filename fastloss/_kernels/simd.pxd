@@ -68,10 +68,6 @@ cdef extern from "simd.hpp" namespace "simd" nogil:
     void store[V](V lanes, void* base, Py_ssize_t at)
     void store_first[V](V lanes, void* base, Py_ssize_t at, Py_ssize_t count)
     void prefetch(const void* base, Py_ssize_t nbytes)
-    void prefetch_far(const void* base, Py_ssize_t nbytes)
-    f64 load_widened(const float* base, Py_ssize_t at)
-    f64 load_first_widened(const float* base, Py_ssize_t at, Py_ssize_t count)
-    int register_count()
 
     V where[V, A, B](Mask[V] mask, A yes, B no)
     V mul_add[V, B, C](V a, B b, C c)  # a*b + c, fused where the CPU can

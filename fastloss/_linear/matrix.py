@@ -72,9 +72,9 @@ def _as_csr(X: Any) -> Csr:
     values = as_array(X.data, "X")
     index_type = np.int32 if X.indices.dtype == X.indptr.dtype == np.int32 else np.int64
     return Csr(
-        np.require(values, float_type(values), "CA"),
-        np.require(X.indices, index_type, "CA"),
-        np.require(X.indptr, index_type, "CA"),
+        np.require(values, float_type(values), ("C", "A")),
+        np.require(X.indices, index_type, ("C", "A")),
+        np.require(X.indptr, index_type, ("C", "A")),
         X.shape,
     )
 
@@ -123,7 +123,9 @@ def rows_not_finite(matrix: Matrix) -> NDArray[np.bool_]:
     if isinstance(matrix, Csr):
         for piece in pieces(int(matrix.pointers[-1]), _PIECE):
             places = piece.start + np.flatnonzero(~np.isfinite(matrix.values[piece]))
-            found[matrix.pointers.searchsorted(places.astype(matrix.pointers.dtype), "right") - 1] = 1
+            found[
+                matrix.pointers.searchsorted(places.astype(matrix.pointers.dtype), "right") - 1
+            ] = 1
         return found
     for piece in pieces(len(matrix), max(64, _PIECE // matrix.shape[1])):
         found[piece] = ~np.isfinite(matrix[piece]).all(axis=1)

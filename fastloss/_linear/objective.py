@@ -104,8 +104,9 @@ class Objective:
             if not len(rows):
                 raise ValueError("the mean of no samples is undefined: rows selects none")
         total, mass, vector = self._totals(point, direction, derivative, rows, narrow)
-        penalised = (point if direction is None else direction)[: self._coefficients]
-        penalty = linear.penalise(vector, 1 / mass if mass else 0.0, self._l2, penalised)
+        penalised = point if direction is None else direction
+        factor = 1 / mass if mass else 0.0
+        penalty = linear.penalise(vector, factor, self._l2, penalised, self._coefficients)
         if narrow and derivative:
             with np.errstate(over="ignore", under="ignore"):
                 vector = vector.astype(np.float32)
@@ -136,7 +137,7 @@ class Objective:
         coef = flat[: self._coefficients].reshape(self.n_features, *self._output_shape).T
         intercept = np.zeros(self._output_shape, dtype)
         if self._fit_intercept:
-            intercept.flat = flat[self._coefficients :]
+            intercept[...] = flat[self._coefficients :].reshape(self._output_shape)
         return coef.astype(dtype, order="C"), intercept[()]
 
     def pack(self, coef: ArrayLike, intercept: ArrayLike = 0.0) -> Vector:

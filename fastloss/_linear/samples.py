@@ -45,7 +45,9 @@ def _is_fused(matrix: Matrix, outputs: int) -> bool:
     return outputs <= MOST_FUSED_OUTPUTS or isinstance(matrix, Csr)
 
 
-def scores(matrix: Matrix, rows: Rows | None, w: Vector, outputs: int, narrow: bool) -> NDArray[Any]:
+def scores(
+    matrix: Matrix, rows: Rows | None, w: Vector, outputs: int, narrow: bool
+) -> NDArray[Any]:
     count, features = matrix.shape
     dtype = np.float32 if narrow and is_narrow(matrix.dtype) else np.float64
     result = np.empty((count if rows is None else len(rows), outputs), dtype)
@@ -196,7 +198,9 @@ class Samples:
         """The loss's own error: a score that is no probability, or targets changed since."""
         loss, truth, weight, outputs = self.targets
         if rows is not None:
-            chosen = np.zeros((self.count,) + (1,) * (truth.ndim - loss._kernel.per_class > 1), bool)
+            chosen = np.zeros(
+                (self.count,) + (1,) * (truth.ndim - loss._kernel.per_class > 1), bool
+            )
             chosen[rows] = True
             weight = chosen if weight is None else np.where(chosen, weight, 0)
         try:

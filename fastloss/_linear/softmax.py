@@ -124,7 +124,9 @@ def _check_layer(
     hidden: NDArray[Any], weight: NDArray[Any], bias: NDArray[Any] | None, axis: int
 ) -> None:
     if not -hidden.ndim <= axis < hidden.ndim:
-        raise ValueError(f"axis={axis} is to hold the features, but hidden has shape {hidden.shape}")
+        raise ValueError(
+            f"axis={axis} is to hold the features, but hidden has shape {hidden.shape}"
+        )
     if weight.ndim != 2 or weight.shape[1] != hidden.shape[axis] or not weight.size:
         raise ValueError(
             f"hidden has shape {hidden.shape}, so weight must have shape (classes, "

@@ -39,7 +39,7 @@ class Targets(NamedTuple):
 
 def unit_scale(mass: np.longdouble) -> float:
     """A factor that brings weights of any size into the range of float32."""
-    return float(1 / min(max(mass, 1e-300), 1e300)) if mass else 1.0
+    return 1 / min(max(float(mass), 1e-300), 1e300) if mass else 1.0
 
 
 def read_targets(
@@ -103,5 +103,5 @@ def count_classes(loss: Loss, y: Any, sample_weight: Any = None) -> int:
     if sample_weight is not None:
         weight = _inputs.as_array(sample_weight, "sample_weight")
         if weight.size == y.size:
-            counted &= (weight.filled(0) if hasattr(weight, "mask") else weight).ravel() != 0
+            counted &= (np.asarray(weight) != 0).ravel() & ~np.ravel(getattr(weight, "mask", False))
     return min(int(labels.max(where=counted, initial=0)) + 1, 2**31)
