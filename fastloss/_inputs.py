@@ -14,8 +14,10 @@ def as_array(data: Any, name: str) -> NDArray[Any]:
     """`data` in a dtype that the kernels read; a masked array only if something is masked."""
     # numpy.ma is slow to import, and whoever holds a masked array has imported it.
     if "numpy.ma" in sys.modules and isinstance(data, np.ma.MaskedArray):
-        values = as_array(data.filled(0) if data.dtype == object else data.data, name)
-        return np.ma.MaskedArray(values, data.mask) if np.any(data.mask) else values
+        values = as_array(data.filled(0) if data.dtype == object else np.asarray(data), name)
+        if not np.count_nonzero(np.ma.getmask(data)):
+            return values
+        return data if values.dtype == data.dtype else np.ma.MaskedArray(values, data.mask)
     try:
         array = np.asarray(data)
     except (TypeError, RuntimeError) as error:
@@ -27,9 +29,8 @@ def as_array(data: Any, name: str) -> NDArray[Any]:
         ) from error
     except ValueError as error:
         raise ValueError(f"{name} is not an array of numbers: {error}") from error
-    if array.dtype.kind in "biu" or array.dtype.name == "bfloat16":
-        return array
-    if issubclass(array.dtype.type, np.floating):
+    kind = array.dtype.type
+    if array.dtype.kind in "biu" or issubclass(kind, np.floating) or kind.__name__ == "bfloat16":
         return array
     if array.dtype == object:
         library = type(data).__module__.partition(".")[0]
@@ -72,26 +73,9 @@ def as_pair(pair: Any, name: str) -> tuple[Any, Any]:
     return pair[0], pair[1]
 
 
-def _over_samples(array: NDArray[Any], axes: int) -> NDArray[Any]:
-    """With exactly the sample axes, so that NumPy broadcasts it from the left."""
-    return array.reshape(array.shape[:axes] + (1,) * (axes - array.ndim))
-
-
-def with_mask(
-    skipped: NDArray[np.bool_] | None, masked: Any, class_axis: int, axes: int
-) -> NDArray[np.bool_]:
-    """The samples skipped so far, and those with an entry masked in `masked`."""
-    mask = np.ma.getmaskarray(masked)
-    mask = _over_samples(mask if class_axis < 0 else np.asarray(mask.any(class_axis)), axes)
-    return mask if skipped is None else skipped | mask
-
-
-def without_skipped(
-    weight: NDArray[Any] | None, skipped: NDArray[np.bool_], class_axis: int, axes: int
-) -> NDArray[Any]:
-    """Weights over the sample axes, 0 for the skipped samples."""
-    if weight is None:
-        return np.asarray(~skipped)
-    weight = np.asarray(weight)
-    weight = _over_samples(weight if class_axis < 0 else weight.squeeze(class_axis), axes)
-    return np.where(skipped, np.zeros((), weight.dtype), weight)
+def sample_mask(masked: Any, class_axis: int, axes: int) -> NDArray[np.bool_]:
+    """The samples with a masked entry, with exactly the `axes` sample axes, some of length 1."""
+    mask = np.asarray(masked.mask if class_axis < 0 else masked.mask.any(class_axis))
+    if mask.ndim == axes:
+        return mask
+    return mask.reshape(mask.shape[:axes] + (1,) * (axes - mask.ndim))

@@ -64,7 +64,7 @@ cdef void attach(Job* job, Slot slot, cnp.ndarray array, int class_axis, bint pe
         operand.strides[axis] = 0
 
 
-cdef inline cnp.ndarray empty_like(cnp.ndarray like, cnp.dtype dtype):
+cdef inline cnp.ndarray new_like(cnp.ndarray like, cnp.dtype dtype):
     Py_INCREF(dtype)  # NumPy takes the reference.
     return <cnp.ndarray>PyArray_NewLikeArray(like, cnp.NPY_KEEPORDER, dtype, 0)
 

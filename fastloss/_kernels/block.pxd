@@ -7,6 +7,8 @@ cdef enum Slot:
     SECOND  # A second prediction (log_var), or a parameter that varies by element (pos_weight).
     DIRECTION  # With it, HESS takes the Hessian's product in place of its diagonal.
     SECOND_DIRECTION
+    MASK  # True skips a sample. The driver applies both to WEIGHT, so kernels need not look.
+    SECOND_MASK
     VALUES  # Outputs start here.
     SIGNS
     GRAD
@@ -24,7 +26,7 @@ cdef enum Order:
     CHECK  # Validate what is present and add up the mass; compute no loss.
     VALUE
     GRADIENT
-    CURVATURE
+    CURVATURE  # Derivatives only: the total then tells no more than whether it is finite.
 
 # The values that an argument may hold. `_errors.py` has their descriptions, in this order.
 cdef enum Domain:

@@ -10,6 +10,8 @@ cdef enum:
     GIL_FREE_NANOSECONDS = 2000
 
 cdef unsigned INPUT_SLOTS = (1U << VALUES) - 1
+cdef unsigned WEIGHT_SLOTS = 1U << WEIGHT | 1U << MASK | 1U << SECOND_MASK
+cdef cnp.ndarray UNIT_WEIGHT = np.ones((), np.float32)
 
 
 @cython.final
@@ -22,7 +24,7 @@ cdef class Call:
     cdef Reduction reduction
     cdef cnp.ndarray truth, pred, second, weight, direction, second_direction
     cdef cnp.ndarray full  # The argument that has the shape of all the elements.
-    cdef object given_weight, skipped
+    cdef cnp.ndarray mask, second_mask
     cdef int class_axis, truth_class_axis, weight_class_axis
     cdef bint narrow
     cdef Outcome outcome
@@ -32,7 +34,18 @@ cdef class Call:
     ) except -1:
         attach(self.job, slot, array, class_axis, per_class)
         if not cnp.PyArray_CheckExact(array):
-            self.skipped = _inputs.with_mask(self.skipped, array, class_axis, self.job.axes)
+            self.add_mask(_inputs.sample_mask(array, class_axis, self.job.axes))
+        return 0
+
+    cdef int add_mask(self, cnp.ndarray mask) except -1:
+        if self.mask is None:
+            self.mask = mask
+            attach(self.job, MASK, mask, -1, False)
+        else:
+            if self.second_mask is not None:
+                mask = np.asarray(self.second_mask | mask)
+            self.second_mask = mask
+            attach(self.job, SECOND_MASK, mask, -1, False)
         return 0
 
     cdef int check_pairs(self, cnp.ndarray array, str name) except -1:
@@ -151,12 +164,12 @@ cdef class Call:
         return shape[:self.class_axis] + shape[self.class_axis + 1:]
 
     cdef int add_weight(self, object sample_weight) except -1:
-        """After every other input, as their masks become weights of 0."""
+        """After every other input, as their masks need a weight to set to 0."""
         cdef int axes = self.job.axes
-        cdef cnp.ndarray weight = None
+        cdef cnp.ndarray weight
         self.weight_class_axis = -1
         if sample_weight is not None:
-            weight = self.given_weight = as_array(sample_weight, "sample_weight")
+            weight = self.weight = as_array(sample_weight, "sample_weight")
             if weight.ndim <= axes and self.leads_samples(weight, -1, weight.ndim == axes):
                 pass
             elif self.keeps_class_axis(weight, True):
@@ -164,10 +177,8 @@ cdef class Call:
             elif not self.is_sample_column(weight):
                 raise _errors.bad_weight_shape(shape_of(weight), self.sample_shape())
             self.add_input(WEIGHT, weight, self.weight_class_axis, False)
-        if self.skipped is not None:
-            weight = _inputs.without_skipped(weight, self.skipped, self.weight_class_axis, axes)
-            attach(self.job, WEIGHT, weight, -1, False)
-        self.weight = weight
+        elif self.mask is not None:
+            attach(self.job, WEIGHT, UNIT_WEIGHT, -1, False)
         return 0
 
     cdef cnp.ndarray add_one_direction(self, Slot slot, object v, cnp.ndarray pred):
@@ -210,7 +221,7 @@ cdef class Call:
         if out is not None:
             result = checked_out(out, pred)
             self.check_apart(result, self.truth, "y_true")
-            self.check_apart(result, self.given_weight, "sample_weight")
+            self.check_apart(result, self.weight, "sample_weight")
             self.check_apart(
                 result, self.second if slot == GRAD else self.pred, "the other prediction"
             )
@@ -267,7 +278,7 @@ cdef class Call:
         order = [self.job.axis_order[place] for place in range(len(shape))]
         sample = _errors.sample_index(fault.sample, shape, order)
         if fault.slot == WEIGHT:
-            name, array, class_axis = "sample_weight", self.given_weight, self.weight_class_axis
+            name, array, class_axis = "sample_weight", self.weight, self.weight_class_axis
         elif fault.slot == TRUTH:
             name, array, class_axis = "y_true", self.truth, self.truth_class_axis
         else:
@@ -283,11 +294,11 @@ cdef class Call:
         cdef Py_ssize_t classes = job.block.classes
         cdef double nanoseconds = job.nanoseconds
         if job.class_weight[0] or job.block.ignore_index == job.block.ignore_index:
-            self.run_pass(CHECK, 1U << TRUTH | 1U << WEIGHT)
+            self.run_pass(CHECK, 1U << TRUTH | WEIGHT_SLOTS)
         elif has(job, WEIGHT):
             job.kernel, job.nanoseconds = weights_kernel(), 0.05
             job.block.classes = 0
-            self.run_pass(CHECK, 1U << WEIGHT)
+            self.run_pass(CHECK, WEIGHT_SLOTS)
             job.kernel, job.nanoseconds, job.block.classes = kernel, nanoseconds, classes
         else:
             return job.samples

@@ -205,10 +205,28 @@ cdef bint copy(
     return move_any(<long_double*>target.data, source, target, rows, columns, tolerance)
 
 
+cdef inline void zero_where(Target* weights, const char* mask, Py_ssize_t count) noexcept nogil:
+    cdef Py_ssize_t i
+    cdef Target zero = 0, weight
+    for i in range(count):
+        weight = weights[i]
+        weights[i] = zero if (<const Target*>mask)[i] != zero else weight
+
+
+cdef void apply_mask(Kind kind, char* weights, const char* mask, Py_ssize_t count) noexcept nogil:
+    if kind == FLOAT32:
+        zero_where(<float*>weights, mask, count)
+    elif kind == FLOAT64:
+        zero_where(<double*>weights, mask, count)
+    else:
+        zero_where(<long_double*>weights, mask, count)
+
+
 include "tiles.pxi"
 
 cdef Converters table
 table.copy = copy
+table.apply_mask = apply_mask
 table.rows_to_tiles = rows_to_tiles
 table.tiles_to_rows = tiles_to_rows
 

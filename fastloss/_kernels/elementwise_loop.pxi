@@ -102,6 +102,10 @@ cdef void sweep(Loss* parameters, Lanes* tag, Depth* depth, Block* block) noexce
             else:
                 if Depth is ToCheck:
                     t.value = zero
+                elif Depth is ToCurvature:  # Spares the logarithms, and still shows a NaN input.
+                    t.value = (pred - y) * 0.0
+                if Depth is not ToCheck and t.has_doubts:
+                    t.value = where(t.doubtful, NAN, t.value)
                 if t.truth_domain != REAL:
                     t.value = where(admits(t.truth_domain, y), t.value, NAN)
                 if t.pred_domain != REAL:
@@ -123,7 +127,7 @@ cdef void sweep(Loss* parameters, Lanes* tag, Depth* depth, Block* block) noexce
             if Depth is not ToCheck and b.at[<int>VALUES]:
                 store(t.value, b.at[<int>VALUES], at)
             if Depth is ToGradient or (Depth is ToCurvature and b.at[<int>GRAD]):
-                if t.grad_may_overflow:
+                if t.grad_may_overflow or Depth is ToCurvature:
                     overflow = overflow + t.grad
                 store(t.grad, b.at[<int>GRAD], at)
                 if t.paired:

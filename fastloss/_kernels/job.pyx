@@ -170,6 +170,8 @@ cdef inline bint is_trustworthy(const Block* block, Py_ssize_t count) noexcept n
         return True
     if not (isfinite(block.total) and isfinite(block.mass)):
         return False
+    if block.order == CHECK or block.order == CURVATURE:
+        return True
     # Light weights can push terms into underflow although their mean is an ordinary number.
     cdef double light = 0.0625 if block.precision == SINGLE else 1e-12
     cdef double tiny = FLT_MIN if block.precision == SINGLE else DBL_MIN
@@ -192,6 +194,11 @@ cdef Attempt attempt(const Job* job, Stage stage, Scratch* scratch, Totals* tota
     for slot in range(<int>VALUES if staged else 0):
         if staged >> slot & 1 and exchange(job, slot, &stage, <char*>block.at[slot]):
             return TRUTH_TOO_FINE
+    for slot in range(<int>MASK, <int>VALUES if staged else 0):
+        if block.at[slot]:
+            job.converters.apply_mask(
+                stage.kind, <char*>block.at[<int>WEIGHT], <char*>block.at[slot], stage.count
+            )
     block.count, block.pitch, block.precision = stage.count, stage.pitch, <Precision>stage.kind
     block.total = block.mass = 0
     block.fault.domain = REAL

@@ -2,9 +2,11 @@
 
 cimport cython
 cimport numpy as cnp
+from cpython.pycapsule cimport PyCapsule_GetPointer, PyCapsule_New
 from cpython.ref cimport Py_INCREF, PyObject
 from libc.math cimport INFINITY, NAN, fabsl, sqrtl
 from libc.stdlib cimport llabs
+from libc.string cimport memcmp, strcpy
 
 from fastloss._kernels.block cimport *
 from fastloss._kernels.job cimport *
@@ -19,6 +21,7 @@ from fastloss import _errors, _inputs, _runtime
 cnp.import_array()
 
 include "arrays.pxi"
+include "recycling.pxi"
 include "call.pxi"
 
 cdef long isa_generation = 0
@@ -208,8 +211,18 @@ cdef enum:
 cdef dict recent_kernels = {}  # By loss class: a tuple of (parameters, kernel), newest first.
 
 
-cdef inline bint is_same_number(object kept, object given) except -1:
-    return kept is given or (type(kept) is type(given) and kept == given)
+cdef inline bint is_unchanged(object kept, object given) except -1:
+    if kept is given:
+        return True
+    if type(kept) is not type(given):
+        return False
+    if not cnp.PyArray_CheckExact(kept):
+        return kept == given
+    cdef cnp.ndarray a = <cnp.ndarray>kept, b = <cnp.ndarray>given
+    return (
+        a.descr is b.descr and same_shape(a, b) and cnp.PyArray_IS_C_CONTIGUOUS(b)
+        and memcmp(a.data, b.data, cnp.PyArray_NBYTES(a)) == 0
+    )
 
 
 def kernel_for(cls, a=None, b=None, c=None, d=None, e=None, /):
@@ -221,17 +234,21 @@ def kernel_for(cls, a=None, b=None, c=None, d=None, e=None, /):
     for entry in recent:
         kept = <tuple>entry[0]
         if (
-            is_same_number(kept[0], a) and is_same_number(kept[1], b)
-            and is_same_number(kept[2], c) and is_same_number(kept[3], d)
-            and is_same_number(kept[4], e)
+            is_unchanged(kept[0], a) and is_unchanged(kept[1], b)
+            and is_unchanged(kept[2], c) and is_unchanged(kept[3], d)
+            and is_unchanged(kept[4], e)
         ):
             return entry[1]
     kept = (a, b, c, d, e)
     kernel = cls(**dict(zip(cls._parameter_names, kept)))._kernel
+    copies = []
     for parameter in kept:
-        if not (parameter is None or isinstance(parameter, (float, int))):
+        if cnp.PyArray_CheckExact(parameter) and kind_of(parameter) != UNSUPPORTED:
+            parameter = parameter.copy()
+        elif not (parameter is None or isinstance(parameter, (float, int))):
             return kernel
-    recent_kernels[cls] = ((kept, kernel),) + recent[:REMEMBERED - 1]
+        copies.append(parameter)
+    recent_kernels[cls] = ((tuple(copies), kernel),) + recent[:REMEMBERED - 1]
     return kernel
 
 

@@ -11,6 +11,7 @@ cdef cppclass Softmax[V]:
     V floor  # Where the power of two becomes 0: a class this small cannot matter.
     V rest  # The sum of `odds` without one largest,
     V total  # and with it.
+    V total_error  # What rounding took from `total`.
     V excess  # logsumexp - top
     # A class dominates if its p > 1/2 by more than rounding: then 1 - p must come from `rest`.
     V dominant_logit  # NaN if none does.
@@ -52,7 +53,7 @@ cdef inline void centre_on(Lanes top, Softmax[Lanes]* s) noexcept nogil:
     cdef Lanes origin, exponent
     s.top = top
     s.offset = s.origin = s.floor = s.rest = s.total = s.excess = splat(top, 0.0)
-    s.dominant_logit = s.dominant_odds = s.rest
+    s.dominant_logit = s.dominant_odds = s.total_error = s.rest
     if Lanes is not wide:
         s.offset = where(magnitude(top) < by_type(top, 256, 2048), 0.0, top)
         top = top - s.offset
@@ -101,7 +102,7 @@ cdef inline Lanes largest_logits(Walk* walk, Rows[Lanes]* rows, Lanes like) noex
 cdef inline Softmax[Lanes] normalise(
     Walk* walk, Rows[Lanes]* rows, void* keep, Lanes like
 ) noexcept nogil:
-    """Leaves each class's `odds` in the array `keep`, unless that is NULL."""
+    """Leaves each class's `raised_odds` in the array `keep`, unless that is NULL."""
     cdef Softmax[Lanes] s, part
     cdef Sum[Lanes] others
     cdef Lanes rest = rows.zero, all_ties = splat(like, 1.0), ties, z, raised
@@ -120,7 +121,7 @@ cdef inline Softmax[Lanes] normalise(
             ties = where(on_top, ties + 1.0, ties)
             tally(where(on_top, 0.0, raised), &others, step)
             if not unlikely(keep == NULL):
-                put_into(walk, rows, keep, step, lowered(raised))
+                put_into(walk, rows, keep, step, raised)
         rest = with_sum(walk, rows, rest, &others)
         all_ties = with_total(walk, rows, all_ties, ties)
     raised = raised_odds(s.top, &s)
@@ -128,6 +129,7 @@ cdef inline Softmax[Lanes] normalise(
     s.excess = log1p(rest / raised)
     s.rest = lowered(rest)
     s.total = lowered(rest + raised)
+    s.total_error = lowered(addition_error(rest, raised))
     confident = rest * 1.125 < raised
     s.dominant_logit = where(confident, s.top, NAN)
     s.dominant_odds = where(confident, s.total * 0.5, INFINITY)
@@ -141,3 +143,19 @@ cdef inline Mask[Lanes] dominates(Lanes its_odds, Softmax[Lanes]* s) noexcept no
 cdef inline Lanes complement(Lanes its_odds, Softmax[Lanes]* s) noexcept nogil:
     """(1 - p) times `total`."""
     return where(dominates(its_odds, s), s.rest, s.total - its_odds)
+
+
+cdef inline Lanes negligible_for(Lanes factor) noexcept nogil:
+    """The `raised_odds` below which odds * factor is subnormal: slow, and allowed to be 0."""
+    if Lanes is wide:
+        return splat(factor, 0.0)
+    else:
+        return by_type(factor, 2.0 ** -88, 2.0 ** -944) / smaller(magnitude(factor), 1.0)
+
+
+cdef inline Lanes kept_odds(
+    Walk* walk, Rows[Lanes]* rows, Slot slot, Py_ssize_t step, Lanes negligible
+) noexcept nogil:
+    """The `odds` of one step, from where `normalise` left them."""
+    cdef Lanes raised = get(walk, rows, slot, step, rows.zero)
+    return lowered(where(raised < negligible, 0.0, raised))

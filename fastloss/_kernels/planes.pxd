@@ -30,6 +30,7 @@ cdef struct Converters:
     bint (*copy)(
         Plane source, Plane target, Py_ssize_t rows, Py_ssize_t columns, double tolerance
     ) noexcept nogil
+    void (*apply_mask)(Kind kind, char* weights, const char* mask, Py_ssize_t count) noexcept nogil
     # Between rows of classes and tiles of TILE samples. `spare` holds one tile.
     void (*rows_to_tiles)(
         Kind kind, char* rows, char* tiles, char* spare, Py_ssize_t count, Py_ssize_t classes

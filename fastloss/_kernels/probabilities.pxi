@@ -46,7 +46,8 @@ cdef inline Lanes all_class_terms(
             fetch_upcoming(walk, rows, step)
             p = get(walk, rows, PRED, step, splat(value, 1.0))
             t = probability_terms(loss, target_at(loss, walk, rows, step, classes), p)
-            tally(t.value, &total, step)
+            if rows.block.order != CURVATURE:  # The compiler then skips the logarithm.
+                tally(t.value, &total, step)
             if rows.block.at[<int>GRAD]:
                 derivatives[0] = derivatives[0] + t.grad
                 put(walk, rows, GRAD, step, factor * t.grad)

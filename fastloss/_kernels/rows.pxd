@@ -275,3 +275,9 @@ cdef inline Lanes weighted(Rows[Lanes]* rows, Lanes x) noexcept nogil:
         return x * rows.scale
     else:
         return mul_add(x, rows.scale, x * rows.scale_error)
+
+
+cdef inline Lanes weighted_pair(Rows[Lanes]* rows, Lanes x, Lanes small) noexcept nogil:
+    """`weighted` of x + small, without rounding that sum."""
+    small = mul_add(x, rows.scale_error, small * rows.scale) * rows.weight
+    return mul_add(x * rows.weight, rows.scale, small)

@@ -8,6 +8,7 @@
 
 cdef cppclass Pull[V]:
     V slope  # A
+    V slope_error  # What rounding took from it.
     V minor_slope  # A without the dominant class's share, which would swamp the rest.
     V bend  # B
     V z_slope  # The derivative of z_loss * logsumexp^2 with respect to logsumexp.
@@ -53,7 +54,7 @@ cdef inline Lanes add_terms(
     cdef Softmax[Lanes] part
     cdef Terms[Lanes] t
     cdef Py_ssize_t member, step
-    pull.minor_slope = pull.bend = pull.label_odds = rows.zero
+    pull.minor_slope = pull.slope_error = pull.bend = pull.label_odds = rows.zero
     if has_one_target(loss, &rows.block):
         z = at_label(walk, rows, PRED)
         t = logit_terms(loss, rows.mass, z, s)
@@ -70,7 +71,8 @@ cdef inline Lanes add_terms(
         for step in range(rows.steps):
             t = terms_at(loss, walk, rows, step, classes, &part)
             z = logit(walk, rows, step, like)
-            tally(t.value, &value, step)
+            if rows.block.order != CURVATURE:
+                tally(t.value, &value, step)
             tally(where(z == part.dominant_logit, 0.0, t.grad), &minor_slope, step)
             major_slope = where(z == part.dominant_logit, t.grad, major_slope)
             bend = bend + t.hess
@@ -82,18 +84,37 @@ cdef inline Lanes add_terms(
         if OnLogits is SoftmaxFocal:
             pull.bend = with_total(walk, rows, pull.bend, bend)
     pull.slope = pull.minor_slope + major_slopes
+    pull.slope_error = addition_error(pull.minor_slope, major_slopes)
     return values
+
+
+cdef inline Lanes slope_per_odds(
+    OnLogits loss, Rows[Lanes]* rows, Softmax[Lanes]* s, Pull[Lanes]* pull
+) noexcept nogil:
+    """The factor from odds to the gradient's first term.
+
+    Smoothing, class weights and z_loss each add roundings to it. To stay within 4 eps, those of
+    the sums are put back.
+    """
+    cdef Lanes slope = pull.slope + pull.z_slope, error
+    if Lanes is wide or (has_one_target(loss, &rows.block) and z_loss_of(loss) == 0):
+        return weighted(rows, slope) / s.total
+    error = pull.slope_error + addition_error(pull.slope, pull.z_slope)
+    error = minus_mul_add(slope, s.total_error / s.total, error)
+    return weighted_pair(rows, slope, error) / s.total
 
 
 cdef inline void put_gradient(
     OnLogits loss, Walk* walk, Rows[Lanes]* rows, Lanes like, Softmax[Lanes]* s, Pull[Lanes]* pull
 ) noexcept nogil:
     """Turns the odds in GRAD into the gradient. A dominant class has A p = A - A (1 - p)."""
-    cdef Lanes per_odds = weighted(rows, pull.slope + pull.z_slope) / s.total
+    cdef Lanes per_odds = slope_per_odds(loss, rows, s, pull)
     cdef Lanes at_dominant = minus_mul_add(
         per_odds, s.rest, weighted(rows, pull.minor_slope + pull.z_slope)
     )
     cdef Lanes classes, its_odds, at_true_class, factors, factor, own_per_odds, own_dominant, grad
+    # Never above 1, so that a dominant class is still known by its odds.
+    cdef Lanes negligibles = smaller(negligible_for(per_odds), 1.0), negligible
     cdef Softmax[Lanes] part
     cdef Py_ssize_t member, step
     if has_one_target(loss, &rows.block):
@@ -103,8 +124,9 @@ cdef inline void put_gradient(
             if not enter(walk, rows, member):
                 continue
             classes, own_per_odds = first_classes(walk, like), own(walk, rows, per_odds)
+            negligible = own(walk, rows, negligibles)
             for step in range(rows.steps):
-                grad = get(walk, rows, GRAD, step, rows.zero) * own_per_odds
+                grad = kept_odds(walk, rows, GRAD, step, negligible) * own_per_odds
                 put(walk, rows, GRAD, step, unless_label(walk, rows, classes, grad, at_true_class))
                 classes = next_classes(walk, classes)
             put_at_label(walk, rows, GRAD, at_true_class)
@@ -115,9 +137,9 @@ cdef inline void put_gradient(
             continue
         part, classes = own_softmax(walk, rows, s), first_classes(walk, like)
         factor, own_per_odds = own(walk, rows, factors), own(walk, rows, per_odds)
-        own_dominant = own(walk, rows, at_dominant)
+        own_dominant, negligible = own(walk, rows, at_dominant), own(walk, rows, negligibles)
         for step in range(rows.steps):
-            its_odds = get(walk, rows, GRAD, step, rows.zero)
+            its_odds = kept_odds(walk, rows, GRAD, step, negligible)
             grad = factor * terms_at(loss, walk, rows, step, classes, &part).grad
             grad = mul_add(its_odds, own_per_odds, -grad)
             put(walk, rows, GRAD, step, where(dominates(its_odds, &part), own_dominant, grad))

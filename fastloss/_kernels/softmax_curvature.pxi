@@ -29,7 +29,7 @@ cdef inline void put_diagonal(
         factor, inverse = own(walk, rows, factors), own(walk, rows, inverses)
         slope, total_bend = own(walk, rows, slopes), own(walk, rows, pull.bend)
         for step in range(rows.steps):
-            its_odds = get(walk, rows, GRAD, step, rows.zero)
+            its_odds = lowered(get(walk, rows, GRAD, step, rows.zero))
             p, not_p = its_odds * inverse, complement(its_odds, &part) * inverse
             hess = slope * p * not_p
             if z_loss_of(loss) != 0:
@@ -62,7 +62,7 @@ cdef inline void put_own_product(
         anchor = largest_lane(anchor)
     for step in range(rows.steps):
         v = get(walk, rows, DIRECTION, step, rows.zero) - anchor
-        tally(get(walk, rows, HESS, step, rows.zero) * v, &moment, step)
+        tally(lowered(get(walk, rows, HESS, step, rows.zero)) * v, &moment, step)
     mean = over_classes(walk, by_lane(factor, &moment)) * inverse
     if OnLogits is SoftmaxFocal:
         for step in range(rows.steps):
@@ -71,7 +71,7 @@ cdef inline void put_own_product(
             classes = next_classes(walk, classes)
         bent, classes = over_classes(walk, bent), first_classes(walk, factor)
     for step in range(rows.steps):
-        its_odds = get(walk, rows, HESS, step, rows.zero)
+        its_odds = lowered(get(walk, rows, HESS, step, rows.zero))
         p = its_odds * inverse
         v = (get(walk, rows, DIRECTION, step, rows.zero) - anchor) - mean
         result = p * mul_add(slope, v, (anchor + mean) * (2 * z_loss_of(loss)))

@@ -3,13 +3,13 @@
 
 cdef inline Lanes softmax_rows(Walk* walk, Rows[Lanes]* rows, Lanes like) noexcept nogil:
     cdef Softmax[Lanes] s = normalise(walk, rows, rows.block.at[<int>GRAD], like)
-    cdef Lanes inverses = 1.0 / s.total, inverse
+    cdef Lanes inverses = 1.0 / s.total, negligibles = negligible_for(inverses), inverse, negligible
     cdef Py_ssize_t member, step
     for member in range(members(walk, rows)):
         enter(walk, rows, member)
-        inverse = own(walk, rows, inverses)
+        inverse, negligible = own(walk, rows, inverses), own(walk, rows, negligibles)
         for step in range(rows.steps):
-            put(walk, rows, GRAD, step, get(walk, rows, GRAD, step, rows.zero) * inverse)
+            put(walk, rows, GRAD, step, kept_odds(walk, rows, GRAD, step, negligible) * inverse)
     return s.total
 
 
@@ -69,6 +69,7 @@ cdef inline Lanes scaled_logsumexp(Walk* walk, Rows[Lanes]* rows, Lanes like) no
     )
     if not rows.block.at[<int>SIGNS]:
         return where(whole < 0.0, NAN, result)
+    whole = where(result == result, whole, result)
     put_samples(rows, SIGNS, where(whole > 0.0, 1.0, where(whole < 0.0, -1.0, whole)))
     return result
 

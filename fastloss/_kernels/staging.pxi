@@ -27,6 +27,8 @@ cdef inline bint is_ready(const Job* job, int slot, Kind kind) noexcept nogil:
     cdef const Operand* operand = &job.operands[slot]
     if slot >= VALUES and job.in_place:  # A block that must be redone still needs its input.
         return False
+    if slot == WEIGHT and has(job, MASK):
+        return False
     return operand.packed and operand.kind == kind and operand.aligned and not operand.byte_swapped
 
 

@@ -47,3 +47,13 @@ cdef inline long double grand_total(Lanes like, Sum[Lanes]* total) noexcept nogi
         return first_lane(by_lane(like, total))
     else:
         return widened_sum(total.head) + widened_sum(total.error)
+
+
+cdef inline Lanes addition_error(Lanes a, Lanes b) noexcept nogil:
+    """The exact a + b, less the rounded one. 0 on `wide`, which has digits to spare."""
+    cdef Lanes total = a + b
+    cdef Lanes from_b = total - a
+    if Lanes is wide:
+        return splat(a, 0.0)
+    else:
+        return (a - (total - from_b)) + (b - from_b)

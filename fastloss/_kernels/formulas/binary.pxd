@@ -1,7 +1,5 @@
 # Losses of one binary target.
 
-from libc.math cimport NAN
-
 from fastloss._kernels.block cimport *
 from fastloss._kernels.formulas.terms cimport *
 from fastloss._kernels.math cimport *
@@ -101,8 +99,8 @@ cdef inline void sigmoid_cross_entropy(
         on_zero = mul_add(on_zero, loss.kept, loss.spread)
         both = on_one + on_zero
     logistic_loss(z, on_one, on_zero, both, &s, t)
-    if Lanes is not wide and loss.has_options:  # pos_weight can lift a result out of underflow.
-        t.value = where((s.unlikely < smallest_normal(z)) & (both > 1.0), NAN, t.value)
+    if loss.has_options:  # pos_weight can lift a result out of underflow.
+        redo_where(z, (s.unlikely < smallest_normal(z)) & (both > 1.0), t)
 
 
 cdef struct SigmoidFocal:
@@ -129,8 +127,8 @@ cdef inline void sigmoid_focal(SigmoidFocal loss, Lanes y, Lanes z, Terms[Lanes]
     use_stand_in(factor * (convex + larger(drift * bend, 0.0)), t)
     t.hess = factor * mul_add(drift, bend, mul_add(rate * t.grad, 2 * loss.gamma, t.hess))
     t.grad = factor * (t.grad + drift)
-    if Lanes is not wide:  # A huge logit against a soft target can outweigh an underflow.
-        t.value = where((focus < smallest_normal(z)) & (t.value > 1.0), NAN, t.value)
+    # A huge logit against a soft target can outweigh an underflow.
+    redo_where(z, (focus < smallest_normal(z)) & (t.value > 1.0), t)
     t.value = rarely_times(factor, t.value)
 
 

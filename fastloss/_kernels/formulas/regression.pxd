@@ -59,7 +59,7 @@ cdef inline void pseudo_huber(PseudoHuber loss, Lanes r, Terms[Lanes]* t) noexce
     t.hess = inverse * inverse * inverse
     use_stand_in(inverse, t)
     if Lanes is not wide:
-        t.value = where(hypotenuse < INFINITY, t.value, INFINITY)
+        redo_where(r, hypotenuse == INFINITY, t)
     elif all_lanes(hypotenuse == INFINITY):
         t.value = magnitude(r) * loss.delta
         t.grad = times_sign(splat(r, loss.delta), r)

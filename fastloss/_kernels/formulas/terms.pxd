@@ -14,6 +14,8 @@ cdef cppclass Terms[V]:
     Domain truth_domain
     Domain pred_domain
     bint grad_may_overflow  # Although the value does not.
+    bint has_doubts
+    Mask[V] doubtful  # Lanes to redo although their results are finite.
 
     bint has_stand_in
     V stand_in  # A positive curvature for boosting, where `hess` can be zero or negative.
@@ -30,10 +32,15 @@ cdef inline Terms[Lanes] blank_terms(Lanes like) noexcept nogil:
     t.value = t.grad = t.hess = t.stand_in = splat(like, 0.0)
     t.second = t.second_grad = t.second_hess = t.cross_hess = splat(like, 0.0)
     t.truth_domain = t.pred_domain = REAL
-    t.has_stand_in = t.paired = t.grad_may_overflow = False
+    t.has_stand_in = t.paired = t.grad_may_overflow = t.has_doubts = False
     return t
 
 
 cdef inline void use_stand_in(Lanes curvature, Terms[Lanes]* t) noexcept nogil:
     t.has_stand_in = True
     t.stand_in = curvature
+
+
+cdef inline void redo_where(Lanes like, Mask[Lanes] doubtful, Terms[Lanes]* t) noexcept nogil:
+    t.has_doubts = True
+    t.doubtful = doubtful
