@@ -3,7 +3,9 @@
 import os
 import platform
 import re
+import shlex
 import sys
+import sysconfig
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -32,6 +34,15 @@ SIMD_MODULES = [
 
 XSIMD_MAJOR_VERSION = 13
 
+if sys.platform == "darwin":
+    # python.org's Python would ask for both architectures at once, and their flags differ.
+    TARGET = os.environ.setdefault("ARCHFLAGS", f"-arch {platform.machine()}")
+else:
+    TARGET = sysconfig.get_platform()  # Unlike platform.machine(), right when cross-compiling.
+
+# Given last to the compiler and the linker, so that they win: for sanitizers and debugging.
+EXTRA_FLAGS = shlex.split(os.environ.get("FASTLOSS_BUILD_FLAGS", ""))
+
 # Each instruction set's flags enable only what cpu.hpp checks for.
 if sys.platform == "win32":
     COMPILE_FLAGS = ["/std:c++17", "/O2", "/fp:precise", "/bigobj"]
@@ -39,20 +50,25 @@ if sys.platform == "win32":
     ALWAYS_INLINE = "__forceinline"
     X86_FLAGS = {"avx2": ["/arch:AVX2"], "avx512": ["/arch:AVX512"]}
 else:
+    # Undoes fast-math in the user's CFLAGS, which would also make the modules set flush-to-zero.
+    EXACT_MATH = ["-O2", "-fno-fast-math", "-fno-unsafe-math-optimizations"]
     COMPILE_FLAGS = [
         "-std=c++17",
-        "-O2",
+        *EXACT_MATH,
         "-g0",
         "-ftree-vectorize",
         "-fvisibility=hidden",
         "-Wno-uninitialized",  # GCC 12 warns inside its own AVX-512 header.
         "-Wno-maybe-uninitialized",
+        "-Wno-unknown-warning-option",  # Clang has no such warning.
         "-fno-math-errno",
         "-fno-trapping-math",
         # Only the fused multiply-adds that the formulas spell out: compensated sums need that.
         "-ffp-contract=off",
     ]
-    LINK_FLAGS = ["-pthread"]
+    LINK_FLAGS = ["-pthread", *EXACT_MATH]
+    if sys.platform == "linux":
+        LINK_FLAGS.append(f"-Wl,--version-script={KERNELS / 'exports.map'}")
     ALWAYS_INLINE = "inline __attribute__((always_inline))"
     AVX2 = ["-mavx2", "-mfma", "-mbmi", "-mbmi2"]
     AVX512 = [*AVX2, "-mavx512f", "-mavx512cd", "-mavx512dq", "-mavx512bw", "-mavx512vl"]
@@ -62,7 +78,7 @@ else:
 def instruction_sets() -> dict[str, list[str]]:
     """Compiler flags by instruction set; FASTLOSS_BUILD_ISAS narrows them for quick rebuilds."""
     flags: dict[str, list[str]] = {"baseline": []}
-    if platform.machine().lower() in ("x86_64", "amd64"):
+    if TARGET.endswith(("x86_64", "amd64")):
         flags |= X86_FLAGS
     wanted = os.environ.get("FASTLOSS_BUILD_ISAS", ",".join(flags))
     return {name: flags[name] for name in wanted.split(",")}
@@ -88,8 +104,8 @@ def extension(name: str, source: Path, flags: list[str], depends: list[str]) -> 
         language="c++",
         include_dirs=[str(KERNELS), numpy.get_include(), str(xsimd_include())],
         define_macros=macros,
-        extra_compile_args=COMPILE_FLAGS + flags,
-        extra_link_args=LINK_FLAGS,
+        extra_compile_args=COMPILE_FLAGS + flags + EXTRA_FLAGS,
+        extra_link_args=LINK_FLAGS + EXTRA_FLAGS,
         depends=depends + sorted(path.as_posix() for path in KERNELS.glob("*.hpp")),
     )
 
@@ -119,6 +135,7 @@ def extensions() -> list[Extension]:
             for name in SIMD_MODULES + PORTABLE_MODULES
         ],
         build_dir=str(GENERATED),
+        cache="CYTHON_CACHE_DIR" in os.environ,
         nthreads=os.cpu_count() if sys.platform == "linux" else 0,
         compiler_directives={
             "language_level": 3,

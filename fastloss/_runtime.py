@@ -1,23 +1,29 @@
 """The instruction set and the thread count of this process."""
 
-import math
+import functools
 import operator
 import os
-import platform
 from collections.abc import Callable
 from importlib import import_module
-from pathlib import Path
+from importlib.util import find_spec
 from types import ModuleType
 
 import numpy as np
 
+from fastloss import __version__, _threads
 from fastloss._kernels import cpu, pool
-
-supported_isas = cpu.supported_isas
 
 _isa = ""
 _modules: dict[str, ModuleType] = {}
 _isa_listeners: list[Callable[[], None]] = []
+
+
+@functools.cache
+def supported_isas() -> tuple[str, ...]:
+    """The instruction sets that this CPU has and FASTLOSS_BUILD_ISAS kept, slowest first."""
+    return tuple(
+        name for name in cpu.supported_isas() if find_spec(f"fastloss._kernels.convert_{name}")
+    )
 
 
 def current_isa() -> str:
@@ -29,7 +35,8 @@ def select_isa(name: str) -> None:
     global _isa
     if name not in supported_isas():
         raise ValueError(
-            f"FASTLOSS_ISA is {name!r}, but this CPU supports only {', '.join(supported_isas())}"
+            f"FASTLOSS_ISA is {name!r}, but this build of fastloss on this CPU supports only "
+            + ", ".join(supported_isas())
         )
     _isa = name
     _modules.clear()
@@ -64,40 +71,15 @@ def set_num_threads(n: int) -> None:
 
 def show_config() -> None:
     """Print the versions, instruction set and thread count, for a bug report."""
-    from fastloss import __version__
+    import platform
 
     print(f"fastloss         {__version__}")
     print(f"NumPy            {np.__version__}")
     print(f"Python           {platform.python_version()} on {platform.platform()}")
-    print(f"instruction set  {_isa} (this CPU has {', '.join(supported_isas())})")
+    print(f"instruction set  {_isa} (this CPU has {', '.join(cpu.supported_isas())})")
     print(f"threads          {get_num_threads()}")
 
 
-def _cgroup_cpus(root: Path = Path("/sys/fs/cgroup")) -> float:
-    """A container's CPU quota, from cgroup version 2 or 1."""
-    for names in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
-        try:
-            quota, period = " ".join((root / name).read_text() for name in names).split()
-        except OSError:
-            continue
-        if quota.isdigit():
-            return int(quota) / int(period)
-    return math.inf
-
-
-def _default_threads() -> int:
-    if asked := os.environ.get("FASTLOSS_NUM_THREADS", "").strip():
-        if not asked.isdecimal() or int(asked) < 1:
-            raise ValueError(f"FASTLOSS_NUM_THREADS must be a whole number above 0, got {asked!r}")
-        return int(asked)
-    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    limits = [cpus or 1, _cgroup_cpus()]
-    # OpenMP allows a list, outermost level first. Other values are not ours to reject.
-    openmp = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
-    if openmp.isdecimal() and int(openmp) > 0:
-        limits.append(int(openmp))
-    return math.ceil(min(limits))
-
-
 select_isa(os.environ.get("FASTLOSS_ISA") or supported_isas()[-1])
-set_num_threads(_default_threads())
+set_num_threads(_threads.default_threads())
+_threads.register_with_threadpoolctl()

@@ -42,6 +42,10 @@ def _entries(module):
     return module.entries()
 
 
+cdef object entry_of(Kernel kernel):
+    return _entries(_runtime.kernels(kernel.module))[kernel.name]
+
+
 cdef Precision holding(long double scale, Precision precision) noexcept nogil:
     # The margins leave room for a square, or for a product with a gradient.
     scale = fabsl(scale)
@@ -92,12 +96,13 @@ cdef class Kernel:
 
     cdef int prepare(self, Job* job, Py_ssize_t classes, Precision precision) except -1:
         cdef int i
-        if self.isa_generation != isa_generation:
-            address, self.nanoseconds = _entries(_runtime.kernels(self.module))[self.name]
-            self.function = <BlockKernel><size_t>address
-            self.isa_generation = isa_generation
-        job.kernel, job.parameters = self.function, self.parameters
-        job.nanoseconds, job.converters = self.nanoseconds, converters
+        with cython.critical_section(self):  # Without a GIL, first calls can come together.
+            if self.isa_generation != isa_generation:
+                address, self.nanoseconds = entry_of(self)
+                self.function = <BlockKernel><size_t>address
+                self.isa_generation = isa_generation
+            job.kernel, job.nanoseconds = self.function, self.nanoseconds
+        job.parameters, job.converters = self.parameters, converters
         job.precision = max(precision, self.narrowest)
         # Class numbers and counts of ties are held in the lanes' own type.
         if classes > (1 << 24 if self.takes_truth else 1 << 26):

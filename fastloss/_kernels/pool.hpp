@@ -37,6 +37,23 @@ inline void relax() {
 #endif
 }
 
+// A thread's rounding and flush-to-zero settings. Workers adopt the caller's, or else a result
+// would depend on which thread took which task.
+#if defined(__x86_64__) || defined(_M_X64)
+inline std::uint64_t float_mode() { return _mm_getcsr() & ~0x3fu; }
+inline void set_float_mode(std::uint64_t mode) { _mm_setcsr(unsigned(mode)); }
+#elif defined(__aarch64__)
+inline std::uint64_t float_mode() {
+  std::uint64_t mode;
+  __asm__ volatile("mrs %0, fpcr" : "=r"(mode));
+  return mode;
+}
+inline void set_float_mode(std::uint64_t mode) { __asm__ volatile("msr fpcr, %0" : : "r"(mode)); }
+#else
+inline std::uint64_t float_mode() { return 0; }
+inline void set_float_mode(std::uint64_t) {}
+#endif
+
 // Spins until `ready()`, for about the time that waking a sleeping thread costs.
 template <class Ready> bool spin_until(Ready ready) {
   const auto deadline = std::chrono::steady_clock::now() + std::chrono::microseconds(50);
@@ -59,6 +76,7 @@ class Pool {
     hire(threads - 1);
     task_ = task;
     context_ = context;
+    float_mode_ = float_mode();
     finished_.store(0, std::memory_order_relaxed);
     unclaimed_.store(Range{0, std::uint64_t(count), std::uint64_t(threads)}.packed());
     if (sleepers_.load() > 0) {
@@ -91,6 +109,7 @@ class Pool {
     for (Range range; (range = Range::of(word)).open_to(thread);) {
       const std::uint64_t claimed = thread == 0 ? range.first++ : --range.end;
       if (!unclaimed_.compare_exchange_weak(word, range.packed())) continue;
+      if (thread != 0 && float_mode() != float_mode_) set_float_mode(float_mode_);
       task_(context_, std::ptrdiff_t(claimed), thread);
       if (thread != 0) finished_.fetch_add(1, std::memory_order_release);
       word = range.packed();
@@ -123,6 +142,7 @@ class Pool {
   alignas(64) std::atomic<std::uint64_t> unclaimed_{0};
   Task task_ = nullptr;
   void* context_ = nullptr;
+  std::uint64_t float_mode_ = 0;
   alignas(64) std::atomic<std::ptrdiff_t> finished_{0};
   alignas(64) std::atomic<bool> busy_{false};
   std::atomic<int> sleepers_{0};

@@ -6,6 +6,12 @@ cdef extern from "pool.hpp" namespace "pool" nogil:
     void set_limit(int threads)
     void run "pool::parallel_for"(Task task, void* context, Py_ssize_t count, int threads)
 
+cdef extern from *:
+    """
+    // threadpoolctl tells this library from others of the same name by an exported symbol.
+    extern "C" Py_EXPORTED_SYMBOL void fastloss_pool() {}
+    """
+
 start()
 
 

@@ -142,7 +142,11 @@ template <class V, class B, class C> XSIMD_INLINE V mul_add(const V& a, const B&
   return fma(a, as<V>(b), as<V>(c));
 }
 template <class V, class B, class C> XSIMD_INLINE V minus_mul_add(const V& a, const B& b, const C& c) {
+#if XSIMD_WITH_NEON64  // xsimd 13 has no fused fnma there.
+  return fma(-a, as<V>(b), as<V>(c));
+#else
   return fnma(a, as<V>(b), as<V>(c));
+#endif
 }
 template <class V, class B> XSIMD_INLINE V larger(const V& a, const B& b) {
   return max(a, as<V>(b));
