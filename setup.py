@@ -97,7 +97,10 @@ def xsimd_include() -> Path:
 
 
 def extension(name: str, source: Path, flags: list[str], depends: list[str]) -> Extension:
-    macros = [("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION"), ("NPY_TARGET_VERSION", "NPY_2_0_API_VERSION")]
+    macros = [
+        ("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION"),
+        ("NPY_TARGET_VERSION", "NPY_2_0_API_VERSION"),
+    ]
     return Extension(
         f"fastloss._kernels.{name}",
         [source.as_posix()],

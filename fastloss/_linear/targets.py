@@ -73,9 +73,10 @@ def read_targets(
         weight = weight.reshape(weight.shape + (1,) * (len(samples) - weight.ndim))
     for array, axis in ((y, len(samples) if distributions else -1), (weight, -1)):
         if hasattr(array, "mask"):
-            skipped = _inputs.with_mask(skipped, array, axis, len(samples))
+            mask = _inputs.sample_mask(array, axis, len(samples))
+            skipped = mask if skipped is None else skipped | mask
     if skipped is not None:
-        weight = _inputs.without_skipped(weight, skipped, -1, len(samples))
+        weight = ~skipped if weight is None else np.where(skipped, 0, np.asarray(weight))
 
     by_row = (math.prod(samples),) if kernel.per_class else shape
     if distributions:
