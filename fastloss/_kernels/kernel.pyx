@@ -175,7 +175,7 @@ cdef class Kernel:
         cdef Call call = start_call(self, &job, y_true, y_pred, SUM)
         call.add_weight(sample_weight)
         arrange(&job)
-        call.run_pass(CHECK, 1U << TRUTH | 1U << WEIGHT if self.per_class else INPUT_SLOTS)
+        call.run_pass(CHECK, 1U << TRUTH | WEIGHT_SLOTS if self.per_class else INPUT_SLOTS)
         return scalar_of(&call.outcome.mass, LONG_DOUBLE_TYPE)
 
     def transform(self, x, out=None):
