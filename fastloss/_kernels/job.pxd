@@ -26,6 +26,7 @@ cdef struct Job:
     BlockKernel kernel
     const double* parameters
     double nanoseconds
+    bint separable  # A class loss that is a sum of terms, each of one class alone.
     const Converters* converters
     Block block  # What all blocks share: order, scale, stand_in, classes, labelled, ignore_index.
     const void* class_weight[3]  # By Precision, or NULL.

@@ -6,7 +6,7 @@ from libc.stdlib cimport free, llabs, malloc
 
 from fastloss._kernels.block cimport *
 from fastloss._kernels.planes cimport *
-from fastloss._kernels.pool cimport MAX_THREADS, parallel_for, thread_limit
+from fastloss._kernels.pool cimport MAX_THREADS, brief_parallel_for, parallel_for, thread_limit
 
 
 cdef enum:
@@ -17,7 +17,8 @@ cdef enum:
     PIECE_ELEMENTS = 64  # How much goes to the one-lane path for one hard sample.
     MAX_TASKS = 256
     TASK_NANOSECONDS = 2000
-    FEWEST_TASKS = 3  # With less work than this, waking a thread costs more than it saves.
+    FEWEST_TASKS = 3  # With less work than this, even a spinning worker saves nothing.
+    BRIEF_NANOSECONDS = 50000
 
 include "staging.pxi"
 
@@ -100,9 +101,18 @@ cdef void arrange(Job* job) noexcept nogil:
             job.operands[slot].packed = is_packed(job, &job.operands[slot])
 
 
+cdef inline bint rows_can_join(const Job* job) noexcept nogil:
+    """Nothing tells one sample from the next, so a block of rows may be run as one long row."""
+    return job.separable and not (
+        job.block.labelled or job.class_weight[0] or has(job, WEIGHT) or has(job, VALUES)
+    )
+
+
 cdef inline bint is_worth_transposing(const Job* job) noexcept nogil:
     """A short row wastes lanes, which matters less to a kernel that only picks the true class."""
-    cdef bint only_picks = job.block.labelled and job.nanoseconds < 0.25
+    cdef bint only_picks = job.separable and job.block.labelled
+    if rows_can_join(job):
+        return False
     return job.block.classes <= (7 if only_picks else 36) and 2 * job.samples > job.block.classes
 
 
@@ -208,7 +218,12 @@ cdef Attempt attempt(const Job* job, Stage stage, Scratch* scratch, Totals* tota
             block.ignore_index = NAN  # A label equal to it would have been too fine.
         name_upcoming(job, &stage, &block)
 
-    job.kernel(job.parameters, &block)
+    if rows_can_join(job) and stage.layout == ROWS and block.precision != EXTENDED:
+        block.count, block.classes = 1, block.classes * stage.count
+        job.kernel(job.parameters, &block)
+        block.mass = stage.count
+    else:
+        job.kernel(job.parameters, &block)
 
     if block.fault.domain != REAL:
         totals.outcome.fault = block.fault
@@ -306,7 +321,10 @@ cdef Outcome run_tasks(const Job* job) noexcept nogil:
         if job.in_place and not reserve_for_any_block(job, &shared.scratch[thread]):
             totals.outcome.out_of_memory = True
     if not totals.outcome.out_of_memory:
-        parallel_for(run_task, &shared, tasks, threads)
+        if estimated_nanoseconds(job) < BRIEF_NANOSECONDS:
+            brief_parallel_for(run_task, &shared, tasks, threads)
+        else:
+            parallel_for(run_task, &shared, tasks, threads)
         for task in range(tasks):
             if has_failed(&shared.outcomes[task]):
                 totals.outcome = shared.outcomes[task]

@@ -13,6 +13,7 @@ cdef class Kernel:
     cdef readonly Py_ssize_t axis
     cdef readonly tuple pred_names
     cdef readonly cnp.ndarray by_column
+    cdef bint separable
     cdef tuple class_weights  # By Precision.
     cdef double parameters[<int>MAX_PARAMETERS]
     cdef double ignore_index

@@ -26,6 +26,7 @@ class Kernel:
         pred_names: tuple[str, ...] = ...,
         takes_truth: bool = ...,
         root: bool = ...,
+        separable: bool = ...,
     ) -> None: ...
     def evaluate(
         self,

@@ -71,13 +71,14 @@ cdef class Kernel:
 
     `axis` makes it a class loss. `by_column` is a parameter with one value per column. A kernel
     with two `pred_names` takes pairs for its prediction, `out` and `v`, and returns pairs. `root`
-    makes the result the square root of the mean.
+    makes the result the square root of the mean. `separable` says that a class's term does not
+    depend on the other classes, or on how many there are.
     """
 
     def __init__(
         self, str module, str name, tuple parameters=(), *, axis=None, class_weight=None,
         ignore_index=None, by_column=None, tuple pred_names=("y_pred",), bint takes_truth=True,
-        bint root=False,
+        bint root=False, bint separable=False,
     ):
         cdef int i
         if len(parameters) > MAX_PARAMETERS:
@@ -86,7 +87,7 @@ cdef class Kernel:
         self.takes_truth, self.paired, self.root = takes_truth, len(pred_names) == 2, root
         self.per_class, self.axis = axis is not None, axis or 0
         self.ignore_index = NAN if ignore_index is None else ignore_index
-        self.by_column = by_column
+        self.by_column, self.separable = by_column, separable
         self.narrowest = SINGLE
         for i in range(len(parameters)):
             self.parameters[i] = parameters[i]
@@ -107,7 +108,7 @@ cdef class Kernel:
         # Class numbers and counts of ties are held in the lanes' own type.
         if classes > (1 << 24 if self.takes_truth else 1 << 26):
             job.precision = max(job.precision, DOUBLE)
-        job.slots, job.in_place = 0, False
+        job.slots, job.in_place, job.separable = 0, False, self.separable
         job.block.order, job.block.scale, job.block.stand_in = VALUE, 1, False
         job.block.classes, job.block.labelled = classes, False
         job.block.ignore_index = self.ignore_index

@@ -54,15 +54,18 @@ inline std::uint64_t float_mode() { return 0; }
 inline void set_float_mode(std::uint64_t) {}
 #endif
 
-// Spins until `ready()`, for about the time that waking a sleeping thread costs.
+using Clock = std::chrono::steady_clock;
+constexpr std::chrono::microseconds spin_time{50};  // About what waking a sleeping thread takes.
+
+// Spins until `ready()`, or false after `spin_time`.
 template <class Ready> bool spin_until(Ready ready) {
-  const auto deadline = std::chrono::steady_clock::now() + std::chrono::microseconds(50);
+  const auto deadline = Clock::now() + spin_time;
   do {
     for (int turn = 0; turn < 16; ++turn) {
       if (ready()) return true;
       relax();
     }
-  } while (std::chrono::steady_clock::now() < deadline);
+  } while (Clock::now() < deadline);
   return false;
 }
 
@@ -71,7 +74,7 @@ class Pool {
   static constexpr std::ptrdiff_t max_tasks = (1 << 24) - 1;
 
   // False, with nothing done, if another call has the pool.
-  bool try_run(Task task, void* context, std::ptrdiff_t count, int threads) {
+  bool try_run(Task task, void* context, std::ptrdiff_t count, int threads, bool brief) {
     if (busy_.exchange(true, std::memory_order_acquire)) return false;
     hire(threads - 1);
     task_ = task;
@@ -79,13 +82,15 @@ class Pool {
     float_mode_ = float_mode();
     finished_.store(0, std::memory_order_relaxed);
     unclaimed_.store(Range{0, std::uint64_t(count), std::uint64_t(threads)}.packed());
-    if (sleepers_.load() > 0) {
+    // Waking a worker can cost what a brief job does, so it must pay over a run of calls.
+    if (sleepers_.load() > 0 && (!brief || Clock::now() - last_end_ < spin_time)) {
       { std::lock_guard<std::mutex> between_check_and_wait(mutex_); }
       wake_.notify_all();
     }
     const std::ptrdiff_t others = count - work(0);
     auto done = [&] { return finished_.load(std::memory_order_acquire) == others; };
     while (!done() && !spin_until(done)) std::this_thread::yield();
+    last_end_ = Clock::now();
     busy_.store(false, std::memory_order_release);
     return true;
   }
@@ -147,6 +152,7 @@ class Pool {
   alignas(64) std::atomic<bool> busy_{false};
   std::atomic<int> sleepers_{0};
   int workers_ = 0;
+  Clock::time_point last_end_;
   std::mutex mutex_;
   std::condition_variable wake_;
 };
@@ -168,9 +174,11 @@ inline void start() {
 inline int get_limit() { return thread_limit.load(); }
 inline void set_limit(int threads) { thread_limit.store(std::clamp(threads, 1, max_threads)); }
 
-inline void parallel_for(Task task, void* context, std::ptrdiff_t count, int threads) {
+inline void parallel_for(Task task, void* context, std::ptrdiff_t count, int threads,
+                         bool brief = false) {
   threads = int(std::min<std::ptrdiff_t>(threads, count));
-  if (threads > 1 && count <= Pool::max_tasks && instance->try_run(task, context, count, threads))
+  if (threads > 1 && count <= Pool::max_tasks &&
+      instance->try_run(task, context, count, threads, brief))
     return;
   for (std::ptrdiff_t index = 0; index < count; ++index) task(context, index, 0);
 }

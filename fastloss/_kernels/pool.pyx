@@ -4,7 +4,9 @@ cdef extern from "pool.hpp" namespace "pool" nogil:
     void start()
     int get_limit()
     void set_limit(int threads)
-    void run "pool::parallel_for"(Task task, void* context, Py_ssize_t count, int threads)
+    void run "pool::parallel_for"(
+        Task task, void* context, Py_ssize_t count, int threads, bint brief
+    )
 
 cdef extern from *:
     """
@@ -16,7 +18,13 @@ start()
 
 
 cdef void parallel_for(Task task, void* context, Py_ssize_t count, int threads) noexcept nogil:
-    run(task, context, count, threads)
+    run(task, context, count, threads, False)
+
+
+cdef void brief_parallel_for(
+    Task task, void* context, Py_ssize_t count, int threads
+) noexcept nogil:
+    run(task, context, count, threads, True)
 
 
 cdef int thread_limit() noexcept nogil:

@@ -33,7 +33,8 @@ cdef inline Lanes true_class_terms(
 cdef inline Lanes all_class_terms(
     OnProbabilities loss, Walk* walk, Rows[Lanes]* rows, Lanes* derivatives
 ) noexcept nogil:
-    cdef Lanes value = rows.zero, factors = weighted(rows, rows.zero + 1.0), factor, classes, p
+    cdef Lanes value = rows.zero, factors = weighted(rows, rows.zero + 1.0), factor, classes
+    cdef Lanes target, p
     cdef Sum[Lanes] total
     cdef Terms[Lanes] t
     cdef Py_ssize_t member, step
@@ -45,9 +46,14 @@ cdef inline Lanes all_class_terms(
         for step in range(rows.steps):
             fetch_upcoming(walk, rows, step)
             p = get(walk, rows, PRED, step, splat(value, 1.0))
-            t = probability_terms(loss, target_at(loss, walk, rows, step, classes), p)
-            if rows.block.order != CURVATURE:  # The compiler then skips the logarithm.
-                tally(t.value, &total, step)
+            target = target_at(loss, walk, rows, step, classes)
+            t = probability_terms(loss, target, p)
+            # Where the value is not wanted, or is all 0, the compiler skips the logarithm.
+            if rows.block.order != CURVATURE and (
+                OnProbabilities is Entropy or any_lane(target != 0.0)
+            ):
+                accumulate(t.value, &total)
+            settle_in_time(value, &total, step)
             if rows.block.at[<int>GRAD]:
                 derivatives[0] = derivatives[0] + t.grad
                 put(walk, rows, GRAD, step, factor * t.grad)

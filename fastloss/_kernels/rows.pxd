@@ -226,10 +226,14 @@ cdef inline void put_one_hot(Walk* walk, Rows[Lanes]* rows, Slot slot, Lanes x) 
                 classes = next_classes(walk, classes)
 
 
+cdef inline void settle_in_time(Lanes like, Sum[Lanes]* total, Py_ssize_t step) noexcept nogil:
+    if unlikely(step & 511 == 511):
+        settle(like, total)
+
+
 cdef inline void tally(Lanes x, Sum[Lanes]* total, Py_ssize_t step) noexcept nogil:
     accumulate(x, total)
-    if unlikely(step & 511 == 511):
-        settle(x, total)
+    settle_in_time(x, total, step)
 
 
 # These finish a member's pass: its result over all classes goes to its place in `of_group`.

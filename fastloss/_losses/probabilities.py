@@ -60,7 +60,9 @@ class CategoricalCrossEntropy(Loss):
         smoothing = parameters.between("label_smoothing", label_smoothing, 0, 1)
         options = parameters.class_options(axis, class_weight, ignore_index)
         numbers = (smoothing, *parameters.clip_constants(eps))
-        kernel = Kernel("classes", "categorical_cross_entropy", numbers, **options)
+        kernel = Kernel(
+            "classes", "categorical_cross_entropy", numbers, separable=not smoothing, **options
+        )
         self._define(kernel, eps=eps, label_smoothing=smoothing, **options)
 
     def best_constant(
@@ -110,7 +112,7 @@ class KLDivergence(Loss):
 
     def __init__(self, *, axis: int = -1) -> None:
         axis = parameters.integer("axis", axis)
-        self._define(Kernel("classes", "kl_divergence", axis=axis), axis=axis)
+        self._define(Kernel("classes", "kl_divergence", axis=axis, separable=True), axis=axis)
 
     def best_constant(
         self,
@@ -150,7 +152,9 @@ class Entropy(BaseLoss):
 
     def __init__(self, *, axis: int = -1) -> None:
         axis = parameters.integer("axis", axis)
-        kernel = Kernel("classes", "entropy", axis=axis, pred_names=("p",), takes_truth=False)
+        kernel = Kernel(
+            "classes", "entropy", axis=axis, pred_names=("p",), takes_truth=False, separable=True
+        )
         self._define(kernel, axis=axis)
 
     def __call__(
