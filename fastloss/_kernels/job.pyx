@@ -11,135 +11,14 @@ from fastloss._kernels.pool cimport MAX_THREADS, brief_parallel_for, parallel_fo
 
 cdef enum:
     CACHE_LINE = 64
-    BLOCK_ELEMENTS = 4096
-    TILES_BYTES = 8192  # Per array: a block's tiles, in and out, should stay in the L1 cache.
-    ROWS_BYTES = 16384
     PIECE_ELEMENTS = 64  # How much goes to the one-lane path for one hard sample.
     MAX_TASKS = 256
     TASK_NANOSECONDS = 2000
     FEWEST_TASKS = 3  # With less work than this, even a spinning worker saves nothing.
     BRIEF_NANOSECONDS = 50000
 
+include "planning.pxi"
 include "staging.pxi"
-
-
-cdef void sort_axes(Job* job) noexcept nogil:
-    """Visit samples in the prediction's memory order, and drop axes of length 1."""
-    cdef const Py_ssize_t* key = job.operands[<int>PRED].strides
-    cdef Py_ssize_t original[MAX_AXES]
-    cdef Py_ssize_t* values
-    cdef int axis, place, slot, kept = 0
-    for axis in range(job.axes):
-        if job.shape[axis] == 1:
-            continue
-        place = kept
-        while place and 0 < llabs(key[job.axis_order[place - 1]]) < llabs(key[axis]):
-            job.axis_order[place] = job.axis_order[place - 1]
-            place -= 1
-        job.axis_order[place] = axis
-        kept += 1
-    for place in range(kept, job.axes):
-        job.axis_order[place] = -1
-    if kept < job.axes or kept > 1:
-        for slot in range(<int>SLOTS + 1):
-            if slot == SLOTS or has(job, slot):
-                values = &job.shape[0] if slot == SLOTS else &job.operands[slot].strides[0]
-                for axis in range(job.axes):
-                    original[axis] = values[axis]
-                for axis in range(kept):
-                    values[axis] = original[job.axis_order[axis]]
-    job.axes = kept
-
-
-cdef void merge_axes(Job* job) noexcept nogil:
-    cdef Py_ssize_t* strides
-    cdef int axis, slot, last = 0
-    cdef bint continues
-    for axis in range(1, job.axes):
-        continues = True
-        for slot in range(<int>SLOTS):
-            if has(job, slot):
-                strides = job.operands[slot].strides
-                continues &= strides[last] == strides[axis] * job.shape[axis]
-        last += not continues
-        job.shape[last] = job.shape[axis] * (job.shape[last] if continues else 1)
-        for slot in range(<int>SLOTS):
-            if has(job, slot):
-                job.operands[slot].strides[last] = job.operands[slot].strides[axis]
-    job.axes = last + 1
-
-
-cdef bint is_packed(const Job* job, const Operand* operand) noexcept nogil:
-    cdef Py_ssize_t expected = size_of(operand.kind)
-    cdef int axis
-    if operand.per_class and job.block.classes > 1:
-        if operand.class_stride != expected:
-            return False
-        expected *= job.block.classes
-    for axis in range(job.axes - 1, -1, -1):
-        if job.shape[axis] > 1 and operand.strides[axis] != expected:
-            return False
-        expected *= job.shape[axis]
-    return True
-
-
-cdef void arrange(Job* job) noexcept nogil:
-    cdef int axis, slot
-    job.axis_order[0] = 0
-    if job.axes > 1:
-        sort_axes(job)
-    if job.axes == 0:
-        job.axes = job.shape[0] = 1
-        for slot in range(<int>SLOTS):
-            job.operands[slot].strides[0] = 0
-    merge_axes(job)
-    job.samples = 1
-    for axis in range(job.axes):
-        job.samples *= job.shape[axis]
-    for slot in range(<int>SLOTS):
-        if has(job, slot):
-            job.operands[slot].packed = is_packed(job, &job.operands[slot])
-
-
-cdef inline bint rows_can_join(const Job* job) noexcept nogil:
-    """Nothing tells one sample from the next, so a block of rows may be run as one long row."""
-    return job.separable and not (
-        job.block.labelled or job.class_weight[0] or has(job, WEIGHT) or has(job, VALUES)
-    )
-
-
-cdef inline bint is_worth_transposing(const Job* job) noexcept nogil:
-    """A short row wastes lanes, which matters less to a kernel that only picks the true class."""
-    cdef bint only_picks = job.separable and job.block.labelled
-    if rows_can_join(job):
-        return False
-    return job.block.classes <= (7 if only_picks else 36) and 2 * job.samples > job.block.classes
-
-
-cdef void plan(Job* job) noexcept nogil:
-    cdef Py_ssize_t classes = job.block.classes, size = size_of(<Kind>job.precision)
-    cdef int lead = PRED if has(job, PRED) else TRUTH
-    cdef const Operand* operand = &job.operands[lead]
-    cdef Py_ssize_t sample_stride = llabs(operand.strides[job.axes - 1])
-    job.layout = ROWS
-    if not classes:
-        job.block_samples = BLOCK_ELEMENTS
-    elif not operand.per_class:  # Labels alone. Across lanes, finding a class weight is a search.
-        job.block_samples = BLOCK_ELEMENTS // 4
-        if not job.class_weight[0] or classes <= 16:
-            job.layout = COLUMNS
-    elif job.samples >= 8 and 0 < sample_stride < llabs(operand.class_stride):
-        job.layout = COLUMNS
-        job.block_samples = MAX_WIDTH if classes > 1024 else round_up(
-            BLOCK_ELEMENTS // classes, TILE
-        )
-    elif is_worth_transposing(job):
-        job.layout = TRANSPOSED
-        job.block_samples = TILE * max(1, TILES_BYTES // (TILE * classes * size))
-    else:
-        job.block_samples = max(1, ROWS_BYTES // (classes * size))
-        if job.block_samples > 64 // size:  # Whole groups.
-            job.block_samples -= job.block_samples % (64 // size)
 
 
 cdef struct Totals:
