@@ -19,6 +19,9 @@ GENERATED = Path("build/generated")
 # Compiled once, for the oldest CPU of the platform.
 PORTABLE_MODULES = [
     "cpu",
+    "metric_hashing",
+    "metric_indicators",
+    "metric_ranks",
     "pool",
     "job",
     "kernel",
@@ -30,6 +33,8 @@ SIMD_MODULES = [
     "convert",
     "elementwise",
     "products",
+    "metric_labels",
+    "metric_sums",
 ]
 
 XSIMD_MAJOR_VERSION = 13

@@ -1,0 +1,10 @@
+from typing import Any
+
+import numpy as np
+
+def count_dense(
+    truth: np.ndarray, pred: np.ndarray, weights: np.ndarray | None, by_sample: bool
+) -> np.ndarray: ...
+def count_sparse(
+    truth: Any, pred: Any, weights: np.ndarray | None, by_sample: bool
+) -> np.ndarray: ...

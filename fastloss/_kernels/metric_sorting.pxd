@@ -1,0 +1,222 @@
+# Sorts the scores of positive and of negative samples apart, from the highest down.
+#
+# A score becomes an integer key in the opposite order. Long inputs are first dealt into ranges
+# of keys, so that threads can share the sorting however unequal the classes are.
+
+cimport numpy as cnp
+from libc.math cimport INFINITY, fabs
+from libc.stdint cimport INT64_MAX, int64_t, uint8_t, uint32_t
+from libc.string cimport memcpy, memset
+
+from fastloss._kernels.metric_arrays cimport *
+from fastloss._kernels.metric_columns cimport *
+
+cdef extern from "numpy/arrayobject.h":
+    ctypedef struct PyArray_ArrFuncs:
+        int (*sort[3])(void*, cnp.npy_intp, void*) noexcept nogil
+        int (*argsort[3])(void*, cnp.npy_intp*, cnp.npy_intp, void*) noexcept nogil
+
+    PyArray_ArrFuncs* PyDataType_GetArrFuncs(cnp.dtype)
+
+cdef enum:
+    RANGES = 8
+    DROPPED = 2 * RANGES  # The group of weight 0, after the negatives' and the positives' ranges.
+    GROUPS = 2 * RANGES + 1
+    PADDING = 8  # Keys of INT64_MAX after each class, so that searches need no bounds.
+
+# One class, sorted.
+cdef struct Side:
+    int64_t* keys
+    double* weights  # NULL where every weight is 1.
+    Py_ssize_t n
+
+cdef struct Dealt:
+    Py_ssize_t[GROUPS] next  # First the size of each group in one task, then where it goes.
+    bint not_finite
+
+cdef struct Sorting:
+    Codes codes
+    uint32_t positive
+    Columns scores
+    const double* weights
+    Py_ssize_t n
+    bint in_ranges
+    int64_t[RANGES] pivots
+    uint8_t* groups
+    Dealt* dealt
+    Py_ssize_t[GROUPS] starts
+    Py_ssize_t[GROUPS] sizes
+    bint[GROUPS] failed
+    int64_t* keys
+    double* sorted_weights
+    cnp.npy_intp* order
+    PyArray_ArrFuncs* numpy_sorts
+
+
+cdef inline int64_t flipped(int64_t bits) noexcept nogil:
+    return bits ^ (INT64_MAX if bits < 0 else 0)
+
+
+cdef inline int64_t key_of(double score) noexcept nogil:
+    cdef int64_t bits
+    score = 0.0 - score  # Both zeros become +0.
+    memcpy(&bits, &score, 8)
+    return flipped(bits)
+
+
+cdef inline double score_of(int64_t key) noexcept nogil:
+    cdef double score
+    key = flipped(key)
+    memcpy(&score, &key, 8)
+    return 0.0 - score
+
+
+cdef inline void group_task(void* context, Py_ssize_t task, int thread) noexcept nogil:
+    cdef Sorting job = (<Sorting*>context)[0]
+    cdef double[CHUNK] score_buffer
+    cdef uint32_t[CHUNK] code_buffer
+    cdef const double* scores
+    cdef const uint32_t* codes
+    cdef Dealt dealt
+    cdef Py_ssize_t start, i, n, group, stop = min((task + 1) * TASK, job.n)
+    cdef int64_t key
+    cdef bint finite = True
+    memset(&dealt, 0, sizeof(Dealt))
+    for start from task * TASK <= start < stop by CHUNK:
+        n = min(<Py_ssize_t>CHUNK, stop - start)
+        scores = read_column(&job.scores, 0, start, n, score_buffer)
+        codes = read_codes(job.codes, start, n, code_buffer) if job.codes.data else NULL
+        for i in range(n):
+            finite &= fabs(scores[i]) < INFINITY
+            group = 0
+            if job.in_ranges:
+                key = key_of(scores[i])
+                group = 4 * (key >= job.pivots[4])
+                group += 2 * (key >= job.pivots[group + 2])
+                group += key >= job.pivots[group + 1]
+            group += RANGES * (codes[i] == job.positive if codes else True)
+            if job.weights:
+                group += (DROPPED - group) * (job.weights[start + i] == 0)
+            job.groups[start + i] = group
+            dealt.next[group] += 1
+    dealt.not_finite = not finite
+    job.dealt[task] = dealt
+
+
+cdef inline void deal_task(void* context, Py_ssize_t task, int thread) noexcept nogil:
+    cdef Sorting job = (<Sorting*>context)[0]
+    cdef double[CHUNK] score_buffer
+    cdef const double* scores
+    cdef Dealt dealt = job.dealt[task]
+    cdef Py_ssize_t start, i, n, to, stop = min((task + 1) * TASK, job.n)
+    cdef uint8_t group
+    for start from task * TASK <= start < stop by CHUNK:
+        n = min(<Py_ssize_t>CHUNK, stop - start)
+        scores = read_column(&job.scores, 0, start, n, score_buffer)
+        for i in range(n):
+            group = job.groups[start + i]
+            to = dealt.next[group]
+            dealt.next[group] = to + 1
+            job.keys[to] = key_of(scores[i])
+            if job.weights:
+                job.sorted_weights[to] = job.weights[start + i]
+
+
+cdef inline void sort_task(void* context, Py_ssize_t group, int thread) noexcept nogil:
+    cdef Sorting* job = <Sorting*>context
+    cdef Py_ssize_t start = job.starts[group], n = job.sizes[group], i
+    cdef int64_t* keys = job.keys + start
+    if n < 2:
+        return
+    if job.weights == NULL:
+        job.failed[group] = job.numpy_sorts.sort[0](keys, n, NULL) < 0
+        return
+    cdef cnp.npy_intp* order = job.order + start
+    cdef double* weights = job.sorted_weights + start
+    cdef double weight
+    for i in range(n):
+        order[i] = i
+    job.failed[group] = job.numpy_sorts.argsort[0](keys, order, n, NULL) < 0
+    # Reorder both without a buffer: `order` takes the weights once it has been read.
+    cdef int64_t* spare = <int64_t*>job.order + job.starts[DROPPED] + start
+    for i in range(n):
+        spare[i] = keys[order[i]]
+        weight = weights[order[i]]
+        memcpy(order + i, &weight, 8)
+    memcpy(keys, spare, 8 * n)
+    memcpy(weights, order, 8 * n)
+
+
+cdef inline int choose_pivots(Sorting* job) except -1:
+    cdef cnp.ndarray sample = empty(32 * RANGES, cnp.NPY_INT64)
+    cdef int64_t* keys = <int64_t*>sample.data
+    cdef Py_ssize_t i
+    cdef double score
+    for i in range(32 * RANGES):
+        keys[i] = key_of(read_column(&job.scores, 0, job.n // (32 * RANGES) * i, 1, &score)[0])
+    sample.sort()
+    for i in range(RANGES):
+        job.pivots[i] = keys[32 * i]
+    return 0
+
+
+cdef inline object sort_by_class(
+    cnp.ndarray codes, uint32_t positive, cnp.ndarray scores, cnp.ndarray weights,
+    Side* negatives, Side* positives,
+):
+    """Fill in the two sides and return what owns their memory, or None if a score is not finite.
+
+    Without `codes`, every sample is positive.
+    """
+    cdef Py_ssize_t n = scores.shape[0], tasks = pieces(n, TASK), task, group, i, size, at = 0
+    cdef Py_ssize_t room = n + 2 * PADDING
+    cdef cnp.ndarray keys = empty(room if weights is None else 2 * room, cnp.NPY_INT64)
+    cdef cnp.ndarray scratch = empty(tasks * sizeof(Dealt) + n, cnp.NPY_BYTE), order
+    cdef Sorting job
+    memset(&job, 0, sizeof(Sorting))
+    job.positive, job.n = positive, n
+    if codes is not None:
+        job.codes = codes_of(codes, n)
+    job.scores, job.weights = columns_of(scores), weight_data(weights, n)
+    job.dealt = <Dealt*>scratch.data
+    job.groups = <uint8_t*>(job.dealt + tasks)
+    job.keys = <int64_t*>keys.data
+    job.numpy_sorts = PyDataType_GetArrFuncs(keys.descr)
+    if job.weights:
+        order = empty(2 * room, cnp.NPY_INT64)
+        job.order, job.sorted_weights = <cnp.npy_intp*>order.data, <double*>keys.data + room
+    job.in_ranges = n > TASK // 2
+    if job.in_ranges:
+        choose_pivots(&job)
+
+    run(group_task, &job, tasks)
+    for task in range(tasks):
+        if job.dealt[task].not_finite:
+            return None
+    for group in range(GROUPS):
+        if group == RANGES or group == DROPPED:
+            for i in range(PADDING):
+                job.keys[at + i] = INT64_MAX
+            at += PADDING
+        job.starts[group] = at
+        for task in range(tasks):
+            size = job.dealt[task].next[group]
+            job.dealt[task].next[group] = at
+            at += size
+        job.sizes[group] = at - job.starts[group]
+    run(deal_task, &job, tasks)
+    if job.in_ranges:
+        run(sort_task, &job, DROPPED)
+    else:
+        sort_task(&job, 0, 0)
+        sort_task(&job, RANGES, 0)
+    for group in range(DROPPED):
+        if job.failed[group]:
+            raise MemoryError("no room to sort the scores")
+
+    at = job.starts[RANGES]
+    negatives[0] = Side(job.keys, job.sorted_weights, at - PADDING)
+    positives[0] = Side(job.keys + at, NULL, job.starts[DROPPED] - PADDING - at)
+    if job.weights:
+        positives.weights = job.sorted_weights + at
+    return keys

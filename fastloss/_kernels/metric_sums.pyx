@@ -1,0 +1,42 @@
+"""The sums behind the regression and probability metrics, all in float64.
+
+A bad input makes a result NaN or infinite; the caller then looks for it and names it.
+"""
+
+cimport numpy as cnp
+from libc.math cimport INFINITY, NAN, fabs, fabsl, log as scalar_log, log1p as scalar_log1p, sqrtl
+from libc.stdint cimport uint32_t
+
+from fastloss._kernels.formulas.binary cimport BinaryCrossEntropy, binary_cross_entropy, hinge
+from fastloss._kernels.formulas.deviance cimport *
+from fastloss._kernels.formulas.regression cimport Pinball, pinball, squared_error
+from fastloss._kernels.formulas.terms cimport *
+from fastloss._kernels.metric_arrays cimport *
+from fastloss._kernels.metric_columns cimport *
+from fastloss._kernels.simd cimport *
+
+cnp.import_array()
+
+
+cdef inline f64 filled(double x) noexcept nogil:
+    cdef f64 like
+    return splat(like, x)
+
+
+cdef inline f64 load_or(f64 fill, const double* data, Py_ssize_t at, Py_ssize_t n) noexcept nogil:
+    """A register from `at` on, with `fill` in the lanes that lie at or beyond `n`."""
+    if at + width(fill) <= n:
+        return load(fill, data, at)
+    return load_first(fill, data, at, n - at)
+
+
+cdef inline f64 weights_at(const double* weights, Py_ssize_t at, Py_ssize_t n) noexcept nogil:
+    """Lanes beyond `n` weigh nothing."""
+    cdef f64 zero = filled(0), one = filled(1)
+    if weights:
+        return load_or(zero, weights, at, n)
+    return one if at + width(one) <= n else where(lane_numbers(one) < <double>(n - at), one, zero)
+
+
+include "metric_regression.pxi"
+include "metric_classes.pxi"

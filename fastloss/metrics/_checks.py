@@ -1,0 +1,131 @@
+"""What the metrics accept as parameters, numbers and weights."""
+
+import math
+from numbers import Integral, Real
+from typing import Any, NoReturn
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Floats = NDArray[np.float64]
+Score = float | Floats
+
+_FLOAT64 = np.dtype(np.float64)
+
+
+class InvalidParameterError(ValueError, TypeError):
+    """An argument has the wrong type or value. It is both errors, as scikit-learn's is."""
+
+
+def reject(name: str, value: object, expected: str) -> NoReturn:
+    raise InvalidParameterError(f"{name} must be {expected}, got {value!r}")
+
+
+def check_choice(name: str, value: object, choices: tuple[str | None, ...]) -> None:
+    if not (value is None or isinstance(value, str)) or value not in choices:
+        reject(name, value, "one of " + ", ".join(map(repr, choices)))
+
+
+def check_flag(name: str, value: object) -> None:
+    if value is not True and value is not False and not isinstance(value, np.bool_):
+        reject(name, value, "True or False")
+
+
+def is_real(value: object) -> bool:
+    return isinstance(value, (float, int, Real))  # The first two spare a slow abstract check.
+
+
+def check_between(name: str, value: Any, low: float, high: float) -> None:
+    if not (is_real(value) and low <= value <= high):
+        reject(name, value, f"a number from {low} to {high}")
+
+
+def check_whole(name: str, value: Any, low: int) -> None:
+    if not (isinstance(value, (int, Integral)) and int(value) >= low):
+        reject(name, value, f"a whole number of at least {low}")
+
+
+def check_pos_label(value: object) -> None:
+    if not (value is None or is_real(value) or isinstance(value, (str, np.bool_))):
+        reject("pos_label", value, "a number, a string or a bool")
+
+
+def is_sparse(data: object) -> bool:
+    return hasattr(data, "tocsr")
+
+
+def as_array(data: Any, name: str) -> np.ndarray:
+    """An array of at least one axis."""
+    if type(data) is not np.ndarray:
+        if is_sparse(data):
+            raise InvalidParameterError(f"{name} is sparse, but this metric needs a dense array")
+        if hasattr(data, "filled") and np.ma.is_masked(data):
+            raise ValueError(f"{name} has masked entries: drop those samples, or fill them")
+        data = np.asarray(data)
+    if data.ndim == 0:
+        reject(name, data.item(), "an array or a sequence")
+    return data
+
+
+def as_numbers(data: ArrayLike | None, name: str) -> np.ndarray:
+    """Real numbers on one or two axes; the kernels check that they are finite."""
+    array = data if type(data) is np.ndarray and data.ndim else as_array(data, name)
+    if array.ndim > 2:
+        raise ValueError(f"{name} must have one or two axes, got shape {array.shape}")
+    if array.dtype.kind in "fiub":
+        return array
+    if array.dtype.kind in "OV":  # bfloat16 is of kind V.
+        try:
+            return array.astype(np.float64 if array.dtype.kind == "O" else np.float32)
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"{name} must hold real numbers: {error}") from None
+    raise ValueError(f"{name} must hold real numbers, got dtype {array.dtype}")
+
+
+def as_vector(array: np.ndarray, name: str) -> np.ndarray:
+    if array.ndim == 1:
+        return array
+    if array.shape[1:] != (1,):
+        raise ValueError(f"{name} must have one value for each sample, got shape {array.shape}")
+    return array[:, 0]
+
+
+def check_lengths(n_true: int, n_pred: int, name: str, may_be_empty: bool = False) -> None:
+    if n_true != n_pred:
+        raise ValueError(f"y_true has {n_true} samples, but {name} has {n_pred}")
+    if n_true == 0 and not may_be_empty:
+        raise ValueError(f"y_true and {name} are empty: a metric needs at least one sample")
+
+
+def as_weights(sample_weight: ArrayLike | None, n: int) -> Floats | None:
+    """Contiguous float64. `check_total` checks the values, by a sum that is formed anyway."""
+    if sample_weight is None:
+        return None
+    weights = as_numbers(sample_weight, "sample_weight")
+    if weights.shape != (n,):
+        raise ValueError(f"sample_weight must have shape ({n},), got {weights.shape}")
+    if weights.dtype is _FLOAT64 and weights.flags.carray:
+        return weights
+    return np.require(weights, _FLOAT64, ["C", "A"])
+
+
+def check_total(total: float, weights: Floats | None, may_be_zero: bool = False) -> None:
+    if weights is None:
+        return
+    if not math.isfinite(total):
+        check_finite(weights, "sample_weight")
+        raise ValueError("the sum of sample_weight overflows")
+    if total == 0 and not may_be_zero and not weights.any():
+        raise ValueError("sample_weight is 0 everywhere: at least one sample must count")
+
+
+def check_everywhere(holds: np.ndarray, array: np.ndarray, name: str, expected: str) -> None:
+    if not holds.all():
+        at = np.unravel_index(holds.argmin(), holds.shape)
+        raise ValueError(f"{name}[{', '.join(map(str, at))}] is {array[at]}, but {expected}")
+
+
+def check_finite(array: np.ndarray, name: str) -> None:
+    with np.errstate(over="ignore"):
+        finite = np.isfinite(array.astype(np.float64, copy=False))
+    check_everywhere(finite, array, name, "it must be finite")

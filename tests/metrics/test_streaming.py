@@ -1,0 +1,159 @@
+"""Any split into chunks, merged in any order, gives the one-shot result."""
+
+import functools
+import itertools
+import pickle
+
+import numpy as np
+import pytest
+import scipy.sparse
+from differential import assert_same, outcome, pick, some_classes, some_weights
+
+import fastloss
+from fastloss import metrics
+from fastloss.streaming import ConfusionCounts, LossMean, RegressionMoments
+
+
+def streamed(rng, make, *arrays, weights=None):
+    """Random chunks, empty ones among them, over accumulators that travel as pickles."""
+    n = arrays[0].shape[0]
+    cuts = [0, *np.sort(rng.integers(0, n + 1, rng.integers(0, 9))), n]
+    workers = [make() for _ in range(3)]
+    for start, stop in itertools.pairwise(cuts):
+        chunk_weights = None if weights is None else weights[start:stop]
+        pick(rng, *workers).update(*(a[start:stop] for a in arrays), sample_weight=chunk_weights)
+    total = functools.reduce(type(workers[0]).merge, pickle.loads(pickle.dumps(workers)))
+    assert total.n_samples == n
+    return total
+
+
+def assert_one_shot(accumulator, name, y, pred, weights, **options):
+    expected, warned = outcome(getattr(metrics, name), y, pred, sample_weight=weights, **options)
+    got, also_warned = outcome(getattr(accumulator, name), **options)
+    assert not isinstance(expected, Exception)
+    assert_same(got, expected, 1e-12)
+    assert also_warned == warned
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_confusion_counts(seed):
+    rng = np.random.default_rng(seed)
+    classes, n = some_classes(rng, pick(rng, 2, 3, 25)), pick(rng, 30, 3000)
+    y, pred = np.sort(rng.choice(classes, n)), rng.choice(classes, n)  # Chunks lack classes.
+    weights = some_weights(rng, n)
+    counts = streamed(rng, ConfusionCounts, y, pred, weights=weights)
+    check = functools.partial(assert_one_shot, counts, y=y, pred=pred, weights=weights)
+    for name in ("accuracy_score", "balanced_accuracy_score", "hamming_loss", "zero_one_loss"):
+        check(name)
+    check("matthews_corrcoef")
+    for labels in (None, [y[-1], y[0]]):
+        for name in ("confusion_matrix", "multilabel_confusion_matrix", "cohen_kappa_score"):
+            check(name, labels=labels)
+        check("confusion_matrix", labels=labels, normalize="true")
+        check("classification_report", labels=labels, output_dict=True)
+        for average in (None, "micro", "macro", "weighted"):
+            check("precision_recall_fscore_support", labels=labels, average=average, beta=2)
+            check("jaccard_score", labels=labels, average=average)
+    expected = metrics.cohen_kappa_score(y, pred, weights="linear", sample_weight=weights)
+    assert counts.cohen_kappa_score(weights="linear") == pytest.approx(expected, abs=1e-12)
+
+
+@pytest.mark.parametrize("form", [np.asarray, scipy.sparse.csr_array])
+@pytest.mark.parametrize("seed", range(6))
+def test_indicator_counts(seed, form):
+    rng = np.random.default_rng(seed)
+    y, pred = map(form, rng.random((2, 200, 4)) < 0.4)
+    weights = some_weights(rng, 200)
+    counts = streamed(rng, ConfusionCounts, y, pred, weights=weights)
+    for name in ("accuracy_score", "hamming_loss", "multilabel_confusion_matrix"):
+        assert_one_shot(counts, name, y, pred, weights)
+    assert_one_shot(counts, "classification_report", y, pred, weights, output_dict=True)
+    with pytest.raises(ValueError, match="pick the columns"):
+        counts.f1_score(average="samples", labels=[1])
+
+
+def test_many_classes_keep_their_scores_but_no_matrix():
+    y = np.arange(100_000)
+    counts = ConfusionCounts().update(y[:10], y[:10]) + ConfusionCounts().update(y[10:], y[10:] | 1)
+    assert len(pickle.dumps(counts)) < 10_000_000
+    assert counts.recall_score(average="macro") == 0.50005
+    with pytest.raises(ValueError, match="max_matrix_classes"):
+        counts.confusion_matrix()
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_regression_moments(seed):
+    rng = np.random.default_rng(seed)
+    shape = pick(rng, 7, 5000), *pick(rng, (), (3,))
+    y = pick(rng, 0, 1e12) + rng.normal(size=shape)
+    pred = y + pick(rng, 0, 1e6) + rng.normal(size=shape)
+    weights = some_weights(rng, len(y))
+    moments = streamed(rng, RegressionMoments, y, pred, weights=weights)
+    for name in ("r2_score", "explained_variance_score"):
+        for multioutput in ("raw_values", "variance_weighted"):
+            assert_one_shot(moments, name, y, pred, weights, multioutput=multioutput)
+    for name in ("mean_squared_error", "root_mean_squared_error"):
+        assert_one_shot(moments, name, y, pred, weights)
+
+
+def test_a_constant_target_stays_constant_across_chunks():
+    rng = np.random.default_rng(0)
+    y, weights = np.full(5000, 0.1), rng.random(5000)
+    assert streamed(rng, RegressionMoments, y, y + 1e-3, weights=weights).r2_score() == 0
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_loss_mean(seed):
+    rng = np.random.default_rng(seed)
+    y, pred, log_var = rng.normal(size=(3, 500))
+    labels, rows = rng.integers(0, 4, 500), rng.dirichlet(np.ones(4), 500)
+    weights = some_weights(rng, 500)
+    for loss, arrays in [
+        (fastloss.Huber(delta=0.5), (y, pred)),
+        (fastloss.RMSE(), (y, pred)),
+        (fastloss.GaussianNLL(), (y, pred, log_var)),
+        (fastloss.Entropy(), (rows,)),
+        (fastloss.SoftmaxCrossEntropy(class_weight=[1, 2, 3, 4], ignore_index=2), (labels, rows)),
+    ]:
+        mean = streamed(rng, functools.partial(LossMean, loss), *arrays, weights=weights)
+        assert mean.mean() == pytest.approx(loss(*arrays, sample_weight=weights), rel=1e-14)
+    assert mean.sum() == pytest.approx(loss(*arrays, sample_weight=weights, reduction="sum"))
+
+
+ACCUMULATORS = [
+    (ConfusionCounts, "accuracy_score"),
+    (RegressionMoments, "mean_squared_error"),
+    (functools.partial(LossMean, fastloss.MSE()), "mean"),
+]
+
+
+@pytest.mark.parametrize(("make", "score"), ACCUMULATORS)
+def test_merging_shares_nothing_and_a_failed_update_changes_nothing(make, score):
+    first, second = make().update([0, 1], [0, 0]), make().update([1, 1], [1, 1])
+    before = pickle.dumps((first, second))
+    make().merge(first).update([1], [1])
+    assert (first + second).update([0], [0]).n_samples == 5
+    with pytest.raises(ValueError, match="sample_weight"):
+        first.update([0, 5], [1, 1], sample_weight=[1, np.nan])
+    assert pickle.dumps((first, second)) == before
+    assert getattr(first.merge(first), score)() == 0.5
+    assert getattr(first.update([0], [1], sample_weight=[0]), score)() == 0.5
+    with pytest.raises(ValueError, match="no samples"):
+        getattr(make().update([], []), score)()
+
+
+def test_accumulators_that_do_not_fit():
+    with pytest.raises(TypeError, match="cannot merge"):
+        ConfusionCounts().merge(RegressionMoments())
+    with pytest.raises(ValueError, match="cannot merge"):
+        LossMean(fastloss.Huber()).merge(LossMean(fastloss.Huber(delta=2)))
+    with pytest.raises(TypeError, match="loss object"):
+        LossMean(fastloss.mse)
+    with pytest.raises(TypeError, match="takes 3"):
+        LossMean(fastloss.GaussianNLL()).update([1], [1])
+    with pytest.raises(ValueError, match="2 outputs after 1"):
+        RegressionMoments().update([1], [1]).update([[1, 2]], [[1, 2]])
+    with pytest.raises(ValueError, match="strings and numbers"):
+        ConfusionCounts().update([1], [1]).update(["a"], ["a"])
+    with pytest.raises(ValueError, match="one width"):
+        ConfusionCounts().update(np.eye(2), np.eye(2)).update(np.eye(3), np.eye(3))
