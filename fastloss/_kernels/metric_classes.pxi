@@ -42,6 +42,8 @@ cdef struct Judging:
     Py_ssize_t rows
     Py_ssize_t classes  # 0 for one score, which is that of class `positive`.
     Py_ssize_t rows_per_task
+    Py_ssize_t ahead  # Bytes to fetch ahead: a CPU does not foresee reads that hop between rows.
+    Py_ssize_t ahead_per_class
     Verdict* verdicts
 
 
@@ -110,6 +112,7 @@ cdef inline f64 row_loss(
     cdef Py_ssize_t j, step = job.scores.plane.row_stride
     for j in range(job.classes):
         at = <const char*>rows + j * step
+        prefetch(rows, job.ahead + j * job.ahead_per_class)
         x = gather(<const Real*>at, offsets)
         is_own = column == label
         own, row_sum, column = where(is_own, x, own), row_sum + x, column + 1.0
@@ -219,6 +222,11 @@ def judge_classes(
         job.cross_entropy.clip.eps = job.cross_entropy.clip.eps_single = parameter
         job.cross_entropy.clip.minus_log_eps = -scalar_log(parameter)
         job.cross_entropy.clip.minus_log_complement = -scalar_log1p(-parameter)
+    cdef Py_ssize_t row = job.scores.plane.column_stride, step = job.scores.plane.row_stride
+    job.ahead, job.ahead_per_class = 32 * row, step
+    if 0 < step < row:
+        job.ahead_per_class = width(filled(0)) * step
+        job.ahead = max(width(filled(0)) * row, 4096)
     job.rows_per_task = pieces(TASK // 8, max(job.classes, 2)) * 8
     cdef Py_ssize_t tasks = pieces(job.rows, job.rows_per_task), task
     cdef cnp.ndarray verdicts = empty(tasks * sizeof(Verdict), cnp.NPY_BYTE)

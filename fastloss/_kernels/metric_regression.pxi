@@ -1,5 +1,8 @@
 # Sums down each column of a truth and a prediction.
 
+cdef enum:
+    ROWS = 1024  # In one chunk.
+
 cdef enum Measure:
     SQUARED
     PINBALL
@@ -75,21 +78,33 @@ cdef inline Lanes error_of(
     elif measure == SQUARED_LOG:
         t.value = squared_log_error(y, pred)
     else:
-        t.value = tweedie_deviance(&job.deviance, y, pred)
+        t.value = deviance_from(
+            &job.deviance, y, pred, deviance_log(y, pred), deviance_scale(&job.deviance, pred)
+        )
     return mul_add(pred - y, 0.0, t.value)  # No formula may hide a NaN or an infinity.
 
 
 cdef inline Total sum_errors(const Regression* job, Measure measure, Chunk c) noexcept nogil:
     cdef f64 one = filled(1), total = filled(0), mass = total, y, pred, weight, error
-    cdef Py_ssize_t at = 0
-    while at < c.n:
+    cdef double[ROWS] logs, scales
+    cdef Py_ssize_t at
+    if measure == DEVIANCE:  # In one loop the chain of instructions is longer than a CPU's view.
+        for at from 0 <= at < c.n by width(one):
+            y, pred = load_or(one, c.truth, at, c.n), load_or(one, c.pred, at, c.n)
+            store(deviance_log(y, pred), logs, at)
+        for at from 0 <= at < c.n by width(one):
+            store(deviance_scale(&job.deviance, load_or(one, c.pred, at, c.n)), scales, at)
+    for at from 0 <= at < c.n by width(one):
         y, pred = load_or(one, c.truth, at, c.n), load_or(one, c.pred, at, c.n)
-        error = error_of(job, measure, y, pred)
+        if measure == DEVIANCE:
+            error = deviance_from(&job.deviance, y, pred, load(y, logs, at), load(y, scales, at))
+            error = mul_add(pred - y, 0.0, error)
+        else:
+            error = error_of(job, measure, y, pred)
         if c.weights:
             weight = weights_at(c.weights, at, c.n)
             error, mass = error * weight, mass + weight
         total = total + error
-        at += width(one)
     return Total(widened_sum(total), widened_sum(mass) if c.weights else c.n)
 
 
@@ -229,18 +244,18 @@ cdef void add_moments(Chunk c, Moments* total) noexcept nogil:
 
 cdef void regression_task(void* context, Py_ssize_t task, int thread) noexcept nogil:
     cdef const Regression* job = <Regression*>context
-    cdef double[2 * CHUNK] truth_buffer, pred_buffer
+    cdef double[ROWS + 8] truth_buffer, pred_buffer
     cdef Py_ssize_t across = pieces(job.columns, job.columns_per_task), band = task // across
     cdef Py_ssize_t first = task % across * job.columns_per_task, start, column
     cdef Py_ssize_t stop = min((band + 1) * job.rows_per_task, job.rows)
     cdef Result* result
     cdef Chunk c
-    for start from band * job.rows_per_task <= start < stop by 2 * CHUNK:
-        c.n = min(<Py_ssize_t>2 * CHUNK, stop - start)
+    for start from band * job.rows_per_task <= start < stop by ROWS:
+        c.n = min(<Py_ssize_t>ROWS, stop - start)
         c.weights = job.weights + start if job.weights else NULL
         for column in range(first, min(first + job.columns_per_task, job.columns)):
-            c.truth = read_column(&job.truth, column, start, c.n, truth_buffer)
-            c.pred = read_column(&job.pred, column, start, c.n, pred_buffer)
+            c.truth = read_column(&job.truth, column, start, c.n, aligned(truth_buffer))
+            c.pred = read_column(&job.pred, column, start, c.n, aligned(pred_buffer))
             result = job.results + band * job.columns + column
             if job.measure == MOMENTS:
                 add_moments(c, &result.moments)
@@ -262,7 +277,7 @@ cdef cnp.ndarray run_regression(
         raise ValueError("the truth and the prediction differ in shape")
     job.weights = weight_data(weights, job.rows)
     job.columns_per_task = min(job.columns, max(32, TASK // max(job.rows, 1)))
-    job.rows_per_task = max(2 * CHUNK, TASK // job.columns_per_task // CHUNK * CHUNK)
+    job.rows_per_task = max(1, TASK // ROWS // job.columns_per_task) * ROWS
     cdef Py_ssize_t bands = pieces(job.rows, job.rows_per_task), band, column
     cdef cnp.ndarray memory = zeros(max(bands, 1) * job.columns, sizeof(Result), cnp.NPY_BYTE)
     cdef Result* total

@@ -5,16 +5,16 @@
 
 cimport numpy as cnp
 from libc.math cimport INFINITY, fabs
-from libc.stdint cimport INT64_MAX, int64_t, uint8_t, uint32_t
+from libc.stdint cimport INT64_MAX, int64_t, uint8_t, uint32_t, uint64_t
 from libc.string cimport memcpy, memset
 
 from fastloss._kernels.metric_arrays cimport *
 from fastloss._kernels.metric_columns cimport *
 
 cdef extern from "numpy/arrayobject.h":
+    ctypedef int PyArray_SortFunc(void*, cnp.npy_intp, void*) noexcept nogil
     ctypedef struct PyArray_ArrFuncs:
-        int (*sort[3])(void*, cnp.npy_intp, void*) noexcept nogil
-        int (*argsort[3])(void*, cnp.npy_intp*, cnp.npy_intp, void*) noexcept nogil
+        PyArray_SortFunc* sort[3]
 
     PyArray_ArrFuncs* PyDataType_GetArrFuncs(cnp.dtype)
 
@@ -49,8 +49,9 @@ cdef struct Sorting:
     bint[GROUPS] failed
     int64_t* keys
     double* sorted_weights
-    cnp.npy_intp* order
-    PyArray_ArrFuncs* numpy_sorts
+    int64_t* order
+    PyArray_SortFunc* sort  # NumPy's SIMD sort, which needs no GIL.
+    void* array
 
 
 cdef inline int64_t flipped(int64_t bits) noexcept nogil:
@@ -122,29 +123,52 @@ cdef inline void deal_task(void* context, Py_ssize_t task, int thread) noexcept 
                 job.sorted_weights[to] = job.weights[start + i]
 
 
+cdef inline bint sort_with_weights(
+    const Sorting* job, int64_t* keys, double* weights, Py_ssize_t n, int64_t* order, int64_t* spare
+) noexcept nogil:
+    """Sorts each key's leading bits with its index below them, at a third of an argsort's cost."""
+    cdef int64_t low = keys[0], high = keys[0]
+    cdef Py_ssize_t i, run = 0
+    cdef int index_bits = 1, shift = 0
+    for i in range(n):
+        low, high = min(low, keys[i]), max(high, keys[i])
+    if low == high:
+        return True
+    while (n - 1) >> index_bits:
+        index_bits += 1
+    while (<uint64_t>high - <uint64_t>low) >> shift >> (63 - index_bits):
+        shift += 1
+    for i in range(n):
+        order[i] = (<uint64_t>keys[i] - <uint64_t>low) >> shift << index_bits | <uint64_t>i
+    if job.sort(order, n, job.array) < 0:
+        return False
+    cdef int64_t index_mask = (<int64_t>1 << index_bits) - 1
+    for i in range(n):
+        spare[i] = keys[order[i] & index_mask]
+    memcpy(keys, spare, 8 * n)
+    for i in range(n):
+        memcpy(spare + i, weights + (order[i] & index_mask), 8)
+    memcpy(weights, spare, 8 * n)
+    for i in range(1, n + 1 if shift else 0):  # Keys that agree in those bits need another round.
+        if i == n or (order[i] ^ order[run]) > index_mask:
+            if i > run + 1 and not sort_with_weights(
+                job, keys + run, weights + run, i - run, order + run, spare
+            ):
+                return False
+            run = i
+    return True
+
+
 cdef inline void sort_task(void* context, Py_ssize_t group, int thread) noexcept nogil:
     cdef Sorting* job = <Sorting*>context
-    cdef Py_ssize_t start = job.starts[group], n = job.sizes[group], i
-    cdef int64_t* keys = job.keys + start
-    if n < 2:
-        return
-    if job.weights == NULL:
-        job.failed[group] = job.numpy_sorts.sort[0](keys, n, NULL) < 0
-        return
-    cdef cnp.npy_intp* order = job.order + start
-    cdef double* weights = job.sorted_weights + start
-    cdef double weight
-    for i in range(n):
-        order[i] = i
-    job.failed[group] = job.numpy_sorts.argsort[0](keys, order, n, NULL) < 0
-    # Reorder both without a buffer: `order` takes the weights once it has been read.
-    cdef int64_t* spare = <int64_t*>job.order + job.starts[DROPPED] + start
-    for i in range(n):
-        spare[i] = keys[order[i]]
-        weight = weights[order[i]]
-        memcpy(order + i, &weight, 8)
-    memcpy(keys, spare, 8 * n)
-    memcpy(weights, order, 8 * n)
+    cdef Py_ssize_t start = job.starts[group], n = job.sizes[group]
+    if n > 1 and job.weights:
+        job.failed[group] = not sort_with_weights(
+            job, job.keys + start, job.sorted_weights + start, n,
+            job.order + 2 * start, job.order + 2 * start + n,
+        )
+    elif n > 1:
+        job.failed[group] = job.sort(job.keys + start, n, job.array) < 0
 
 
 cdef inline int choose_pivots(Sorting* job) except -1:
@@ -181,10 +205,10 @@ cdef inline object sort_by_class(
     job.dealt = <Dealt*>scratch.data
     job.groups = <uint8_t*>(job.dealt + tasks)
     job.keys = <int64_t*>keys.data
-    job.numpy_sorts = PyDataType_GetArrFuncs(keys.descr)
+    job.sort, job.array = PyDataType_GetArrFuncs(keys.descr).sort[0], <void*>keys
     if job.weights:
         order = empty(2 * room, cnp.NPY_INT64)
-        job.order, job.sorted_weights = <cnp.npy_intp*>order.data, <double*>keys.data + room
+        job.order, job.sorted_weights = <int64_t*>order.data, <double*>keys.data + room
     job.in_ranges = n > TASK // 2
     if job.in_ranges:
         choose_pivots(&job)

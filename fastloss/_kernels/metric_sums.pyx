@@ -23,6 +23,11 @@ cdef inline f64 filled(double x) noexcept nogil:
     return splat(like, x)
 
 
+cdef inline double* aligned(double* buffer) noexcept nogil:
+    """The first cache line in a buffer that has 8 elements to spare."""
+    return buffer + (64 - <size_t>buffer % 64) % 64 // 8
+
+
 cdef inline f64 load_or(f64 fill, const double* data, Py_ssize_t at, Py_ssize_t n) noexcept nogil:
     """A register from `at` on, with `fill` in the lanes that lie at or beyond `n`."""
     if at + width(fill) <= n:
