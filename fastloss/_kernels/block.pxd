@@ -57,6 +57,8 @@ cdef struct Block:
     Order order
     long double scale  # Multiplies every derivative.
     bint stand_in  # Give the positive curvature that boosting needs, not the exact one.
+    double ceiling  # On an elementwise stand-in, before it is weighted and scaled.
+    double stiffness  # Multiplies a class loss's stand-in.
 
     # For class losses.
     Py_ssize_t classes

@@ -112,7 +112,7 @@ cdef void sweep(Loss* parameters, Lanes* tag, Depth* depth, Block* block) noexce
                     t.value = where(admits(t.pred_domain, pred), t.value, NAN)
             if Depth is ToCurvature:
                 if t.has_stand_in and b.stand_in:
-                    t.hess = t.stand_in
+                    t.hess = where(t.stand_in > b.ceiling, b.ceiling, t.stand_in)
                 if b.at[<int>DIRECTION]:
                     apply_direction(&b, at, zero, &t)
 

@@ -38,13 +38,19 @@ class Kernel:
         out: object,
     ) -> Any: ...
     def curvature(
+        self, y_true: object, y_pred: object, sample_weight: object, reduction: str
+    ) -> Any: ...
+    def boosting(
         self,
         y_true: object,
         y_pred: object,
         sample_weight: object,
-        reduction: str,
-        stand_in: bool = ...,
-    ) -> Any: ...
+        grad: NDArray[np.floating],
+        hess: NDArray[np.floating],
+        scale: float = ...,
+        ceiling: float = ...,
+        stiffness: float = ...,
+    ) -> None: ...
     def product(
         self, y_true: object, y_pred: object, v: object, sample_weight: object, reduction: str
     ) -> Any: ...
@@ -59,3 +65,4 @@ class Kernel:
 
 def kernel_for(cls: type, /, *parameters: object) -> Kernel: ...
 def check_out(out: object, argument: NDArray[Any]) -> None: ...
+def singles_like(like: NDArray[Any]) -> NDArray[np.float32]: ...

@@ -138,15 +138,32 @@ cdef class Kernel:
             return value
         return value, call.delivered(grad, out)
 
-    def curvature(self, y_true, y_pred, sample_weight, reduction, bint stand_in=False):
-        """The gradient and the Hessian's diagonal, or its positive stand-in for boosting."""
+    def curvature(self, y_true, y_pred, sample_weight, reduction):
+        """The gradient and the Hessian's diagonal."""
         cdef Job job
         cdef Call call = start_call(self, &job, y_true, y_pred, reduction_named(reduction))
         call.add_weight(sample_weight)
         grad, hess = call.add_derivative(GRAD, None), call.add_derivative(HESS, None)
-        job.block.stand_in = stand_in
         call.run(CURVATURE)
         return call.delivered(grad, None), call.delivered(hess, None)
+
+    def boosting(
+        self, y_true, y_pred, sample_weight, cnp.ndarray grad not None, cnp.ndarray hess not None,
+        double scale=1, double ceiling=INFINITY, double stiffness=1,
+    ):
+        """Fill `grad` and `hess`, of any float type, with `scale` times each sample's gradient and
+        positive stand-in Hessian. At a kink the stand-in is as high as `ceiling` allows."""
+        cdef Job job
+        cdef Call call = start_call(self, &job, y_true, y_pred, SUM)
+        if not (same_shape(grad, call.full) and same_shape(hess, call.full)):
+            raise ValueError(f"grad and hess must have the shape {shape_of(call.full)}")
+        call.add_weight(sample_weight)
+        attach(&job, GRAD, grad, call.class_axis, self.per_class)
+        attach(&job, HESS, hess, call.class_axis, self.per_class)
+        job.block.stand_in, job.block.scale = True, scale
+        job.block.ceiling, job.block.stiffness = ceiling, stiffness
+        job.precision = holding(ceiling, holding(scale, job.precision))
+        call.run(CURVATURE)
 
     def product(self, y_true, y_pred, v, sample_weight, reduction):
         """The Hessian times `v`."""
@@ -261,3 +278,8 @@ def kernel_for(cls, a=None, b=None, c=None, d=None, e=None, /):
 def check_out(out, cnp.ndarray argument):
     """Raise unless `out` can take the gradient with respect to `argument`."""
     checked_out(out, argument)
+
+
+def singles_like(cnp.ndarray like not None):
+    """Room for a float32 result with this shape and memory order."""
+    return empty_like(like, FLOAT32_TYPE)

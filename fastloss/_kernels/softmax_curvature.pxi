@@ -20,8 +20,9 @@ cdef inline void put_diagonal(
     cdef Lanes factor, inverse, slope, total_bend, classes, its_odds, p, not_p, hess, bend
     cdef Softmax[Lanes] part
     cdef Py_ssize_t member, step
-    if rows.block.stand_in:  # A negative logsumexp makes z_slope negative.
-        slopes = larger(slopes, pull.slope)
+    if rows.block.stand_in:
+        slopes = larger(slopes, pull.slope)  # A negative logsumexp makes z_slope negative.
+        factors = factors * rows.block.stiffness
     for member in range(members(walk, rows)):
         if not enter(walk, rows, member):
             continue

@@ -21,6 +21,8 @@ class BaseLoss:
     """
 
     _parameter_names: ClassVar[tuple[str, ...]] = ()
+    # What a prediction is. Boosters need to know whether it has a unit, and whether it is bounded.
+    _predicts: ClassVar[Literal["score", "target", "log_mean", "probability"]] = "score"
     _kernel: Kernel
 
     def __init_subclass__(cls) -> None:

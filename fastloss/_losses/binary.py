@@ -36,6 +36,7 @@ def binary_cross_entropy(
 class BinaryCrossEntropy(Loss):
     """`binary_cross_entropy` as an object."""
 
+    _predicts = "probability"
     eps: float
 
     def __init__(self, *, eps: float = 0.0) -> None:

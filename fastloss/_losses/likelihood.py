@@ -33,6 +33,8 @@ def poisson_nll(
 class PoissonNLL(Loss):
     """`poisson_nll` as an object."""
 
+    _predicts = "log_mean"
+
     def __init__(self) -> None:
         self._define(Kernel("elementwise", "poisson"))
 
@@ -63,6 +65,8 @@ def gamma_nll(
 
 class GammaNLL(Loss):
     """`gamma_nll` as an object."""
+
+    _predicts = "log_mean"
 
     def __init__(self) -> None:
         self._define(Kernel("elementwise", "gamma"))
@@ -97,6 +101,7 @@ def tweedie_nll(
 class TweedieNLL(Loss):
     """`tweedie_nll` as an object."""
 
+    _predicts = "log_mean"
     power: float
 
     def __init__(self, *, power: float = 1.5) -> None:

@@ -41,6 +41,7 @@ def categorical_cross_entropy(
 class CategoricalCrossEntropy(Loss):
     """`categorical_cross_entropy` as an object."""
 
+    _predicts = "probability"
     eps: float
     axis: int
     class_weight: NDArray[np.float64] | None
@@ -108,6 +109,7 @@ def kl_divergence(
 class KLDivergence(Loss):
     """`kl_divergence` as an object."""
 
+    _predicts = "probability"
     axis: int
 
     def __init__(self, *, axis: int = -1) -> None:

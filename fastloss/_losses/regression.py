@@ -32,6 +32,8 @@ def mse(
 class MSE(Loss):
     """`mse` as an object."""
 
+    _predicts = "target"
+
     def __init__(self) -> None:
         self._define(Kernel("elementwise", "squared_error"))
 
@@ -60,6 +62,8 @@ def mae(
 
 class MAE(Loss):
     """`mae` as an object."""
+
+    _predicts = "target"
 
     def __init__(self) -> None:
         self._define(Kernel("elementwise", "pinball", (1.0, 1.0)))
@@ -91,6 +95,8 @@ def rmse(
 
 class RMSE(BaseLoss):
     """`rmse` as an object."""
+
+    _predicts = "target"
 
     def __init__(self) -> None:
         self._define(Kernel("elementwise", "squared_error", root=True))
@@ -178,6 +184,7 @@ def huber(
 class Huber(Loss):
     """`huber` as an object."""
 
+    _predicts = "target"
     delta: float
 
     def __init__(self, *, delta: float = 1.0) -> None:
@@ -214,6 +221,7 @@ def pseudo_huber(
 class PseudoHuber(Loss):
     """`pseudo_huber` as an object."""
 
+    _predicts = "target"
     delta: float
 
     def __init__(self, *, delta: float = 1.0) -> None:
@@ -246,6 +254,8 @@ def log_cosh(
 class LogCosh(Loss):
     """`log_cosh` as an object."""
 
+    _predicts = "target"
+
     def __init__(self) -> None:
         self._define(Kernel("elementwise", "log_cosh"))
 
@@ -276,6 +286,7 @@ def pinball(
 class Pinball(Loss):
     """`pinball` as an object."""
 
+    _predicts = "target"
     quantile: float
 
     def __init__(self, *, quantile: float = 0.5) -> None:

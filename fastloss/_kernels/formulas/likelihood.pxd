@@ -1,4 +1,7 @@
 # Negative log-likelihoods. z is the log of the mean.
+#
+# Each gradient is a difference of two terms. Far from the optimum a Newton step overshoots by their
+# ratio, inside an exponential, so the stand-in is the larger term: a step is then at most 1.
 
 from libc.math cimport INFINITY
 
@@ -26,6 +29,7 @@ cdef inline void poisson(Lanes y, Lanes z, Terms[Lanes]* t) noexcept nogil:
     t.value = or_infinity(mean - rarely_times(y, z), mean)
     t.grad = mean - y
     t.hess = mean
+    use_stand_in(larger(mean, y), t)
 
 
 cdef struct Gamma:
@@ -38,6 +42,7 @@ cdef inline void gamma(Lanes y, Lanes z, Terms[Lanes]* t) noexcept nogil:
     t.value = or_infinity(z + ratio, ratio)
     t.grad = 1.0 - ratio
     t.hess = ratio
+    use_stand_in(larger(ratio, 1.0), t)
 
 
 cdef struct Tweedie:  # For a power other than 1 and 2.
@@ -56,11 +61,7 @@ cdef inline void tweedie(Tweedie loss, Lanes y, Lanes z, Terms[Lanes]* t) noexce
     t.value = minus_mul_add(second, 1 / loss.one_minus_power, first * (1 / loss.two_minus_power))
     t.grad = first - second
     t.hess = minus_mul_add(second, loss.one_minus_power, first * loss.two_minus_power)
-    use_stand_in(t.hess, t)
-    if loss.power <= 0:  # Not convex there: use the expected curvature.
-        t.stand_in = first
-    elif loss.power > 2:
-        t.stand_in = larger(t.hess, first)
+    use_stand_in(larger(first, magnitude(second)), t)
     if Lanes is wide:
         # Where both terms are infinite, the one with the steeper exponent wins.
         if all_lanes((first == INFINITY) & (magnitude(second) == INFINITY)):

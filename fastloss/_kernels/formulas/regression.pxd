@@ -25,7 +25,8 @@ cdef struct Pinball:
 cdef inline void pinball(Pinball loss, Lanes r, Terms[Lanes]* t) noexcept nogil:
     t.grad = where(r > 0.0, loss.over, where(r < 0.0, -loss.under, 0.0))
     t.value = magnitude(rarely_times(t.grad, r))
-    use_stand_in(splat(r, 1.0), t)
+    # The parabola that touches the loss here and at -r, and lies above it.
+    use_stand_in(0.5 * (loss.under + loss.over) / magnitude(r), t)
 
 
 cdef struct Huber:
