@@ -161,6 +161,7 @@ class Pool {
 alignas(Pool) inline unsigned char storage[sizeof(Pool)];
 inline Pool* instance = nullptr;
 inline std::atomic<int> thread_limit{1};
+inline thread_local bool serial = false;  // This thread's calls leave the pool alone.
 
 inline void renew() { instance = new (storage) Pool; }
 
@@ -177,7 +178,7 @@ inline void set_limit(int threads) { thread_limit.store(std::clamp(threads, 1, m
 inline void parallel_for(Task task, void* context, std::ptrdiff_t count, int threads,
                          bool brief = false) {
   threads = int(std::min<std::ptrdiff_t>(threads, count));
-  if (threads > 1 && count <= Pool::max_tasks &&
+  if (threads > 1 && !serial && count <= Pool::max_tasks &&
       instance->try_run(task, context, count, threads, brief))
     return;
   for (std::ptrdiff_t index = 0; index < count; ++index) task(context, index, 0);

@@ -1,6 +1,7 @@
 """The process's one thread pool."""
 
 cdef extern from "pool.hpp" namespace "pool" nogil:
+    bint serial
     void start()
     int get_limit()
     void set_limit(int threads)
@@ -37,3 +38,10 @@ def get_thread_limit():
 
 def set_thread_limit(threads):
     set_limit(min(threads, MAX_THREADS))
+
+
+def set_serial(bint wanted):
+    """Keep the calling thread's calls on that thread, or stop doing so. Returns the old setting."""
+    global serial
+    previous, serial = serial, wanted
+    return previous
