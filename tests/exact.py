@@ -13,10 +13,12 @@ _clock = itertools.count()
 
 
 class Traced:
-    """A number that remembers its operands, and its slope with respect to each."""
+    """A number that remembers its slope with respect to each operand that is not a constant."""
 
-    def __init__(self, value, *operands):
-        self.value, self.operands, self.time = value, operands, next(_clock)
+    def __init__(self, value, *operands, is_input=False):
+        self.value, self.time = value, next(_clock)
+        self.operands = [pair for pair in operands if pair[0].varies]
+        self.varies = is_input or bool(self.operands)
 
     def __add__(self, other):
         other = number(other)
@@ -37,10 +39,11 @@ class Traced:
         return Traced(-self.value, (self, -1))
 
     def __sub__(self, other):
-        return self + -number(other)
+        other = number(other)
+        return Traced(self.value - other.value, (self, 1), (other, -1))
 
     def __rsub__(self, other):
-        return -self + other
+        return number(other) - self
 
     def __truediv__(self, other):
         return self * number(other) ** -1
@@ -77,7 +80,8 @@ PI = number(mp.pi)
 
 
 def exp(x):
-    value = mp.exp(x.value)
+    # Far beyond float64's range only the exponent matters, and more digits would be very slow.
+    value = mp.exp(x.value, prec=mp.prec if abs(x.value) < 3000 else 200)
     return Traced(value, (x, value))
 
 
@@ -109,9 +113,13 @@ def log_softmax(z):
 def _one_sample(problem, sample):
     """The loss of one sample, and its slopes in the order of the flattened predictions."""
     options = {name: np.asarray(option).tolist() for name, option in problem.options.items()}
-    args = [[*map(number, x)] if problem.loss.rows else number(x) for x in sample]
+    if problem.loss.rows:
+        inputs = [Traced(mp.mpf(x), is_input=True) for x in sample[-1]]
+        args = [[*map(number, y)] for y in sample[:-1]] + [inputs]
+    else:
+        inputs = [Traced(mp.mpf(x), is_input=True) for x in sample[1:]]
+        args = [number(sample[0]), *inputs]
     loss = number(problem.loss.definition(sys.modules[__name__], *args, **options))
-    inputs = args[-1] if problem.loss.rows else args[1:]
     return loss.value, loss.slopes(inputs)
 
 
@@ -119,14 +127,24 @@ def _samples(problem):
     return zip(*(array.astype(float).tolist() for array in problem.dense), strict=True)
 
 
+def long_double(numbers):
+    """An array of mpmath numbers, with the digits beyond float64 that long double has room for."""
+    numbers = np.asarray(numbers, object)
+    with np.errstate(all="ignore"):
+        head = numbers.astype(float)
+        pairs = zip(numbers.flat, head.flat, strict=True)
+        tail = [float(x / h - 1) if h and np.isfinite(h) else 0 for x, h in pairs]
+        return head * (1 + np.array(tail, np.longdouble).reshape(head.shape))
+
+
 def unreduced(problem):
-    """Each sample's loss, and the gradients, as object arrays. RMSE has only its one value."""
+    """Each sample's loss, and the gradients. RMSE has only its one value."""
     results = [_one_sample(problem, sample) for sample in _samples(problem)]
     values, slopes = (np.array(part, object) for part in zip(*results, strict=True))
     if problem.loss.name == "rmse":
         root = mp.sqrt(values.mean())
         values, slopes = np.array(root, object), slopes / (2 * len(values) * (root or 1))
-    return values, *([slopes] if problem.loss.rows else slopes.T)
+    return tuple(map(long_double, [values, *([slopes] if problem.loss.rows else slopes.T)]))
 
 
 def hessians(problem):

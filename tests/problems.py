@@ -94,17 +94,22 @@ class Problem:
         """The value and then each gradient, in one flat tuple."""
         return flatten(self.call(module, return_grad=True, **keywords))
 
+    def mean_weights(self, weights):
+        """Each sample's weight over the mean's denominator, in long double."""
+        weights, class_weight = weights.astype(np.longdouble), self.options.get("class_weight")
+        shares = 1 if class_weight is None else self.dense[0].astype(np.longdouble) @ class_weight
+        return weights / (np.sum(weights * shares) or 1)
+
     def sizes(self, sample_weight=None, reduction="none"):
         """The larger terms of the value and of each gradient, weighted and reduced as those are."""
         wide = [array.astype(np.longdouble) for array in self.dense]
         weight = np.ones(len(self.pred)) if sample_weight is None else np.asarray(sample_weight)
         if reduction == "mean":
-            shares = wide[0] @ self.options["class_weight"] if "class_weight" in self.options else 1
-            weight = weight / (np.sum(weight * shares) or 1)
+            weight = self.mean_weights(weight)
         with np.errstate(all="ignore"):
             value, *grads = map(np.nan_to_num, self.loss.terms(*wide, **self.options))
             value = value * weight
-            grads = [grad * self._per_entry(weight) for grad in grads]
+            grads = [grad * self.per_entry(weight) for grad in grads]
             return value if reduction == "none" else value.sum(), *grads
 
     def growth(self):
@@ -116,50 +121,70 @@ class Problem:
             exponent = np.nan_to_num(self.loss.exponent(*wide, **self.options))
         return np.ones(len(self.pred)) + exponent.astype(float) / BOUND
 
-    def _per_entry(self, per_sample):
+    def per_entry(self, per_sample):
         return per_sample[:, None] if self.loss.rows else per_sample
 
-    def errors(self, got, expected, sample_weight=None, reduction="none", grow=True):
-        """Errors in eps: of the value, and of each gradient that `got` holds."""
-        reduction = reduction if reduction in self.reductions else "mean"
-        growth = self.growth() if grow else np.ones(len(self.pred))
-        growths = [growth if reduction == "none" else growth.max(initial=1)]
-        growths += [self._per_entry(growth)] * len(self.predictions)
-        parts = zip(got, expected, self.sizes(sample_weight, reduction), growths, strict=False)
-        return [error_in_eps(a, b, self.dtype, size) / factor for a, b, size, factor in parts]
+    def oracle_judge(self, sample_weight=None, reduction="mean", expected=None):
+        """A judge that allows for the oracle's own error. `expected` stands in for its result."""
+        expected = expected or self.run(reference, sample_weight=sample_weight, reduction=reduction)
+        bound = BOUND + ORACLE_BOUND * np.finfo(float).eps / np.finfo(self.dtype).eps
+        return Judge(self, expected, bound, sample_weight, reduction)
 
-    def fault(self, got, expected, bound, sample_weight=None, reduction="none"):
-        """A description of the worst error beyond `bound`, or None."""
-        errors = self.errors(got, expected, sample_weight, reduction)
-        for part, error in enumerate(errors):
-            if np.any(error > bound):
+    def assert_right(self, got, sample_weight=None, reduction="mean", expected=None):
+        """Hold a result from `run` to the oracle's."""
+        self.oracle_judge(sample_weight, reduction, expected).check(got)
+
+    def check(self, expected=None, **keywords):
+        """Hold every instruction set to the oracle, with and without the gradient."""
+        judge = self.oracle_judge(expected=expected, **keywords)
+        for _ in each_isa():
+            judge.check(self.run(**keywords))
+            judge.check([self.call(**keywords)])
+
+
+class Judge:
+    """The right result of one problem, and how far from it a value and its gradients may be."""
+
+    def __init__(self, problem, expected, bound=BOUND, sample_weight=None, reduction="none"):
+        self.problem, self.bound = problem, bound
+        self.reduction = reduction if reduction in problem.reductions else "mean"
+        self.expected = [np.asarray(part) for part in expected]
+        self.sizes = problem.sizes(sample_weight, self.reduction)
+        self.class_weight = np.max(problem.options.get("class_weight", 1), initial=1)
+        growth = problem.growth()
+        self.growths = [growth if self.reduction == "none" else growth.max(initial=1)]
+        self.growths += [problem.per_entry(growth)] * len(problem.predictions)
+
+    def errors(self, got):
+        """In eps: of the value, and of each gradient that `got` holds."""
+        parts = zip(got, self.expected, self.sizes, strict=False)
+        return [
+            error_in_eps(a, b, self.problem.dtype, size, self.class_weight) for a, b, size in parts
+        ]
+
+    def allowing_for_exponent(self, errors):
+        return [error / growth for error, growth in zip(errors, self.growths, strict=False)]
+
+    def fault(self, got):
+        """A description of the worst error beyond the bound, or None."""
+        problem = self.problem
+        for part, error in enumerate(self.allowing_for_exponent(self.errors(got))):
+            if np.any(error > self.bound):
                 at = np.unravel_index(np.argmax(error), np.shape(error))
-                inputs = [np.ravel(a[at[:1]])[:12].tolist() for a in self.args]
+                inputs = [np.ravel(a[at[:1]])[:12].tolist() for a in problem.args]
+                options = {name: np.ravel(x)[:5].tolist() for name, x in problem.options.items()}
                 return (
-                    f"{self.loss.name} {self.options} {self.dtype}{self.pred.shape} {reduction} "
-                    f"on {_runtime.current_isa()}: "
+                    f"{problem.loss.name} {options} {problem.dtype}{problem.pred.shape} "
+                    f"{self.reduction} on {_runtime.current_isa()}: "
                     f"{'gradient' if part else 'value'}{[*map(int, at)]} is "
-                    f"{np.asarray(got[part])[at]}, not {float(np.asarray(expected[part])[at])}: "
+                    f"{np.asarray(got[part])[at]}, not {float(self.expected[part][at])}: "
                     f"{np.max(error):.3g} eps, for {inputs}"
                 )
         return None
 
-    def assert_close(self, *args, **keywords):
-        if fault := self.fault(*args, **keywords):
+    def check(self, got):
+        if fault := self.fault(got):
             pytest.fail(fault)
-
-    def assert_right(self, got, sample_weight=None, reduction="mean", expected=None):
-        """Hold a result from `run` to the oracle's."""
-        keywords = {"sample_weight": sample_weight, "reduction": reduction}
-        bound = BOUND + ORACLE_BOUND * np.finfo(float).eps / np.finfo(self.dtype).eps
-        self.assert_close(got, expected or self.run(reference, **keywords), bound, **keywords)
-
-    def check(self, expected=None, **keywords):
-        """Hold every instruction set to the oracle, with and without the gradient."""
-        expected = expected or self.run(reference, **keywords)
-        for _ in each_isa():
-            self.assert_right(self.run(**keywords), expected=expected, **keywords)
-            self.assert_right([self.call(**keywords)], expected=expected, **keywords)
 
 
 def each_isa():
@@ -175,25 +200,23 @@ def flatten(result):
     return tuple(part for item in result for part in flatten(item))
 
 
-def error_in_eps(got, expected, dtype, size=0):
+def error_in_eps(got, expected, dtype, size=0, weight=1):
     """The distance relative to `expected`, or to `size` if that is larger.
 
-    `expected` may hold mpmath numbers. A result too large for `dtype` may be infinite, and one
-    below its smallest normal number may be 0. Any other mismatch of NaN or infinity is infinite.
+    A result too large for `dtype` may be infinite, and one that is below its smallest normal
+    number before `weight` multiplies it may be 0. Any other mismatch of NaN or infinity is infinite.
     """
     limits = np.finfo(dtype)
-    got, expected = np.asarray(got, float), np.asarray(expected)
+    got, expected = np.asarray(got), np.asarray(expected)
     assert got.shape == expected.shape
+    wide = np.result_type(expected, float)
     with np.errstate(all="ignore"):
-        rounded = expected.astype(float)
-        distance = np.asarray(abs(got.astype(expected.dtype) - expected))
-        scale = np.maximum(abs(rounded), np.minimum(size, limits.max).astype(float))
-        # Divided before it is rounded, since a distance may be far below the smallest float.
-        error = np.asarray(distance / np.maximum(scale, limits.tiny), float) / float(limits.eps)
-        agree = (got == rounded) | (np.isnan(got) & np.isnan(rounded))
-        agree &= ~np.isfinite(got)
-        agree |= np.isinf(got) & (rounded * np.sign(got) >= limits.max * (1 - BOUND * limits.eps))
-        agree |= (abs(rounded) < limits.tiny) & (abs(got) <= limits.tiny)
+        got, expected = got.astype(wide), expected.astype(wide)
+        scale = np.maximum(abs(expected), np.clip(size, limits.tiny, limits.max).astype(wide))
+        error = abs(got - expected) / scale / limits.eps
+        agree = np.isnan(got) & np.isnan(expected)
+        agree |= np.isinf(got) & (expected * np.sign(got) >= limits.max * (1 - BOUND * limits.eps))
+        agree |= np.maximum(abs(expected), abs(got)) <= float(limits.tiny) * weight
     return np.where(agree, 0, np.where(np.isnan(error), np.inf, error))
 
 

@@ -97,9 +97,10 @@ def hinge(m, y, z):
 
 
 def targets(m, y, class_weight=None, label_smoothing=0.0):
-    smoothed = [t + label_smoothing * (1 / m.number(len(y)) - t) for t in y]
-    weights = [1] * len(y) if class_weight is None else class_weight
-    return [t * weight for t, weight in zip(smoothed, weights, strict=True)]
+    if label_smoothing:
+        uniform = 1 / m.number(len(y))
+        y = [t + label_smoothing * (uniform - t) for t in y]
+    return [t * c for t, c in zip(y, class_weight, strict=True)] if class_weight else y
 
 
 def categorical(m, y, p, eps=0.0, **options):
@@ -111,7 +112,7 @@ def softmax(m, y, z, z_loss=0.0, **options):
     log_p = m.log_softmax(z)
     pairs = zip(targets(m, y, **options), log_p, strict=True)
     top = z.index(max(z))
-    return -sum(t * x for t, x in pairs) + z_loss * (z[top] - log_p[top]) ** 2
+    return -sum(t * x for t, x in pairs if t > 0) + z_loss * (z[top] - log_p[top]) ** 2
 
 
 def softmax_focal(m, y, z, gamma=2.0, **options):

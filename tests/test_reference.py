@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 from draws import REACHES
-from problems import ORACLE_BOUND, VARIANTS, over
+from problems import ORACLE_BOUND, VARIANTS, Judge, over
 
 from fastloss import reference
 
@@ -19,7 +19,7 @@ def test_oracle_is_within_its_bound(variant):
     for reach in REACHES["float64"][:-1]:
         problem = variant.draw(8 if variant.loss.rows else 20, reach=reach)
         got = problem.run(reference, reduction="none")
-        problem.assert_close(got, exact.unreduced(problem), ORACLE_BOUND)
+        Judge(problem, exact.unreduced(problem), ORACLE_BOUND).check(got)
 
 
 def test_oracle_imports_only_the_standard_library():
