@@ -204,7 +204,7 @@ def error_in_eps(got, expected, dtype, size=0, weight=1):
     """The distance relative to `expected`, or to `size` if that is larger.
 
     A result too large for `dtype` may be infinite, and one that is below its smallest normal
-    number before `weight` multiplies it may be 0. Any other mismatch of NaN or infinity is infinite.
+    number before `weight` multiplies it may be 0. Any other NaN or infinity has to match.
     """
     limits = np.finfo(dtype)
     got, expected = np.asarray(got), np.asarray(expected)
