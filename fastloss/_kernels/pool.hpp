@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cfenv>
 #include <chrono>
 #include <condition_variable>
 #include <cstddef>
@@ -80,6 +81,7 @@ class Pool {
     task_ = task;
     context_ = context;
     float_mode_ = float_mode();
+    rounding_ = std::fegetround();
     finished_.store(0, std::memory_order_relaxed);
     unclaimed_.store(Range{0, std::uint64_t(count), std::uint64_t(threads)}.packed());
     // Waking a worker can cost what a brief job does, so it must pay over a run of calls.
@@ -114,7 +116,10 @@ class Pool {
     for (Range range; (range = Range::of(word)).open_to(thread);) {
       const std::uint64_t claimed = thread == 0 ? range.first++ : --range.end;
       if (!unclaimed_.compare_exchange_weak(word, range.packed())) continue;
-      if (thread != 0 && float_mode() != float_mode_) set_float_mode(float_mode_);
+      if (thread != 0 && float_mode() != float_mode_) {
+        std::fesetround(rounding_);  // x86 keeps long double's setting in another register.
+        set_float_mode(float_mode_);
+      }
       task_(context_, std::ptrdiff_t(claimed), thread);
       if (thread != 0) finished_.fetch_add(1, std::memory_order_release);
       word = range.packed();
@@ -148,6 +153,7 @@ class Pool {
   Task task_ = nullptr;
   void* context_ = nullptr;
   std::uint64_t float_mode_ = 0;
+  int rounding_ = 0;
   alignas(64) std::atomic<std::ptrdiff_t> finished_{0};
   alignas(64) std::atomic<bool> busy_{false};
   std::atomic<int> sleepers_{0};
