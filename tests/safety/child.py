@@ -21,7 +21,7 @@ def start_python(*pieces, **variables):
     environment = {name: value for name, value in os.environ.items() if name not in SETTINGS}
     environment["PYTHONPATH"] = os.pathsep.join(map(str, folders))
     return subprocess.run(
-        [sys.executable, "-P", "-c", "\n".join(map(textwrap.dedent, pieces))],
+        [sys.executable, "-PX", "faulthandler", "-c", "\n".join(map(textwrap.dedent, pieces))],
         env=environment | variables,
         capture_output=True,
         text=True,

@@ -1,0 +1,107 @@
+"""Every way into the kernels, as a function of arrays. The safety tests all run over this list."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from catalogue_linear import dense_calls, sparse_calls
+from catalogue_metrics import label_calls, regression_calls, score_calls
+from problems import PLAIN, VARIANTS
+
+import fastloss
+from fastloss import special
+
+
+@dataclass(frozen=True)
+class Family:
+    """`calls(n, classes, dtype)` yields tuples of a function and the arrays to give it."""
+
+    name: str
+    calls: Callable
+    has_classes: bool = True
+
+    def __str__(self):
+        return self.name
+
+
+def weights(n, dtype):
+    return (np.arange(1, n + 1) % 4 / 2).astype(dtype)
+
+
+def loss_calls(variant, n, classes, dtype):
+    problem = variant.draw(n, dtype, classes=classes)
+    function = partial(getattr(fastloss, variant.loss.name), **problem.options)
+    args, weight, count = problem.args, weights(n, dtype), len(problem.args)
+    per_sample = problem.keywords(reduction="none")
+
+    def weighted(*arrays):
+        return function(*arrays[:-1], sample_weight=arrays[-1], return_grad=True, **per_sample)
+
+    def into(*arrays):
+        out = arrays[count:] if len(arrays) > count + 1 else arrays[count]
+        return function(*arrays[:count], return_grad=True, out=out)
+
+    yield function, *args
+    yield weighted, *args, weight
+    yield into, *args, *map(np.zeros_like, problem.predictions)
+
+    loss = problem.build()
+    if isinstance(loss, fastloss.Loss):
+        yield lambda y, pred, w: loss.grad_and_hess(y, pred, sample_weight=w), *args, weight
+        yield loss.hessp, *args, np.cos(problem.pred)
+
+
+def constant_calls(n, classes, dtype):
+    for each in PLAIN:
+        problem = each.draw(n, dtype, classes=classes)
+        if each.loss.name not in ("entropy", "softmax_focal"):  # No truth; a slow search.
+            options = {"n_classes": classes} if each.loss.rows else {}
+            function = partial(problem.build().best_constant, **options)
+            yield partial(with_weight, function), problem.args[0], weights(n, dtype)
+
+
+def with_weight(function, y, weight):
+    return function(y, sample_weight=weight)
+
+
+def special_calls(n, classes, dtype):
+    x = np.random.default_rng(n).normal(size=(n, classes)).astype(dtype)
+    for function in (special.expit, special.log_expit):
+        yield function, x
+        yield function, x, np.zeros_like(x)
+    for axis in (None, 0, 1):
+        for function in (special.softmax, special.log_softmax, special.logsumexp):
+            yield partial(function, axis=axis), x
+        yield lambda a, b, axis=axis: special.logsumexp(a, axis, b, return_sign=True), x, x * x
+
+
+LOSSES = [Family(str(v), partial(loss_calls, v), v.loss.rows) for v in VARIANTS]
+OTHERS = [
+    Family("special", special_calls),
+    Family("constants", constant_calls),
+    Family("linear", dense_calls),
+    Family("sparse", sparse_calls),
+    Family("regression metrics", regression_calls),
+    Family("label metrics", label_calls),
+    Family("score metrics", score_calls),
+]
+FAMILIES = LOSSES + OTHERS
+
+
+def numbers_in(result):
+    """A result as a flat list of arrays, copied so that they outlive an `out=` buffer."""
+    if isinstance(result, dict):
+        result = tuple(result.values())
+    if isinstance(result, tuple):
+        return [array for part in result for array in numbers_in(part)]
+    return [np.array(result)]
+
+
+def assert_same(got, expected, tolerance):
+    """Equal but for the order of a sum, which may follow the order of memory."""
+    for a, b in zip(got, expected, strict=True):
+        assert a.shape == b.shape
+        if a.tobytes() != b.tobytes():
+            scale = np.abs(b, where=np.isfinite(b), out=np.zeros(b.shape)).max(initial=1)
+            np.testing.assert_allclose(a, b, rtol=tolerance, atol=tolerance * scale)
