@@ -4,8 +4,9 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 SOURCES := setup.py $(wildcard $(addprefix fastloss/_kernels/*.,pyx pxd pxi hpp) fastloss/_kernels/*/*.pxd)
+CHECKS := $(addprefix check-,workflow install pythons emulated clang sanitizers fuzz huge)
 
-.PHONY: build demo generated bench bench-quick test lint clean
+.PHONY: build demo generated bench bench-quick test lint clean dist check-all $(CHECKS)
 
 build: $(VENV)/.built
 
@@ -34,6 +35,27 @@ lint: build $(VENV)/.extra-lint $(VENV)/.extra-test
 	$(BIN)/ruff format --check .
 	$(BIN)/cython-lint $(filter %.pyx %.pxd %.pxi,$(SOURCES))
 	$(BIN)/mypy
+
+dist: $(VENV)/.extra-dist
+	VENV=$(VENV) checks/dist.sh
+
+# The slow checks of docs/guarantees.md.
+check-all: $(CHECKS)
+
+check-install check-pythons check-emulated: check-%: dist $(VENV)/.build-tools
+	VENV=$(VENV) checks/$*.sh
+
+check-clang check-sanitizers: check-%: build $(VENV)/.extra-test
+	VENV=$(VENV) checks/$*.sh $(ARGS)
+
+check-workflow: $(VENV)/.extra-dist
+	VENV=$(VENV) checks/workflow.sh
+
+check-fuzz: build $(VENV)/.extra-test
+	FUZZ_FACTOR=10 $(BIN)/python -m pytest -q tests/safety/test_fuzz_*.py
+
+check-huge: build $(VENV)/.extra-test
+	$(BIN)/python -m pytest -q -m huge tests/safety
 
 clean:
 	rm -rf build dist wheelhouse *.egg-info fastloss/_kernels/*.so $(VENV)/.built

@@ -72,6 +72,8 @@ else:
         "-ffp-contract=off",
     ]
     LINK_FLAGS = ["-pthread", *EXACT_MATH]
+    if TARGET.endswith("aarch64"):
+        COMPILE_FLAGS.append("-Wno-psabi")  # Notes about linking with code from GCC 9.
     if sys.platform == "linux":
         LINK_FLAGS.append(f"-Wl,--version-script={KERNELS / 'exports.map'}")
     ALWAYS_INLINE = "inline __attribute__((always_inline))"
@@ -125,8 +127,8 @@ def isa_variant(module: Extension, isa: str, flags: list[str]) -> Extension:
     stub = generated.with_name(f"{name}_{isa}.cpp")
     text = (
         f"#define PyInit_{name} PyInit_{name}_{isa}\n"
-        # A formula left out of line would pass its registers through memory.
-        f"#define CYTHON_INLINE {ALWAYS_INLINE}\n"
+        # A formula left out of line would pass its registers through memory. -O0 is exempt.
+        f"#ifndef __NO_INLINE__\n#define CYTHON_INLINE {ALWAYS_INLINE}\n#endif\n"
         f'#include "{generated.name}"\n'
     )
     if not stub.exists() or stub.read_text() != text:

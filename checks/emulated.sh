@@ -1,0 +1,53 @@
+#!/usr/bin/env bash
+# The release wheel on two older x86 CPUs, and a cross-build on Arm, under QEMU.
+source checks/common.sh
+debian qemu-user g++-aarch64-linux-gnu
+
+TESTS=("${ORACLE_TESTS[@]}" tests/safety/test_guard_pages.py)
+
+# emulate ISA QEMU-COMMAND...
+emulate() {
+    local isa=$1
+    shift
+    "$@" -c 'import fastloss; fastloss.show_config()' | tee /dev/stderr | grep -q "set *$isa "
+    if FASTLOSS_ISA=avx512 "$@" -c 'import fastloss' 2>"$WORK/refusal.log"; then exit 1; fi
+    grep "^ValueError: FASTLOSS_ISA is 'avx512'" "$WORK/refusal.log"
+    "$@" -m pytest -q -m "not unsanitized" "${TESTS[@]}"
+}
+
+x86() {
+    # NumPy on the reference BLAS, so that an illegal instruction can only be one of ours.
+    conda_forge x86 "python=$DEV_VERSION" numpy scipy "libblas=*=*netlib" pytest hypothesis
+    rm -rf "$WORK/wheel" && "$DEV_PYTHON" -m zipfile --extract dist/*.whl "$WORK/wheel"
+    X86_PYTHON=$WORK/envs/x86/bin/python
+
+    announce "Nehalem: no AVX"
+    PYTHONPATH=$WORK/wheel emulate baseline qemu-x86_64 -cpu Nehalem "$X86_PYTHON"
+
+    announce "Haswell: AVX2, no AVX-512"
+    HASWELL=Haswell-noTSX,-pcid,-x2apic,-tsc-deadline,-invpcid # Less what only a kernel would use.
+    PYTHONPATH=$WORK/wheel emulate avx2 qemu-x86_64 -cpu "$HASWELL" "$X86_PYTHON"
+
+    announce "Haswell, where the operating system does not save AVX registers"
+    PYTHONPATH=$WORK/wheel qemu-x86_64 -cpu "$HASWELL,-xsave" "$X86_PYTHON" \
+        -c 'import fastloss; fastloss.show_config()' | grep "set *baseline "
+}
+
+arm() {
+    announce "aarch64: NEON"
+    conda_forge arm --platform linux-aarch64 "python=$DEV_VERSION"
+    ARM=$WORK/envs/arm
+    "$DEV_PYTHON" -m pip install --quiet --upgrade --target "$ARM/packages" \
+        --platform manylinux_2_28_aarch64 --platform manylinux2014_aarch64 --only-binary :all: \
+        numpy scipy pytest hypothesis
+    CROSS=aarch64-linux-gnu-g++
+    _PYTHON_HOST_PLATFORM=linux-aarch64 \
+        SETUPTOOLS_EXT_SUFFIX=".cpython-${DEV_VERSION/./}-aarch64-linux-gnu.so" \
+        CC=$CROSS CXX=$CROSS LDSHARED="$CROSS -shared" LDCXXSHARED="$CROSS -shared" \
+        CXXFLAGS="-DNDEBUG -I$ARM/include/python$DEV_VERSION -I$ARM/packages/numpy/_core/include" \
+        build_variant arm
+    PYTHONPATH=$WORK/arm/lib:$ARM/packages emulate baseline \
+        qemu-aarch64 -cpu neoverse-n1 -L /usr/aarch64-linux-gnu "$ARM/bin/python"
+}
+
+for part in ${ONLY:-x86 arm}; do "$part"; done

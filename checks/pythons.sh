@@ -1,0 +1,49 @@
+#!/usr/bin/env bash
+# Builds the sdist on the other Pythons, and runs the release wheel on the oldest NumPy.
+source checks/common.sh
+
+TESTS=(tests/test_{limits,errors}.py tests/safety/test_{guard_pages,processes,runtime}.py)
+TEST_TOOLS=(hypothesis joblib pytest scipy threadpoolctl)
+
+# fresh_venv NAME PYTHON REQUIREMENT...
+fresh_venv() {
+    "$2" -m venv --clear "$WORK/venvs/$1"
+    "$WORK/venvs/$1/bin/python" -m pip install --quiet --no-compile "${@:3}"
+}
+
+test_on() {
+    "$WORK/venvs/$1/bin/python" -c 'import fastloss; fastloss.show_config()'
+    "$WORK/venvs/$1/bin/python" -m pytest -q "${TESTS[@]}" "${@:2}"
+}
+
+oldest=$(sed -n 's/^dependencies = \["numpy>=\([0-9.]*\)"\]$/\1/p' pyproject.toml)
+announce "NumPy $oldest"
+fresh_venv oldest "$DEV_PYTHON" dist/*.whl "numpy==$oldest" "${TEST_TOOLS[@]}"
+test_on oldest tests/test_{arrays,conventions}.py tests/safety/test_fuzz_api.py
+
+declare -A PYTHONS=(
+    [3.12]=python=3.12 [3.13]=python=3.13 [newest]="python>=3.14" [free-threaded]=python-freethreading
+)
+read -ra names <<<"${ONLY:-3.12 3.13 newest free-threaded}"
+
+# Every environment exists before the first build, so that Cython's output serves them all.
+"$DEV_PYTHON" - >"$WORK/build-requirements.txt" <<'PYTHON'
+import tomllib
+print(*tomllib.load(open("pyproject.toml", "rb"))["build-system"]["requires"], sep="\n")
+PYTHON
+for name in "${names[@]}"; do
+    conda_forge "$name" "${PYTHONS[$name]}"
+    fresh_venv "$name" "$WORK/envs/$name/bin/python" -r "$WORK/build-requirements.txt" "${TEST_TOOLS[@]}"
+done
+# One of the builds uses the oldest NumPy's headers.
+[[ ${names[0]} != 3.12 ]] || "$WORK/venvs/3.12/bin/python" -m pip install --quiet "numpy==$oldest"
+rm -rf "$WORK/sdist" && mkdir "$WORK/sdist"
+tar -xf dist/*.tar.gz -C "$WORK/sdist" --strip-components 1
+
+for name in "${names[@]}"; do
+    announce "Python $name"
+    # What differs between Pythons is the same for every instruction set.
+    CC=gcc CXX=g++ FASTLOSS_BUILD_ISAS=baseline FASTLOSS_BUILD_FLAGS=-O0 \
+        "$WORK/venvs/$name/bin/python" -m pip install --quiet --no-build-isolation "$WORK/sdist"
+    test_on "$name"
+done

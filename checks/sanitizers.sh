@@ -1,0 +1,24 @@
+#!/usr/bin/env bash
+# The tests under AddressSanitizer and UndefinedBehaviorSanitizer; the pool under ThreadSanitizer.
+source checks/common.sh
+export CC=gcc CXX=g++
+
+# Python is not built with the sanitizer, so its runtime has to be loaded first.
+runtime() { echo "$(g++ -print-file-name="lib$1.so") $(g++ -print-file-name=libstdc++.so)"; }
+
+announce "ThreadSanitizer"
+g++ -std=c++17 -O1 -g -fsanitize=thread -pthread -Ifastloss/_kernels checks/pool_stress.cpp \
+    -o "$WORK/pool_stress"
+TSAN_OPTIONS=halt_on_error=1 "$WORK/pool_stress"
+
+announce "AddressSanitizer and UndefinedBehaviorSanitizer"
+# The widest registers reach furthest; the baseline's tails are plain loads, which ASan can see.
+isas=$(PYTHONPATH=$ROOT "$DEV_PYTHON" -c \
+    'from fastloss._kernels import cpu; print(*{"baseline", cpu.supported_isas()[-1]}, sep=",")')
+FASTLOSS_BUILD_ISAS=$isas FASTLOSS_BUILD_FLAGS="-Og -g1 -UNDEBUG -fno-wrapv \
+    -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all" build_variant asan
+# Python never frees everything, so leaks are left to tests/safety/test_leaks.py.
+LD_PRELOAD=$(runtime asan) PYTHONPATH=$WORK/asan/lib PYTHONMALLOC=malloc \
+    ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1:malloc_context_size=0 \
+    UBSAN_OPTIONS=print_stacktrace=1 \
+    "$DEV_PYTHON" -m pytest -q --capture=sys -m "not unsanitized and not huge" "$@"
