@@ -24,8 +24,8 @@ cdef inline Py_ssize_t next_share(Py_ssize_t left) noexcept nogil:
 
 
 cdef inline void request(Ahead* ahead) noexcept nogil:
-    prefetch_far(ahead.at, 0)
-    prefetch_far(ahead.at, ahead.step)
+    prefetch(ahead.at, 0)
+    prefetch(ahead.at, ahead.step)
     ahead.at += 2 * ahead.step
     if ahead.at >= ahead.run_end:
         ahead.run_end += ahead.run_stride
@@ -88,21 +88,21 @@ cdef inline void multiply(
 
 
 cdef inline void spill(
-    FastLanes zero, Tally[FastLanes]* t, int outputs, Four[FastLanes]* to, Py_ssize_t stride
+    FastLanes zero, Tally[FastLanes]* t, int outputs, Four[FastLanes]* to
 ) noexcept nogil:
     to[0] = t.first
     if outputs > 1:
-        to[stride] = t.second
+        to[QUARTERS] = t.second
     if outputs > 2:
-        to[2 * stride] = t.third
+        to[2 * QUARTERS] = t.third
     if outputs > 3:
-        to[3 * stride] = t.fourth
+        to[3 * QUARTERS] = t.fourth
     if outputs > 4:
-        to[4 * stride] = t.fifth
+        to[4 * QUARTERS] = t.fifth
 
 
 cdef inline void deliver(
-    FastLanes x, const Product* p, Py_ssize_t k, Py_ssize_t at, bint first
+    FastLanes x, Product* p, Py_ssize_t k, Py_ssize_t at, bint first
 ) noexcept nogil:
     cdef char* out = p.out.data + k * p.out.stride
     store(x + (broadcast(x, p.start, k) if first and p.start else load(x, out, at)), out, at)
@@ -128,7 +128,7 @@ cdef inline FastLanes fold_four(FastLanes zero, Four[FastLanes]* x) noexcept nog
 
 
 cdef inline void deliver_sums(
-    FastLanes zero, Four[FastLanes]* x, const Product* p, Py_ssize_t k, Py_ssize_t line
+    FastLanes zero, Four[FastLanes]* x, Product* p, Py_ssize_t k, Py_ssize_t line
 ) noexcept nogil:
     """Each of GROUP registers, summed over its lanes."""
     cdef FastLanes half
@@ -150,7 +150,7 @@ cdef inline void deliver_sums(
 
 
 cdef inline void dot_group(
-    FastLanes zero, Stored* tag, const Product* p, Py_ssize_t line, Py_ssize_t k, int outputs,
+    FastLanes zero, Stored* tag, Product* p, Py_ssize_t line, Py_ssize_t k, int outputs,
     Four[FastLanes]* sums,
 ) noexcept nogil:
     cdef Panel factors = Panel(p.factors.data + k * p.factors.stride, p.factors.stride)
@@ -158,7 +158,6 @@ cdef inline void dot_group(
     cdef Py_ssize_t quarter, at
     cdef const char* data = p.lines.data
     cdef const Stored* lines[4]
-    cdef Ahead ahead = p.ahead[0]
     cdef Tally[FastLanes] t
     cdef Four[FastLanes] x
     for quarter in range(QUARTERS):
@@ -170,20 +169,20 @@ cdef inline void dot_group(
             lines[3] = <const Stored*>(data + min(line + 3, last) * stride)
             at = 0
             while at + width(zero) <= length:
-                request(&ahead)
+                request(&p.ahead)
                 x = read_across(zero, &lines[0], at, length, True)
                 multiply(zero, &x, factors, at, length, WHOLE, outputs, &t)
                 at += width(zero)
             if at < length:
-                request(&ahead)
+                request(&p.ahead)
                 x = read_across(zero, &lines[0], at, length, False)
                 multiply(zero, &x, factors, at, length, PART, outputs, &t)
-        spill(zero, &t, outputs, &sums[quarter], QUARTERS)
+        spill(zero, &t, outputs, &sums[quarter])
         line += 4
-    p.ahead[0] = ahead
 
 
-cdef inline void dots(FastLanes zero, Stored* tag, const Product* p) noexcept nogil:
+cdef inline void dots(FastLanes zero, Stored* tag, Product* given) noexcept nogil:
+    cdef Product p = given[0]  # Which the compiler knows that no store can change.
     cdef Four[FastLanes] sums[5 * QUARTERS]
     cdef Py_ssize_t line = 0, k, share, i
     while line < p.lines.count:
@@ -192,106 +191,116 @@ cdef inline void dots(FastLanes zero, Stored* tag, const Product* p) noexcept no
             # A literal count lets the compiler keep that many tallies in registers.
             share = next_share(p.outputs - k)
             if share == 1:
-                dot_group(zero, tag, p, line, k, 1, &sums[0])
+                dot_group(zero, tag, &p, line, k, 1, &sums[0])
             elif share == 2 or outputs_at_once() == 2:
-                dot_group(zero, tag, p, line, k, 2, &sums[0])
+                dot_group(zero, tag, &p, line, k, 2, &sums[0])
             elif share == 3:
-                dot_group(zero, tag, p, line, k, 3, &sums[0])
+                dot_group(zero, tag, &p, line, k, 3, &sums[0])
             elif share == 4:
-                dot_group(zero, tag, p, line, k, 4, &sums[0])
+                dot_group(zero, tag, &p, line, k, 4, &sums[0])
             else:
-                dot_group(zero, tag, p, line, k, 5, &sums[0])
+                dot_group(zero, tag, &p, line, k, 5, &sums[0])
             for i in range(share):
-                deliver_sums(zero, &sums[i * QUARTERS], p, k + i, line)
+                deliver_sums(zero, &sums[i * QUARTERS], &p, k + i, line)
             k += share
         line += GROUP
+    given.ahead.at, given.ahead.run_end = p.ahead.at, p.ahead.run_end
+
+
+cdef inline void deliver_four(
+    FastLanes zero, Four[FastLanes]* x, Product* p, Py_ssize_t k, Py_ssize_t at, bint first
+) noexcept nogil:
+    deliver(x.a, p, k, at, first)
+    deliver(x.b, p, k, at + width(zero), first)
+    deliver(x.c, p, k, at + 2 * width(zero), first)
+    deliver(x.d, p, k, at + 3 * width(zero), first)
 
 
 cdef inline void blend_strip(
-    FastLanes zero, Stored* tag, const Product* p, Span span, Py_ssize_t at, Py_ssize_t k,
-    int outputs, bint whole, Four[FastLanes]* sums,
+    FastLanes zero, Stored* tag, Product* p, Span span, Py_ssize_t at, Py_ssize_t k,
+    int outputs, bint whole,
 ) noexcept nogil:
     """Four registers of each line in `span`, starting from its entry `at`."""
     cdef Panel factors = Panel(p.factors.data + k * p.factors.stride, p.factors.stride)
     cdef Py_ssize_t length = p.lines.length - at, stride = p.lines.stride, i
     cdef const char* line = p.lines.data + span.start * stride + at * sizeof(Stored)
-    cdef Ahead ahead = p.ahead[0]
     cdef Tally[FastLanes] t
     cdef Four[FastLanes] x
     clear(zero, &t)
     for i in range(span.start, span.stop):
-        request(&ahead)
+        request(&p.ahead)
         x.a = read(zero, <const Stored*>line, 0, length, whole)
         x.b = read(zero, <const Stored*>line, width(zero), length, whole)
         x.c = read(zero, <const Stored*>line, 2 * width(zero), length, whole)
         x.d = read(zero, <const Stored*>line, 3 * width(zero), length, whole)
         multiply(zero, &x, factors, i, 0, ONE_NUMBER, outputs, &t)
         line += stride
-    spill(zero, &t, outputs, sums, 1)
-    p.ahead[0] = ahead
+    deliver_four(zero, &t.first, p, k, at, span.start == 0)
+    if outputs > 1:
+        deliver_four(zero, &t.second, p, k + 1, at, span.start == 0)
+    if outputs > 2:
+        deliver_four(zero, &t.third, p, k + 2, at, span.start == 0)
+    if outputs > 3:
+        deliver_four(zero, &t.fourth, p, k + 3, at, span.start == 0)
+    if outputs > 4:
+        deliver_four(zero, &t.fifth, p, k + 4, at, span.start == 0)
 
 
-cdef inline void blend_share(
-    FastLanes zero, Stored* tag, const Product* p, Span span, Py_ssize_t at, Py_ssize_t k,
-    Py_ssize_t share, bint whole, Four[FastLanes]* sums,
+cdef inline void blend_span(
+    FastLanes zero, Stored* tag, Product* p, Span span, Py_ssize_t k, int outputs
 ) noexcept nogil:
-    if share == 1:
-        blend_strip(zero, tag, p, span, at, k, 1, whole, sums)
-    elif share == 2 or outputs_at_once() == 2:
-        blend_strip(zero, tag, p, span, at, k, 2, whole, sums)
-    elif share == 3:
-        blend_strip(zero, tag, p, span, at, k, 3, whole, sums)
-    elif share == 4:
-        blend_strip(zero, tag, p, span, at, k, 4, whole, sums)
-    else:
-        blend_strip(zero, tag, p, span, at, k, 5, whole, sums)
+    cdef Py_ssize_t at = 0
+    while at + 4 * width(zero) <= p.lines.length:
+        blend_strip(zero, tag, p, span, at, k, outputs, True)
+        at += 4 * width(zero)
+    if at < p.lines.length:
+        blend_strip(zero, tag, p, span, at, k, outputs, False)
 
 
-cdef inline void blend(FastLanes zero, Stored* tag, const Product* p) noexcept nogil:
-    cdef Four[FastLanes] sums[5]
+cdef inline void blend(FastLanes zero, Stored* tag, Product* given) noexcept nogil:
+    cdef Product p = given[0]
     cdef Span span = Span(0, 0)
-    cdef Py_ssize_t lanes = width(zero), at, k, share, i
+    cdef Py_ssize_t k, share
     while span.stop < p.lines.count:
         span = Span(span.stop, min(span.stop + BLEND_LINES, p.lines.count))
-        at = 0
-        while at < p.lines.length:
-            k = 0
-            while k < p.outputs:
-                share = next_share(p.outputs - k)
-                if at + 4 * lanes <= p.lines.length:
-                    blend_share(zero, tag, p, span, at, k, share, True, &sums[0])
-                else:
-                    blend_share(zero, tag, p, span, at, k, share, False, &sums[0])
-                for i in range(share):
-                    deliver(sums[i].a, p, k + i, at, span.start == 0)
-                    deliver(sums[i].b, p, k + i, at + lanes, span.start == 0)
-                    deliver(sums[i].c, p, k + i, at + 2 * lanes, span.start == 0)
-                    deliver(sums[i].d, p, k + i, at + 3 * lanes, span.start == 0)
-                k += share
-            at += 4 * lanes
+        k = 0
+        while k < p.outputs:
+            share = next_share(p.outputs - k)
+            if share == 1:
+                blend_span(zero, tag, &p, span, k, 1)
+            elif share == 2 or outputs_at_once() == 2:
+                blend_span(zero, tag, &p, span, k, 2)
+            elif share == 3:
+                blend_span(zero, tag, &p, span, k, 3)
+            elif share == 4:
+                blend_span(zero, tag, &p, span, k, 4)
+            else:
+                blend_span(zero, tag, &p, span, k, 5)
+            k += share
+    given.ahead.at, given.ahead.run_end = p.ahead.at, p.ahead.run_end
 
 
 # Rounding float64 lines to float32 lanes is never wanted, so the three pairs are spelled out.
 
-cdef void narrow_dots(const Product* p) noexcept nogil:
+cdef void narrow_dots(Product* p) noexcept nogil:
     dots(zeros[f32](NULL), <float*>NULL, p)
 
 
-cdef void narrow_blend(const Product* p) noexcept nogil:
+cdef void narrow_blend(Product* p) noexcept nogil:
     blend(zeros[f32](NULL), <float*>NULL, p)
 
 
-cdef void widening_dots(const Product* p) noexcept nogil:
+cdef void widening_dots(Product* p) noexcept nogil:
     dots(zeros[f64](NULL), <float*>NULL, p)
 
 
-cdef void widening_blend(const Product* p) noexcept nogil:
+cdef void widening_blend(Product* p) noexcept nogil:
     blend(zeros[f64](NULL), <float*>NULL, p)
 
 
-cdef void full_dots(const Product* p) noexcept nogil:
+cdef void full_dots(Product* p) noexcept nogil:
     dots(zeros[f64](NULL), <double*>NULL, p)
 
 
-cdef void full_blend(const Product* p) noexcept nogil:
+cdef void full_blend(Product* p) noexcept nogil:
     blend(zeros[f64](NULL), <double*>NULL, p)

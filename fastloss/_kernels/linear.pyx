@@ -25,7 +25,7 @@ cdef enum:
     MAX_TASKS = 128
     TASK_NANOSECONDS = 4000
     GIL_FREE_NANOSECONDS = 2000
-    SUMS_BYTES = 1 << 25  # For all tasks' partial gradients, unless two of them need more.
+    SUMS_BYTES = 24 << 20  # For all tasks' partial gradients, unless two of them need more.
     MERGE_NUMBERS = 8192
 
 cdef enum Failure:
@@ -57,7 +57,7 @@ cdef struct Sweep:
     const Converters* converters
     Kind kind  # Of the arithmetic.
     const DenseKernels* kernels
-    bint by_columns, staged
+    bint by_columns, staged, prefetching
     Py_ssize_t tile_rows
     Py_ssize_t tile_bytes  # Of the staged tile, or of the spans.
     Py_ssize_t score_stride, score_bytes, parameter_stride, parameter_bytes
@@ -154,8 +154,7 @@ cdef double plan_tasks(Sweep* s) noexcept:
     while 2 * s.tasks <= most:
         s.tasks *= 2
     s.task_rows = max(1, (s.rows + s.tasks - 1) // s.tasks)
-    if s.task_rows > 16:
-        s.task_rows = round_up(s.task_rows, 16)
+    s.task_rows = round_up(s.task_rows, TILE if s.task_rows > 2 * TILE else 4)
     s.tasks = (s.rows + s.task_rows - 1) // s.task_rows
     return nanoseconds
 
@@ -182,7 +181,7 @@ cdef int describe(
         values, indices, pointers, (s.rows, s.features) = matrix
         s.sparse = SparseTile(
             values.data, indices.data, kind_of(values), kind_of(indices), NULL, s.rows, s.features,
-            outputs, intercept,
+            outputs, intercept, 0,
         )
         s.pointers, s.stored = pointers.data, min(values.shape[0], indices.shape[0])
         s.kind = FLOAT64

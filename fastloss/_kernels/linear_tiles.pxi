@@ -1,11 +1,21 @@
 # The work on one task's rows, a tile at a time.
 
 cdef enum:
-    TILE_BYTES = 65536  # Of X. This tile and the next must fit in the second-level cache.
-    RUN_BYTES = 1024  # Of one column in a tile: memory is slow to deliver shorter runs.
-    MOST_TILE_ROWS = 512
+    SMALL_TILE_BYTES = 26 << 10  # Of X: with the next tile, about a first-level cache.
+    TILE_BYTES = 192 << 10  # The same for the second level.
+    CACHED_BYTES = 16 << 20  # A smaller X stays in cache, and prefetching it only costs time.
+    STEP_BYTES = 256  # The most scores that a loss takes in one step; a part of that is slow.
+    RUN_BYTES = 2048  # Of one column in a tile: memory is slow to deliver shorter runs.
+    MOST_TILE_ROWS = 1024
     TILE_SCORES = 2048
-    RUNNING_TILES = 32  # How many are added up in the lanes' own precision.
+    RUNNING_ROWS = 1024  # About how many are added up in the lanes' own precision,
+    RUNNING_TILES = 4  # and in how many tiles at least.
+
+    # Sparse rows reach all over the parameters and the gradient. When those leave the cache, they
+    # are prefetched; when they are larger still, long tiles keep to one of the two at a time.
+    NEAR_PARAMETERS = 1 << 16
+    FAR_PARAMETERS = 1 << 18
+    LONG_TILE_SCORES = 1 << 16
 
 
 cdef void shape_job(const Sweep* s, Workspace* w, Py_ssize_t count) noexcept nogil:
@@ -71,10 +81,14 @@ cdef bint use_scores(
 cdef void plan_sparse(Sweep* s) noexcept:
     cdef Py_ssize_t row_bytes = 12 * (s.stored // (s.sparse.count + 1) + 1)
     s.tile_rows = min(TILE_BYTES // row_bytes, TILE_SCORES // s.outputs, <int>MOST_TILE_ROWS)
-    s.tile_rows = max(1, s.tile_rows) if s.outputs > TILE else round_up(max(1, s.tile_rows), TILE)
+    if s.size > FAR_PARAMETERS:
+        s.tile_rows = LONG_TILE_SCORES // s.outputs
+    s.tile_rows = round_up(max(1, s.tile_rows), TILE if s.outputs <= TILE else 1)
+    s.tile_rows = min(s.tile_rows, s.task_rows)
     s.tile_bytes = round_up(s.tile_rows * sizeof(Span), CACHE_LINE)
     s.score_bytes = round_up(s.tile_rows * s.outputs * sizeof(double), CACHE_LINE)
     s.parameter_bytes = 0
+    s.sparse.prefetch_until = s.stored - SPARSE_AHEAD if s.size > NEAR_PARAMETERS else 0
 
 
 cdef bint find_spans(
@@ -123,6 +137,20 @@ cdef inline Py_ssize_t panel_stride(const Sweep* s, Py_ssize_t length) noexcept 
     return round_up(length, PANEL_PADDING) * size_of(s.kind) + CACHE_LINE
 
 
+cdef Py_ssize_t dense_tile_rows(const Sweep* s, Py_ssize_t size) noexcept:
+    cdef Py_ssize_t row_bytes = size * s.features, unit = STEP_BYTES // size_of(s.kind), rows
+    cdef Py_ssize_t most = min(TILE_SCORES // s.outputs, <int>MOST_TILE_ROWS)
+    if s.by_columns:
+        rows = max(TILE_BYTES // 3 // row_bytes, min(RUN_BYTES // size, 3 * TILE_BYTES // row_bytes))
+    elif (s.prefetching or s.staged) and unit * row_bytes <= SMALL_TILE_BYTES:
+        rows = SMALL_TILE_BYTES * 2 // 3 // row_bytes
+    else:
+        rows = TILE_BYTES // row_bytes
+        if rows < unit and s.outputs == 1:  # The loss is a small part of such long rows.
+            return max(8, round_up(rows, 4))
+    return max(unit, min(rows, most) // unit * unit)
+
+
 cdef void plan_dense(Sweep* s) noexcept:
     cdef Plane x = s.dense
     s.by_columns = not s.picks and s.rows > 1 and (
@@ -138,12 +166,10 @@ cdef void plan_dense(Sweep* s) noexcept:
     if tile_kind(s) == FLOAT32:
         s.kernels = &s.products.narrow if s.kind == FLOAT32 else &s.products.widening
 
-    s.tile_rows = min(TILE_BYTES // (size * s.features), TILE_SCORES // s.outputs)
-    if s.by_columns:
-        s.tile_rows = round_up(max(s.tile_rows, RUN_BYTES // size), PANEL_PADDING)
-    else:
-        s.tile_rows = round_up(max(s.tile_rows, 1), 16)
-    s.tile_rows = min(s.tile_rows, <int>MOST_TILE_ROWS, s.task_rows)
+    s.prefetching = not s.picks and step == size_of(x.kind) and (
+        <double>s.rows * s.features * step > <double>CACHED_BYTES
+    )
+    s.tile_rows = min(dense_tile_rows(s, size), s.task_rows)
     s.tile_bytes = round_up(s.tile_rows * s.features * size, CACHE_LINE) if s.staged else 0
     s.score_stride = panel_stride(s, s.tile_rows)
     s.score_bytes = s.outputs * s.score_stride
@@ -209,7 +235,7 @@ cdef Ahead walk_over_next(const Sweep* s, Lines lines, Py_ssize_t start) noexcep
     cdef Py_ssize_t step = x.row_stride if s.by_columns else x.column_stride
     cdef Py_ssize_t stride = x.column_stride if s.by_columns else x.row_stride
     cdef Py_ssize_t run = lines.length * step, lanes = s.kernels.width
-    if s.picks or step != size_of(x.kind) or start >= s.rows:
+    if not s.prefetching or start >= s.rows:
         return Ahead(lines.data, lines.data + 1, 1, 0, 0)
     cdef Py_ssize_t dot_steps = (lines.count + 3) // 4 * ((lines.length + lanes - 1) // lanes)
     cdef Py_ssize_t blend_steps = lines.count * ((lines.length + 4 * lanes - 1) // (4 * lanes))
@@ -259,10 +285,10 @@ cdef void add_gradient(const Sweep* s, Workspace* w, Product product) noexcept n
     (s.kernels.dots if s.by_columns else s.kernels.blend)(&product)
     if not s.intercept:
         return
-    cdef Ahead nowhere = Ahead(w.ones, w.ones + 1, 1, 0, 0)
+    product.ahead = Ahead(w.ones, w.ones + 1, 1, 0, 0)
     product.lines = Lines(w.slopes, s.score_stride, s.outputs, w.job_rows)
     product.factors.data, product.out.data = w.ones, intercepts_in(s, w.running)
-    product.outputs, product.ahead = 1, &nowhere
+    product.outputs = 1
     (s.products.narrow.dots if s.kind == FLOAT32 else s.products.full.dots)(&product)
 
 
@@ -270,8 +296,8 @@ cdef void run_dense(
     const Sweep* s, Workspace* w, Py_ssize_t start, Py_ssize_t stop, double* sums, Partial* partial
 ) noexcept nogil:
     cdef Py_ssize_t count, tiles = 0
+    cdef Py_ssize_t running_tiles = max(RUNNING_ROWS // s.tile_rows, <int>RUNNING_TILES)
     cdef Product product
-    cdef Ahead ahead
     cdef Lines lines
     cdef int which
     if sums and s.kind == FLOAT32:
@@ -281,8 +307,8 @@ cdef void run_dense(
     while start < stop:
         count = min(s.tile_rows, stop - start)
         lines = fetch_tile(s, w.tile, start, count)
-        ahead = walk_over_next(s, lines, start + count)
-        product.lines, product.outputs, product.ahead = lines, s.outputs, &ahead
+        product.ahead = walk_over_next(s, lines, start + count)
+        product.lines, product.outputs = lines, s.outputs
         for which in range(2 if s.parameters[1] else 1):
             product.factors = Panel(<char*>s.parameters[which], s.parameter_stride)
             product.out = Panel(w.scores[which], s.score_stride)
@@ -295,7 +321,7 @@ cdef void run_dense(
             continue
         add_gradient(s, w, product)
         tiles += 1
-        if start < stop and tiles % RUNNING_TILES:
+        if start < stop and tiles % running_tiles:
             continue
         if s.kind == FLOAT32:
             flush(s, <float*>w.running, sums)

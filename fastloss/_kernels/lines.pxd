@@ -5,6 +5,7 @@ from fastloss._kernels.planes cimport Kind
 
 cdef enum:
     PANEL_PADDING = 64  # The dense products write their output in multiples of this many numbers.
+    SPARSE_AHEAD = 24  # Entries between asking for a feature's row and using it.
 
 cdef struct Lines:  # The rows of a C-ordered tile, or the columns of a Fortran-ordered one.
     const char* data
@@ -29,9 +30,9 @@ cdef struct Product:
     Panel out
     Py_ssize_t outputs
     const char* start  # One number per output to add the product to; NULL adds it to `out`.
-    Ahead* ahead
+    Ahead ahead  # Moved on by the product.
 
-ctypedef void (*DenseKernel)(const Product* product) noexcept nogil
+ctypedef void (*DenseKernel)(Product* product) noexcept nogil
 
 cdef struct DenseKernels:
     DenseKernel dots  # out[k, i] = sum over j of lines[i, j] * factors[k, j]
@@ -52,6 +53,7 @@ cdef struct SparseTile:
     Py_ssize_t features
     Py_ssize_t outputs
     bint intercept
+    Py_ssize_t prefetch_until  # Entries before this one have one SPARSE_AHEAD places on.
 
 # `parameters` and `sums` have a row of outputs for each feature and then one for the intercept.
 # `scores` and `slopes` have one for each sample.

@@ -5,16 +5,6 @@
 
 namespace simd {
 
-// A hint to fill the second-level cache, for memory that is not needed until much later.
-XSIMD_INLINE void prefetch_far(const void* base, std::ptrdiff_t bytes) {
-  const auto* address = reinterpret_cast<const char*>(std::uintptr_t(base) + bytes);
-#if defined(__GNUC__)
-  __builtin_prefetch(address, 0, 2);
-#elif defined(_M_X64)
-  _mm_prefetch(address, _MM_HINT_T1);
-#endif
-}
-
 // float32 in memory to float64 lanes.
 XSIMD_INLINE Reg<double> load_widened(const float* base, std::ptrdiff_t at) {
 #if XSIMD_WITH_AVX512F

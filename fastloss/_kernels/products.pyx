@@ -8,7 +8,6 @@ from fastloss._kernels.simd cimport *
 
 
 cdef extern from "products.hpp" namespace "simd" nogil:
-    void prefetch_far(const void* base, Py_ssize_t nbytes)
     f64 load_widened(const float* base, Py_ssize_t at)
     f64 load_first_widened(const float* base, Py_ssize_t at, Py_ssize_t count)
     int register_count()

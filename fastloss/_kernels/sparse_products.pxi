@@ -5,17 +5,32 @@ ctypedef fused Index:
     int64_t
 
 
+cdef inline void request_row(
+    const Index* indices, Py_ssize_t at, Py_ssize_t until, const double* table, size_t outputs,
+    Py_ssize_t share,
+) noexcept nogil:
+    """Prefetch for a later entry, whose index may not have been checked yet."""
+    cdef size_t offset
+    if at < until:
+        offset = <size_t>indices[at + SPARSE_AHEAD] * outputs * sizeof(double)
+        prefetch(table, offset)
+        if share > 1:
+            prefetch(table, offset + (share - 1) * sizeof(double))
+
+
 cdef bint single_scores(
     const Stored* values, const Index* indices, const SparseTile* tile, const double* parameters,
     double* scores,
 ) noexcept nogil:
     cdef size_t features = tile.features, first, second
     cdef double intercept = parameters[features] if tile.intercept else 0, even, odd
-    cdef Py_ssize_t row, at, stop
+    cdef Py_ssize_t until = tile.prefetch_until, row, at, stop
     for row in range(tile.count):
         at, stop = tile.spans[row].start, tile.spans[row].stop
         even, odd = intercept, 0
         while at + 1 < stop:
+            request_row(indices, at, until, parameters, 1, 1)
+            request_row(indices, at + 1, until, parameters, 1, 1)
             first, second = indices[at], indices[at + 1]
             if first >= features or second >= features:
                 return False
@@ -36,11 +51,12 @@ cdef void single_sums(
     double* sums,
 ) noexcept nogil:
     cdef double slope, total = 0
-    cdef Py_ssize_t row, at
+    cdef Py_ssize_t until = tile.prefetch_until, row, at
     for row in range(tile.count):
         slope = slopes[row]
         total += slope
         for at in range(tile.spans[row].start, tile.spans[row].stop):
+            request_row(indices, at, until, sums, 1, 1)
             sums[indices[at]] += values[at] * slope
     if tile.intercept:
         sums[tile.features] += total
@@ -53,12 +69,14 @@ cdef inline bint score_share(
     """`share` outputs of one row: `two` registers or one, of which the last may be part full."""
     cdef f64 zero = zeros[f64](NULL), head = zero, tail = zero, x
     cdef Py_ssize_t split = width(zero) if two else 0, outputs = tile.outputs, at
+    cdef Py_ssize_t until = tile.prefetch_until
     cdef size_t features = tile.features, column
     if tile.intercept:
         if two:
             head = load(zero, parameters, features * outputs)
         tail = load_first(zero, parameters, features * outputs + split, share - split)
     for at in range(span.start, span.stop):
+        request_row(indices, at, until, parameters, outputs, share)
         column = indices[at]
         if column >= features:
             return False
@@ -87,9 +105,11 @@ cdef inline void sum_share(
 ) noexcept nogil:
     cdef f64 zero = zeros[f64](NULL)
     cdef Py_ssize_t split = width(zero) if two else 0, outputs = tile.outputs, at
+    cdef Py_ssize_t until = tile.prefetch_until
     cdef f64 head = load(zero, slopes, 0) if two else zero
     cdef f64 tail = load_first(zero, slopes, split, share - split)
     for at in range(span.start, span.stop):
+        request_row(indices, at, until, sums, outputs, share)
         add_share(splat(zero, values[at]), head, tail, sums + indices[at] * outputs, two)
     if tile.intercept:
         add_share(zero + 1.0, head, tail, sums + tile.features * outputs, two)
