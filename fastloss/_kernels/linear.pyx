@@ -62,7 +62,8 @@ cdef struct Sweep:
     Py_ssize_t tile_bytes  # Of the staged tile, or of the spans.
     Py_ssize_t score_stride, score_bytes, parameter_stride, parameter_bytes
 
-    Py_ssize_t tasks, task_rows
+    Py_ssize_t tasks, grains, grain  # Tasks share out the grains, of `grain` rows each.
+    Py_ssize_t task_rows  # The most.
     char* workspaces
     Py_ssize_t workspace_bytes
     double* sums  # One gradient per task, or NULL.
@@ -102,7 +103,8 @@ _runtime.follow_isa(_follow_isa)
 
 cdef void run_task(void* context, Py_ssize_t task, int thread) noexcept nogil:
     cdef Sweep* s = <Sweep*>context
-    cdef Py_ssize_t start = task * s.task_rows, stop = min(start + s.task_rows, s.rows)
+    cdef Py_ssize_t start = task * s.grains // s.tasks * s.grain
+    cdef Py_ssize_t stop = min((task + 1) * s.grains // s.tasks * s.grain, s.rows)
     cdef double* sums = s.sums + task * s.sums_pitch if s.sums else NULL
     cdef Partial partial = Partial(0, 0, NO_FAILURE)
     cdef Workspace w
@@ -153,9 +155,10 @@ cdef double plan_tasks(Sweep* s) noexcept:
     s.tasks = 1
     while 2 * s.tasks <= most:
         s.tasks *= 2
-    s.task_rows = max(1, (s.rows + s.tasks - 1) // s.tasks)
-    s.task_rows = round_up(s.task_rows, TILE if s.task_rows > 2 * TILE else 4)
-    s.tasks = (s.rows + s.task_rows - 1) // s.task_rows
+    s.grain = TILE if s.rows >= 2 * TILE * s.tasks else 4
+    s.grains = (s.rows + s.grain - 1) // s.grain
+    s.tasks = min(s.tasks, s.grains)
+    s.task_rows = s.grain * ((s.grains + s.tasks - 1) // s.tasks if s.tasks else 1)
     return nanoseconds
 
 

@@ -11,10 +11,18 @@ import polars as pl
 import pytest
 from problems import VARIANTS
 from scipy import sparse
+from threadpoolctl import threadpool_limits
 from unfused import assert_close, check, draw, points
 
 import fastloss
 from fastloss import LinearObjective
+
+
+@pytest.fixture(autouse=True, scope="module")
+def one_blas_thread():
+    """On a busy machine, BLAS's threads wait a time slice for each small product."""
+    with threadpool_limits(1, "blas"):
+        yield
 
 
 def csr(X, index_type=np.int32):
