@@ -141,7 +141,8 @@ cdef Py_ssize_t dense_tile_rows(const Sweep* s, Py_ssize_t size) noexcept:
     cdef Py_ssize_t row_bytes = size * s.features, unit = STEP_BYTES // size_of(s.kind), rows
     cdef Py_ssize_t most = min(TILE_SCORES // s.outputs, <int>MOST_TILE_ROWS)
     if s.by_columns:
-        rows = max(TILE_BYTES // 3 // row_bytes, min(RUN_BYTES // size, 3 * TILE_BYTES // row_bytes))
+        rows = min(RUN_BYTES // size, 3 * TILE_BYTES // row_bytes)
+        rows = max(rows, TILE_BYTES // 3 // row_bytes)
     elif (s.prefetching or s.staged) and unit * row_bytes <= SMALL_TILE_BYTES:
         rows = SMALL_TILE_BYTES * 2 // 3 // row_bytes
     else:

@@ -5,7 +5,7 @@ from fastloss._kernels.planes cimport Kind
 
 cdef enum:
     PANEL_PADDING = 64  # The dense products write their output in multiples of this many numbers.
-    SPARSE_AHEAD = 24  # Entries between asking for a feature's row and using it.
+    SPARSE_AHEAD = 64  # Entries between asking for a feature's row and using it.
 
 cdef struct Lines:  # The rows of a C-ordered tile, or the columns of a Fortran-ordered one.
     const char* data
