@@ -21,7 +21,6 @@ PORTABLE_MODULES = [
     "cpu",
     "metric_hashing",
     "metric_indicators",
-    "metric_ranks",
     "pool",
     "job",
     "kernel",
@@ -34,6 +33,7 @@ SIMD_MODULES = [
     "elementwise",
     "products",
     "metric_labels",
+    "metric_ranks",
     "metric_sums",
 ]
 

@@ -3,15 +3,17 @@
 cimport cython
 cimport numpy as cnp
 from libc.float cimport DBL_EPSILON
-from libc.math cimport NAN, frexp, ldexp
-from libc.stdint cimport INT64_MAX, int64_t, uint32_t, uint64_t
+from libc.math cimport INFINITY, NAN, fabs, frexp, ldexp
+from libc.stdint cimport INT64_MAX, int64_t, uint8_t, uint32_t, uint64_t
+from libc.string cimport memcpy, memset
 
 from fastloss._kernels.metric_arrays cimport *
-from fastloss._kernels.metric_draws cimport draw_counts
-from fastloss._kernels.metric_sorting cimport PADDING, Side, score_of, sort_by_class
+from fastloss._kernels.metric_columns cimport *
 from fastloss._kernels.pool cimport thread_limit
 
 cnp.import_array()
+
+include "metric_sorting.pxi"
 
 cdef enum:
     POSITIVES_PER_TASK = 8192
@@ -40,17 +42,6 @@ cdef struct Walk:
     Side positives
     Running running
     Areas* areas
-
-cdef struct Resampling:
-    Side negatives
-    Side positives
-    Py_ssize_t n  # With the samples of weight 0.
-    double max_fpr
-    const Place* places
-    const uint64_t* seeds
-    uint32_t* counts  # Scratch, by thread.
-    double* sums
-    double* results
 
 
 cdef inline Py_ssize_t first_from(Side side, Py_ssize_t at, int64_t key) noexcept nogil:
@@ -160,31 +151,7 @@ cdef inline double accumulate(const double* weights, Py_ssize_t n, double* runni
     return total
 
 
-cdef inline void weigh_counts(Side side, const uint32_t* counts, double* weights) noexcept nogil:
-    cdef Py_ssize_t i
-    for i in range(side.n):
-        weights[i] = <int>counts[i] * side.weights[i] if side.weights else <int>counts[i]
-
-
-cdef inline Py_ssize_t sums_per_thread(const Resampling* job) noexcept nogil:
-    return job.negatives.n + 2 * job.positives.n + 2
-
-
-cdef void resample_task(void* context, Py_ssize_t task, int thread) noexcept nogil:
-    cdef Resampling* job = <Resampling*>context
-    cdef uint32_t* counts = job.counts + thread * job.n
-    cdef double* weights = job.sums + thread * sums_per_thread(job)
-    cdef double* positives = weights + job.positives.n
-    cdef double* negatives = positives + job.positives.n + 1
-    cdef Areas areas = Areas(0, 0, 0, 0)
-    # Every sample is as likely as any other, so the counts can go to them in sorted order.
-    draw_counts(job.seeds[task], job.n, counts)
-    weigh_counts(job.positives, counts, weights)
-    weigh_counts(job.negatives, counts + job.positives.n, negatives)
-    accumulate(weights, job.positives.n, positives)
-    cdef double limit = job.max_fpr * accumulate(negatives, job.negatives.n, negatives)
-    add_areas(job.places, weights, job.positives.n, Running(negatives, positives, limit), &areas)
-    finish(areas, job.results + 2 * task)
+include "metric_resampling.pxi"
 
 
 cdef struct Curve:
@@ -200,17 +167,20 @@ cdef inline Py_ssize_t trace(
     """Write a point for each distinct score, from index 1 on, and return the last index."""
     cdef Py_ssize_t i = 0, j = 0, at = 0, _
     cdef int64_t key, previous = INT64_MAX
-    cdef bint is_positive
+    cdef Py_ssize_t is_positive
     for _ in range(negatives.n + positives.n):
         is_positive = positives.keys[j] < negatives.keys[i]
         key = min(positives.keys[j], negatives.keys[i])
-        i += 1 - is_positive
+        i += positives.keys[j] >= negatives.keys[i]
         j += is_positive
         at += key != previous
         previous = key
-        curve.thresholds[at] = score_of(key)
+        memcpy(curve.thresholds + at, &key, 8)
         curve.false_positives[at] = weight_before(running.negatives, i)
         curve.true_positives[at] = weight_before(running.positives, j)
+    for i in range(1, at + 1):
+        memcpy(&key, curve.thresholds + i, 8)
+        curve.thresholds[i] = score_of(key)
     return at
 
 
@@ -301,7 +271,7 @@ cdef class Ranking:
         cdef cnp.ndarray scratch = empty(3 * room, cnp.NPY_DOUBLE)
         cdef double* data = <double*>scratch.data
         cdef Curve curve = Curve(data, data + room, data + 2 * room, 0)
-        curve.thresholds[0], curve.false_positives[0], curve.true_positives[0] = float("inf"), 0, 0
+        curve.thresholds[0], curve.false_positives[0], curve.true_positives[0] = INFINITY, 0, 0
         with nogil:
             curve.n = trace(self.negatives, self.positives, self.running, curve)
             if drop and curve.n > 2:
@@ -313,17 +283,20 @@ cdef class Ranking:
         cdef double* x = <double*>first.data
         cdef double* y = <double*>recall.data
         cdef double* t = <double*>thresholds.data
-        cdef double negative = self.negative_weight, positive = self.positive_weight, predicted
+        cdef double negative = self.negative_weight, positive = self.positive_weight
+        cdef double found, predicted
         if for_roc:
             for i in range(last + 1):
                 x[i] = curve.false_positives[i] / negative
                 y[i] = curve.true_positives[i] / positive
-                t[i] = curve.thresholds[i]
+            memcpy(t, curve.thresholds, 8 * (last + 1))
         else:
             for i in range(last):
-                predicted = curve.true_positives[last - i] + curve.false_positives[last - i]
-                x[i] = curve.true_positives[last - i] / predicted if predicted != 0 else 0
-                y[i] = curve.true_positives[last - i] / positive
+                found = curve.true_positives[last - i]
+                predicted = found + curve.false_positives[last - i]
+                x[i] = found / (predicted if predicted != 0 else INFINITY)
+                y[i] = found / positive
+            for i in range(last):
                 t[i] = curve.thresholds[last - i]
             x[last], y[last] = 1, 0
         return first, recall, thresholds
@@ -382,12 +355,3 @@ def weighted_quantile(cnp.ndarray values not None, cnp.ndarray weights not None,
         if excess >= -slack:
             return 0.5 * score_of(side.keys[i]) + 0.5 * score_of(side.keys[i + 1])
     return score_of(side.keys[side.n - 1])
-
-
-def resample_counts(uint64_t seed, Py_ssize_t n):
-    """How often each of `n` samples is in the bootstrap resample of this seed."""
-    cdef cnp.ndarray counts = empty(n, cnp.NPY_UINT32)
-    cdef uint32_t* data = <uint32_t*>counts.data
-    with nogil:
-        draw_counts(seed, n, data)
-    return counts

@@ -85,7 +85,7 @@ cdef inline Lanes error_of(
 
 
 cdef inline Total sum_errors(const Regression* job, Measure measure, Chunk c) noexcept nogil:
-    cdef f64 one = filled(1), total = filled(0), mass = total, y, pred, weight, error
+    cdef f64 one = filled(1), total = filled(0), mass = total, y, pred, weight, error, scale
     cdef double[ROWS] logs, scales
     cdef Py_ssize_t at
     if measure == DEVIANCE:  # In one loop the chain of instructions is longer than a CPU's view.
@@ -93,7 +93,9 @@ cdef inline Total sum_errors(const Regression* job, Measure measure, Chunk c) no
             y, pred = load_or(one, c.truth, at, c.n), load_or(one, c.pred, at, c.n)
             store(deviance_log(y, pred), logs, at)
         for at from 0 <= at < c.n by width(one):
-            store(deviance_scale(&job.deviance, load_or(one, c.pred, at, c.n)), scales, at)
+            if at == 0 or job.pred.plane.column_stride != 0 or at + width(one) > c.n:
+                scale = deviance_scale(&job.deviance, load_or(one, c.pred, at, c.n))
+            store(scale, scales, at)
     for at from 0 <= at < c.n by width(one):
         y, pred = load_or(one, c.truth, at, c.n), load_or(one, c.pred, at, c.n)
         if measure == DEVIANCE:
@@ -227,8 +229,11 @@ cdef void add_moments(Chunk c, Moments* total) noexcept nogil:
     cdef double truth_pivot = total.truth.pivot, residual_pivot = total.residual.pivot
     cdef Moments m
     cdef int _
+    cdef Py_ssize_t i = 0
     if total.weight == 0:
-        truth_pivot, residual_pivot = c.truth[0], c.pred[0] - c.truth[0]
+        while c.weights and c.weights[i] == 0 and i + 1 < c.n:
+            i += 1
+        truth_pivot, residual_pivot = c.truth[i], c.pred[i] - c.truth[i]
     for _ in range(4):
         m = moments_about(c, truth_pivot, residual_pivot)
         if m.weight == 0 or not (

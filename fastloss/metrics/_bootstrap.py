@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastloss._kernels.metric_ranks import resample_counts
 from fastloss._runtime import kernels
 from fastloss.metrics import _classification, _probability, _ranking, _regression
 from fastloss.metrics._checks import (
@@ -133,7 +132,8 @@ class _Resampler:
         return self.rng.integers(2**64, size=self.n_resamples, dtype=np.uint64)
 
     def _counts(self, n: int) -> Iterator[np.ndarray]:
-        return (resample_counts(seed, n) for seed in self._seeds().tolist())
+        draw = kernels("metric_ranks").resample_counts
+        return (draw(seed, n) for seed in self._seeds().tolist())
 
     def _weighed(self, truth: Any, pred: Any, counts: np.ndarray, shape: tuple[int, ...]) -> Any:
         weights = counts if self.weights is None else counts * self.weights

@@ -1,13 +1,14 @@
 """Scores of how well a classifier orders its samples, with scikit-learn's signatures."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastloss._kernels.metric_ranks import Ranking, rank
 from fastloss._runtime import kernels
 from fastloss.metrics._checks import (
     Floats,
@@ -43,13 +44,16 @@ from fastloss.metrics._encoding import (
 )
 from fastloss.metrics._warnings import warn, warn_undefined
 
+if TYPE_CHECKING:
+    from fastloss._kernels.metric_ranks import Ranking
+
 _AVERAGES = ("micro", "macro", "samples", "weighted", None)
 
 
 def ranking_of(
     codes: np.ndarray | None, positive: int, scores: np.ndarray, weights: Floats | None
 ) -> Ranking:
-    ranking = rank(codes, positive, scores, weights)
+    ranking = kernels("metric_ranks").rank(codes, positive, scores, weights)
     if ranking is None:
         check_finite(scores, "y_score")
         raise ValueError("y_score changed while it was being read")

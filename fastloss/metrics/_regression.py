@@ -10,7 +10,6 @@ import sys
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastloss._kernels.metric_ranks import weighted_quantile
 from fastloss._runtime import kernels
 from fastloss.metrics._checks import (
     Floats,
@@ -85,7 +84,7 @@ def _median(values: Floats) -> float:
 def _best_constant(values: np.ndarray, weights: Floats | None, alpha: float) -> float:
     """A quantile; where several share the place, they have the same pinball loss."""
     if weights is not None:
-        return weighted_quantile(values, weights, alpha)
+        return kernels("metric_ranks").weighted_quantile(values, weights, alpha)
     place = min(int(alpha * len(values)), len(values) - 1)
     values = values.astype(np.float64)
     values.partition(place)
@@ -195,7 +194,7 @@ def median_absolute_error(
         medians = [_median(errors[output]) for output in range(len(errors))]
     else:
         _check_quantile_weights(weights)
-        medians = [weighted_quantile(row, weights, 0.5) for row in errors]
+        medians = [kernels("metric_ranks").weighted_quantile(row, weights, 0.5) for row in errors]
     return combine(medians, multioutput, truth, pred)
 
 

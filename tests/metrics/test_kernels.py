@@ -108,7 +108,7 @@ def test_a_constant_target(weights):
     assert metrics.d2_tweedie_score(y, [1, 1, 1], sample_weight=weights, power=1) == 0
 
 
-@pytest.mark.parametrize("outlier", [0, 1e30])
+@pytest.mark.parametrize("outlier", [0, 1e300])
 def test_variance_beside_a_large_offset(outlier, isa):
     rng = np.random.default_rng(0)
     y = 1e14 + np.linspace(0, 50, 3000) + rng.normal(size=3000)

@@ -14,7 +14,7 @@ from sklearn.naive_bayes import GaussianNB
 
 import fastloss
 from fastloss import metrics
-from fastloss._kernels.metric_ranks import resample_counts
+from fastloss._runtime import kernels
 
 rng = np.random.default_rng(0)
 N = 120
@@ -74,7 +74,7 @@ def test_ranking_counts_equal_copies(metric, weights):
 
 
 def test_counts_are_multinomial():
-    counts = np.array([resample_counts(seed, 7) for seed in range(20_000)])
+    counts = np.array([kernels("metric_ranks").resample_counts(seed, 7) for seed in range(20_000)])
     assert (counts.sum(1) == 7).all()
     np.testing.assert_allclose(counts.mean(0), 1, atol=0.03)
     np.testing.assert_allclose(np.cov(counts.T), np.eye(7) - 1 / 7, atol=0.04)

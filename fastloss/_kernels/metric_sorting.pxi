@@ -3,14 +3,6 @@
 # A score becomes an integer key in the opposite order. Long inputs are first dealt into ranges
 # of keys, so that threads can share the sorting however unequal the classes are.
 
-cimport numpy as cnp
-from libc.math cimport INFINITY, fabs
-from libc.stdint cimport INT64_MAX, int64_t, uint8_t, uint32_t, uint64_t
-from libc.string cimport memcpy, memset
-
-from fastloss._kernels.metric_arrays cimport *
-from fastloss._kernels.metric_columns cimport *
-
 cdef extern from "numpy/arrayobject.h":
     ctypedef int PyArray_SortFunc(void*, cnp.npy_intp, void*) noexcept nogil
     ctypedef struct PyArray_ArrFuncs:
@@ -41,7 +33,7 @@ cdef struct Sorting:
     const double* weights
     Py_ssize_t n
     bint in_ranges
-    int64_t[RANGES] pivots
+    double[RANGES] pivots  # Falling scores; each but the first starts a range.
     uint8_t* groups
     Dealt* dealt
     Py_ssize_t[GROUPS] starts
@@ -72,58 +64,86 @@ cdef inline double score_of(int64_t key) noexcept nogil:
     return 0.0 - score
 
 
-cdef inline void group_task(void* context, Py_ssize_t task, int thread) noexcept nogil:
-    cdef Sorting job = (<Sorting*>context)[0]
+cdef inline double passes(double score, double pivot) noexcept nogil:
+    return 1.0 if score <= pivot else 0.0
+
+
+cdef inline bint choose_groups(
+    Sorting* job, Py_ssize_t start, Py_ssize_t n, int64_t* groups
+) noexcept nogil:
+    """Returns whether the scores are finite. A loop for each step lets the compiler vectorise."""
     cdef double[CHUNK] score_buffer
     cdef uint32_t[CHUNK] code_buffer
-    cdef const double* scores
+    cdef const double* scores = read_column(&job.scores, 0, start, n, score_buffer)
     cdef const uint32_t* codes
-    cdef Dealt dealt
-    cdef Py_ssize_t start, i, n, group, stop = min((task + 1) * TASK, job.n)
-    cdef int64_t key
+    cdef const double* p = job.pivots
+    cdef double x, rank
+    cdef uint32_t positive = job.positive
+    cdef int64_t spoiled = 0
+    cdef Py_ssize_t i
+    for i in range(n):
+        spoiled |= not fabs(scores[i]) < INFINITY
+        groups[i] = RANGES
+    if job.codes.data:
+        codes = read_codes(job.codes, start, n, code_buffer)
+        for i in range(n):
+            groups[i] = RANGES if codes[i] == positive else 0
+    if job.in_ranges:
+        for i in range(n):
+            x = scores[i]
+            rank = passes(x, p[1]) + passes(x, p[2]) + passes(x, p[3]) + passes(x, p[4])
+            groups[i] += <int>(rank + (passes(x, p[5]) + passes(x, p[6]) + passes(x, p[7])))
+    if job.weights:
+        for i in range(n):
+            groups[i] = DROPPED if job.weights[start + i] == 0 else groups[i]
+    return not spoiled
+
+
+cdef void group_task(void* context, Py_ssize_t task, int thread) noexcept nogil:
+    cdef Sorting* job = <Sorting*>context
+    cdef int64_t[CHUNK] groups
+    cdef uint32_t[4][GROUPS] sizes  # Four copies, so that a run of one group is no chain of adds.
+    cdef Py_ssize_t start, i, n, stop = min((task + 1) * TASK, job.n)
+    cdef uint8_t* kept = job.groups
     cdef bint finite = True
-    memset(&dealt, 0, sizeof(Dealt))
+    memset(sizes, 0, sizeof(sizes))
     for start from task * TASK <= start < stop by CHUNK:
         n = min(<Py_ssize_t>CHUNK, stop - start)
-        scores = read_column(&job.scores, 0, start, n, score_buffer)
-        codes = read_codes(job.codes, start, n, code_buffer) if job.codes.data else NULL
+        finite &= choose_groups(job, start, n, groups)
         for i in range(n):
-            finite &= fabs(scores[i]) < INFINITY
-            group = 0
-            if job.in_ranges:
-                key = key_of(scores[i])
-                group = 4 * (key >= job.pivots[4])
-                group += 2 * (key >= job.pivots[group + 2])
-                group += key >= job.pivots[group + 1]
-            group += RANGES * (codes[i] == job.positive if codes else True)
-            if job.weights:
-                group += (DROPPED - group) * (job.weights[start + i] == 0)
-            job.groups[start + i] = group
-            dealt.next[group] += 1
-    dealt.not_finite = not finite
-    job.dealt[task] = dealt
+            kept[start + i] = groups[i]
+        for i in range(n):
+            sizes[i & 3][groups[i]] += 1
+    job.dealt[task].not_finite = not finite
+    for i in range(GROUPS):
+        job.dealt[task].next[i] = sizes[0][i] + sizes[1][i] + sizes[2][i] + sizes[3][i]
 
 
-cdef inline void deal_task(void* context, Py_ssize_t task, int thread) noexcept nogil:
-    cdef Sorting job = (<Sorting*>context)[0]
+cdef void deal_task(void* context, Py_ssize_t task, int thread) noexcept nogil:
+    cdef const Sorting* job = <Sorting*>context
     cdef double[CHUNK] score_buffer
+    cdef int64_t[CHUNK] keys
     cdef const double* scores
+    cdef const double* weights = job.weights
+    cdef const uint8_t* groups = job.groups
+    cdef int64_t* dealt_keys = job.keys
+    cdef double* dealt_weights = job.sorted_weights
     cdef Dealt dealt = job.dealt[task]
     cdef Py_ssize_t start, i, n, to, stop = min((task + 1) * TASK, job.n)
-    cdef uint8_t group
     for start from task * TASK <= start < stop by CHUNK:
         n = min(<Py_ssize_t>CHUNK, stop - start)
         scores = read_column(&job.scores, 0, start, n, score_buffer)
         for i in range(n):
-            group = job.groups[start + i]
-            to = dealt.next[group]
-            dealt.next[group] = to + 1
-            job.keys[to] = key_of(scores[i])
-            if job.weights:
-                job.sorted_weights[to] = job.weights[start + i]
+            keys[i] = min(key_of(scores[i]), INT64_MAX - 1)  # Even if the caller wrote a NaN since.
+        for i in range(n):
+            to = dealt.next[groups[start + i]]
+            dealt.next[groups[start + i]] = to + 1
+            dealt_keys[to] = keys[i]
+            if weights:
+                dealt_weights[to] = weights[start + i]
 
 
-cdef inline bint sort_with_weights(
+cdef bint sort_with_weights(
     const Sorting* job, int64_t* keys, double* weights, Py_ssize_t n, int64_t* order, int64_t* spare
 ) noexcept nogil:
     """Sorts each key's leading bits with its index below them, at a third of an argsort's cost."""
@@ -159,7 +179,7 @@ cdef inline bint sort_with_weights(
     return True
 
 
-cdef inline void sort_task(void* context, Py_ssize_t group, int thread) noexcept nogil:
+cdef void sort_task(void* context, Py_ssize_t group, int thread) noexcept nogil:
     cdef Sorting* job = <Sorting*>context
     cdef Py_ssize_t start = job.starts[group], n = job.sizes[group]
     if n > 1 and job.weights:
@@ -180,7 +200,7 @@ cdef inline int choose_pivots(Sorting* job) except -1:
         keys[i] = key_of(read_column(&job.scores, 0, job.n // (32 * RANGES) * i, 1, &score)[0])
     sample.sort()
     for i in range(RANGES):
-        job.pivots[i] = keys[32 * i]
+        job.pivots[i] = score_of(keys[32 * i])
     return 0
 
 
