@@ -10,7 +10,7 @@ import pytest
 ROOT = Path(__file__).parents[1]
 
 
-@pytest.mark.parametrize("page", ["usage.md", "reference.md"])
+@pytest.mark.parametrize("page", ["usage.md", "reference.md", "metrics.md", "streaming.md"])
 def test_examples(page):
     results = doctest.testfile(str(ROOT / "docs" / page), module_relative=False)
     assert results.attempted

@@ -1,7 +1,8 @@
 # What the metric kernels share: views of their arguments, new arrays, and running tasks.
 
 cimport numpy as cnp
-from libc.stdint cimport uint16_t, uint32_t
+from libc.stdint cimport uint16_t, uint32_t, uint64_t
+from libc.string cimport memcpy
 
 from fastloss._kernels.pool cimport Task, parallel_for, thread_limit
 
@@ -17,6 +18,12 @@ cdef struct Codes:
 
 cdef inline Py_ssize_t pieces(Py_ssize_t n, Py_ssize_t size) noexcept nogil:
     return (n + size - 1) // size
+
+
+cdef inline uint64_t word_at(const char* data) noexcept nogil:
+    cdef uint64_t word
+    memcpy(&word, data, 8)
+    return word
 
 
 cdef inline void run_on(Task task, void* context, Py_ssize_t count, int threads) noexcept:

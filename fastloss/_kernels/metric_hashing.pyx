@@ -1,10 +1,5 @@
 """Encodes labels that are no small whole numbers: strings, objects, far-apart integers."""
 
-cdef extern from *:
-    """
-    #define NPY_TARGET_VERSION NPY_2_0_API_VERSION  /* For StringDType. */
-    """
-
 cimport numpy as cnp
 from cpython.dict cimport PyDict_GetItemWithError
 from cpython.object cimport PyObject
@@ -56,12 +51,6 @@ cdef struct Hashing:
     npy_string_allocator* strings  # NULL unless the dtype is StringDType.
     uint32_t* codes
     Part* parts
-
-
-cdef inline uint64_t word_at(const char* data) noexcept nogil:
-    cdef uint64_t word
-    memcpy(&word, data, 8)
-    return word
 
 
 cdef inline uint64_t last_word(Key key) noexcept nogil:

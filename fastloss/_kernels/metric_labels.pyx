@@ -5,6 +5,7 @@ from libc.math cimport fabs
 from libc.stdint cimport (
     int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 )
+from libc.string cimport memset
 
 from fastloss._kernels.metric_arrays cimport *
 
@@ -15,13 +16,15 @@ cdef enum:
     MAX_TABLES = 32
     COPIES = 8
 
-ctypedef fused Label:
+ctypedef fused Integer:
     int8_t
     uint8_t
     int16_t
     uint16_t
     int32_t
     int64_t
+
+ctypedef fused Real:
     float
     double
 
@@ -46,26 +49,37 @@ cdef struct Narrowing:
     uint16_t low
 
 
-cdef inline Extent narrow(const Label* labels, Py_ssize_t n, uint16_t* codes) noexcept nogil:
-    """Keep each label's low bits. A float that is no small whole number gives a huge extent."""
-    cdef Label label, low = labels[0], high = labels[0]
-    cdef int32_t whole, whole_low = 2**30, whole_high = -2**30
+cdef inline Extent narrow(const Integer* labels, Py_ssize_t n, uint16_t* codes) noexcept nogil:
+    """Keep each label's low bits."""
+    cdef Integer label, low = labels[0], high = labels[0]
     cdef Py_ssize_t i
-    if Label is float or Label is double:
-        for i in range(n):
-            label = labels[i]
-            whole = <int32_t>(label if fabs(label) < 2**30 else <Label>0)
-            codes[i] = <uint16_t>whole
-            whole_low = min(whole_low, whole if <Label>whole == label else <int32_t>-2**31)
-            whole_high = max(whole_high, whole)
-        return Extent(whole_low, whole_high)
-    else:
-        for i in range(n):
-            label = labels[i]
-            codes[i] = <uint16_t>label
-            low = min(low, label)
-            high = max(high, label)
-        return Extent(low, high)
+    for i in range(n):
+        label = labels[i]
+        codes[i] = <uint16_t>label
+        low = min(low, label)
+        high = max(high, label)
+    return Extent(low, high)
+
+
+cdef inline Extent narrow_floats(const Real* labels, Py_ssize_t n, uint16_t* codes) noexcept nogil:
+    """The extent is too wide if a label is no small whole number."""
+    cdef Real[CHUNK] small
+    cdef int32_t[CHUNK] whole
+    cdef Extent part, extent = Extent(2**30, -2**30)
+    cdef Py_ssize_t start, count, i
+    cdef int32_t broken = 0
+    cdef Real label
+    for start from 0 <= start < n by CHUNK:  # Compilers vectorise these loops only apart.
+        count = min(<Py_ssize_t>CHUNK, n - start)
+        for i in range(count):
+            label = labels[start + i]
+            small[i] = label if fabs(label) < 1e9 else <Real>0.5
+        for i in range(count):
+            whole[i] = <int32_t>small[i]
+            broken |= <Real>whole[i] != small[i]
+        part = narrow(<const int32_t*>whole, count, codes + start)
+        extent = Extent(min(extent.low, part.low), max(extent.high, part.high))
+    return Extent(0, SPAN) if broken else extent
 
 
 cdef void narrow_task(void* context, Py_ssize_t task, int thread) noexcept nogil:
@@ -75,9 +89,9 @@ cdef void narrow_task(void* context, Py_ssize_t task, int thread) noexcept nogil
     cdef uint16_t* codes = job.codes + start
     cdef Extent* extent = job.extents + task
     if job.kind == b"f" and job.itemsize == 8:
-        extent[0] = narrow(<const double*>labels, n, codes)
+        extent[0] = narrow_floats(<const double*>labels, n, codes)
     elif job.kind == b"f":
-        extent[0] = narrow(<const float*>labels, n, codes)
+        extent[0] = narrow_floats(<const float*>labels, n, codes)
     elif job.itemsize == 8:
         extent[0] = narrow(<const int64_t*>labels, n, codes)
     elif job.itemsize == 4:
@@ -171,7 +185,8 @@ cdef inline void compare(
     if weights == NULL:
         for i in range(n):
             count += first[i] == second[i]
-        sums[0], sums[1] = count, n - count
+        sums[0] += count
+        sums[1] += n - count
         return
     for lane in range(16):
         equal[lane] = unequal[lane] = 0
@@ -187,6 +202,29 @@ cdef inline void compare(
         sums[1] += unequal[lane]
 
 
+cdef void compare_strings(
+    const char* first, const char* second, Py_ssize_t itemsize, const double* weights,
+    Py_ssize_t n, double* sums,
+) noexcept nogil:
+    """For at least 8 bytes, which are read a word at a time; the last word may overlap."""
+    cdef uint8_t[CHUNK] differs, never
+    cdef uint64_t difference
+    cdef Py_ssize_t start, count, i, at
+    memset(never, 0, CHUNK)
+    for start from 0 <= start < n by CHUNK:
+        count = min(<Py_ssize_t>CHUNK, n - start)
+        for i in range(count):
+            difference = word_at(first + itemsize - 8) ^ word_at(second + itemsize - 8)
+            for at in range(0, itemsize - 8, 8):
+                difference |= word_at(first + at) ^ word_at(second + at)
+            differs[i] = difference != 0
+            first += itemsize
+            second += itemsize
+        compare(<const uint8_t*>differs, <const char*>never, weights, count, sums)
+        if weights:
+            weights += count
+
+
 cdef void match_task(void* context, Py_ssize_t task, int thread) noexcept nogil:
     cdef Matching* job = <Matching*>context
     cdef Py_ssize_t start = task * TASK, n = min(<Py_ssize_t>TASK, job.n - start)
@@ -200,19 +238,24 @@ cdef void match_task(void* context, Py_ssize_t task, int thread) noexcept nogil:
         compare(<const uint32_t*>first, second, weights, n, sums)
     elif job.itemsize == 2:
         compare(<const uint16_t*>first, second, weights, n, sums)
-    else:
+    elif job.itemsize == 1:
         compare(<const uint8_t*>first, second, weights, n, sums)
+    else:
+        compare_strings(first, second, job.itemsize, weights, n, sums)
 
 
 def count_matches(cnp.ndarray first not None, cnp.ndarray second not None, cnp.ndarray weights):
-    """The weight of the equal pairs and of the others, for integers of `first`'s dtype."""
+    """The weight of the equal pairs and of the others, for integers or fixed-width strings."""
     cdef int dtype = cnp.PyArray_TYPE(first)
     cdef Py_ssize_t n = cnp.PyArray_SIZE(first), tasks = pieces(n, TASK), i
+    cdef Py_ssize_t itemsize = cnp.PyArray_ITEMSIZE(first)
     first, second = packed(first, dtype), packed(second, dtype)
+    if not 0 < itemsize == cnp.PyArray_ITEMSIZE(second) == cnp.PyArray_ITEMSIZE(first):
+        raise ValueError("the labels differ in width")
     cdef cnp.ndarray sums = zeros(tasks, 2, cnp.NPY_DOUBLE)
     cdef Matching job = Matching(
         first.data, <const char*>vector_data(second, dtype, n), weight_data(weights, n),
-        n, cnp.PyArray_ITEMSIZE(first), <double*>sums.data,
+        n, itemsize, <double*>sums.data,
     )
     cdef double equal = 0, unequal = 0
     run(match_task, &job, tasks)

@@ -45,3 +45,4 @@ cdef inline f64 weights_at(const double* weights, Py_ssize_t at, Py_ssize_t n) n
 
 include "metric_regression.pxi"
 include "metric_classes.pxi"
+include "metric_trapezoids.pxi"

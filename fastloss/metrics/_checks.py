@@ -51,7 +51,7 @@ def check_pos_label(value: object) -> None:
 
 
 def is_sparse(data: object) -> bool:
-    return hasattr(data, "tocsr")
+    return hasattr(type(data), "tocsr")  # pandas is slow to say that it lacks an attribute.
 
 
 def as_array(data: Any, name: str) -> np.ndarray:
@@ -59,9 +59,9 @@ def as_array(data: Any, name: str) -> np.ndarray:
     if type(data) is not np.ndarray:
         if is_sparse(data):
             raise InvalidParameterError(f"{name} is sparse, but this metric needs a dense array")
-        if hasattr(data, "filled") and np.ma.is_masked(data):
+        if hasattr(type(data), "filled") and np.ma.is_masked(data):
             raise ValueError(f"{name} has masked entries: drop those samples, or fill them")
-        data = np.asarray(data)
+        data = np.asarray(data.__array__() if hasattr(type(data), "__array__") else data)
     if data.ndim == 0:
         reject(name, data.item(), "an array or a sequence")
     return data

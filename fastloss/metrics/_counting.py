@@ -55,8 +55,8 @@ class Targets(LabelScores):
         return total
 
 
-class IntegerTargets(Targets):
-    """Integers of one dtype, which can be compared as they are. It knows no classes."""
+class ComparableTargets(Targets):
+    """Integers or strings of one dtype, which can be compared as they are. It knows no classes."""
 
     __slots__ = ()
     _is_multilabel = False
@@ -67,7 +67,7 @@ class IntegerTargets(Targets):
         return right, wrong
 
 
-class EncodedTargets(IntegerTargets):
+class EncodedTargets(ComparableTargets):
     """Codes into the classes of both targets together."""
 
     __slots__ = ("_true_classes", "classes")
@@ -168,9 +168,10 @@ def read_targets(
         matches_only
         and type(truth) is type(pred) is np.ndarray
         and truth.dtype == pred.dtype
-        and truth.dtype.kind in "iub"
+        and truth.dtype.kind in "iubU"
+        and truth.itemsize > 0
     ):
         check_lengths(len(truth), len(pred), "y_pred")
-        return IntegerTargets(truth, pred, len(truth), sample_weight, is_chunk)
+        return ComparableTargets(truth, pred, len(truth), sample_weight, is_chunk)
     truth, pred = as_labels(truth, "y_true"), as_labels(pred, "y_pred")
     return EncodedTargets(truth, pred, sample_weight, is_chunk)

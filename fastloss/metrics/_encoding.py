@@ -146,10 +146,12 @@ def _as_sparse_indicators(matrix: Any, name: str) -> Any:
 def _read_container(target: Any, name: str) -> Labels | None:
     """Labels from the containers that NumPy would convert slowly."""
     if isinstance(target, (list, tuple)):
-        return _encode_objects(target, name) if target and isinstance(target[0], str) else None
-    if hasattr(target, "to_physical"):
+        return (
+            _encode_objects(target, name) if target and isinstance(target[0], (str, int)) else None
+        )
+    if hasattr(type(target), "to_physical"):
         return _read_polars(target, name)
-    if getattr(getattr(target, "dtype", None), "name", None) != "category":
+    if not hasattr(getattr(target, "dtype", None), "categories"):
         return None
     categorical = getattr(target, "array", target)
     used = as_labels(categorical.codes, name)
@@ -166,15 +168,13 @@ def _read_polars(series: Any, name: str) -> Labels | None:
     if series.has_nulls():
         _explain(series.to_list(), name)
     if isinstance(series.dtype, polars.String):
-        return _encode_objects(series.to_list(), name)
-    codes = series.to_physical()
-    used = as_labels(codes.to_numpy(), name)
-    if isinstance(series.dtype, polars.Enum):
-        names = series.dtype.categories.to_list()
-    else:
-        distinct = series.unique()
-        names = dict(zip(distinct.to_physical().to_list(), distinct.to_list(), strict=True))
-    return _named(used, [names[code] for code in used.classes], series, name)
+        if len(series) < 5000:
+            return _encode_objects(series.to_list(), name)
+        series = series.cast(polars.Enum(series.unique()))
+    used = as_labels(series.to_physical().to_numpy(), name)
+    examples = np.empty(len(used.classes), np.intp)
+    examples[used.codes] = np.arange(len(used))
+    return _named(used, [series.item(row) for row in examples.tolist()], series, name)
 
 
 def _named(used: Labels, names: list[Label], target: Any, name: str) -> Labels:

@@ -57,7 +57,8 @@ def combine(scores: list[float], multioutput: Any, *like: Any) -> Score:
     """The outputs' scores as `multioutput` asks. Raw values have the float type of `like`."""
     if isinstance(multioutput, str):
         if multioutput == "uniform_average":
-            return scores[0] if len(scores) == 1 else sum(score / len(scores) for score in scores)
+            mean = sum(scores) / len(scores)
+            return mean if mean != math.inf else sum(score / len(scores) for score in scores)
         if multioutput != "raw_values":
             reject("multioutput", multioutput, "'uniform_average', 'raw_values' or weights")
         dtypes = [np.asarray(array).dtype for array in like if array is not None]
@@ -111,7 +112,10 @@ def variance_score(
     check_flag("force_finite", force_finite)
     squared, residual, variances, _ = kernels("metric_sums").summarise(table)
     errors = residual if of_residual else squared
-    scores = list(map(share_explained, errors, variances, [force_finite] * len(errors)))
+    scores = [
+        1 - error / variance if variance else share_explained(error, 0, force_finite)
+        for error, variance in zip(errors, variances, strict=True)
+    ]
     if multioutput is None and not of_residual:
         multioutput = "uniform_average"
     if isinstance(multioutput, str) and multioutput == "variance_weighted":

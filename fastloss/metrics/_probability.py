@@ -93,8 +93,10 @@ class _Forecast:
                 raise ValueError(
                     f"y_true has shape {truth.shape}, which y_proba or labels does not fit"
                 )
-            rows, columns = np.divmod(np.flatnonzero(truth), width)
-            if not np.array_equal(rows, np.arange(len(p))):  # Not one class in every row.
+            columns = np.flatnonzero(truth)
+            if len(columns) == len(p):
+                columns -= np.arange(0, truth.size, width)
+            if len(columns) != len(p) or columns.view(np.uintp).max() >= width:  # Not one-hot.
                 self.probabilities = p if p.ndim == 2 else np.column_stack((1 - p, p))
                 return
             self.truth = Labels(list(range(width)), columns.astype(np.uint32))

@@ -41,6 +41,30 @@ def _means(measure: str, parameter: float, pair: Pair, root: bool = False) -> li
     return means
 
 
+def _mean_error(
+    measure: str,
+    parameter: float,
+    y_true: ArrayLike,
+    y_pred: ArrayLike,
+    sample_weight: ArrayLike | None,
+    multioutput: Multioutput,
+) -> Score:
+    truth, pred, weights = pair = read_pair(y_true, y_pred, sample_weight)
+    if (
+        truth.ndim == 2
+        and weights is None
+        and isinstance(multioutput, str)
+        and multioutput == "uniform_average"
+        and truth.flags.c_contiguous
+        and pred.flags.c_contiguous
+    ):  # One long column is faster than many short ones.
+        flat = truth.reshape(-1), pred.reshape(-1), None
+        (mean,) = kernels("metric_sums").mean_errors(measure, parameter, *flat, False)
+        if math.isfinite(mean):
+            return mean
+    return combine(_means(measure, parameter, pair), multioutput, y_true, y_pred, sample_weight)
+
+
 def _check_domain(measure: str, power: float, truth: np.ndarray, pred: np.ndarray) -> None:
     if measure == "squared_log":
         for array, name in ((truth, "y_true"), (pred, "y_pred")):
@@ -99,8 +123,7 @@ def mean_squared_error(
     multioutput: Multioutput = "uniform_average",
 ) -> Score:
     """The mean of `(y_pred - y_true)**2`."""
-    means = _means("squared", 0, read_pair(y_true, y_pred, sample_weight))
-    return combine(means, multioutput, y_true, y_pred, sample_weight)
+    return _mean_error("squared", 0, y_true, y_pred, sample_weight, multioutput)
 
 
 def root_mean_squared_error(
@@ -123,8 +146,7 @@ def mean_absolute_error(
     multioutput: Multioutput = "uniform_average",
 ) -> Score:
     """The mean of `abs(y_pred - y_true)`."""
-    means = _means("absolute", 0, read_pair(y_true, y_pred, sample_weight))
-    return combine(means, multioutput, y_true, y_pred, sample_weight)
+    return _mean_error("absolute", 0, y_true, y_pred, sample_weight, multioutput)
 
 
 def mean_pinball_loss(
@@ -137,8 +159,7 @@ def mean_pinball_loss(
 ) -> Score:
     """The loss that the `alpha` quantile minimises: slope `alpha` too low, `1 - alpha` too high."""
     check_between("alpha", alpha, 0, 1)
-    means = _means("pinball", alpha, read_pair(y_true, y_pred, sample_weight))
-    return combine(means, multioutput, y_true, y_pred, sample_weight)
+    return _mean_error("pinball", alpha, y_true, y_pred, sample_weight, multioutput)
 
 
 def mean_absolute_percentage_error(
@@ -149,8 +170,7 @@ def mean_absolute_percentage_error(
     multioutput: Multioutput = "uniform_average",
 ) -> Score:
     """The mean of `abs(y_pred - y_true) / max(abs(y_true), 2**-52)`, as a fraction."""
-    means = _means("percentage", 0, read_pair(y_true, y_pred, sample_weight))
-    return combine(means, multioutput, y_true, y_pred, sample_weight)
+    return _mean_error("percentage", 0, y_true, y_pred, sample_weight, multioutput)
 
 
 def mean_squared_log_error(
@@ -161,8 +181,7 @@ def mean_squared_log_error(
     multioutput: Multioutput = "uniform_average",
 ) -> Score:
     """The mean of `(log1p(y_pred) - log1p(y_true))**2`, for values above -1."""
-    means = _means("squared_log", 0, read_pair(y_true, y_pred, sample_weight))
-    return combine(means, multioutput, y_true, y_pred, sample_weight)
+    return _mean_error("squared_log", 0, y_true, y_pred, sample_weight, multioutput)
 
 
 def root_mean_squared_log_error(

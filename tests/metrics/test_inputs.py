@@ -57,6 +57,11 @@ NUMBER_HOLDERS = {
 def test_strings(holder):
     y = STRING_HOLDERS[holder](WORDS[Y])
     np.testing.assert_array_equal(metrics.confusion_matrix(y, WORDS[PRED]), EXPECTED)
+    pred, weights = STRING_HOLDERS[holder](WORDS[PRED]), Y + 1
+    assert metrics.accuracy_score(y, pred, normalize=False) == EXPECTED.trace()
+    assert metrics.zero_one_loss(y, pred, sample_weight=weights) == np.average(
+        Y != PRED, weights=weights
+    )
     assert metrics.recall_score(y, y, labels=["é"], average=None).tolist() == [1]
 
 
@@ -65,6 +70,15 @@ def test_numbers(holder):
     y, pred = map(NUMBER_HOLDERS[holder], (Y, PRED))
     np.testing.assert_array_equal(metrics.confusion_matrix(y, pred), EXPECTED)
     assert metrics.accuracy_score(y, pred, normalize=False) == EXPECTED.trace()
+
+
+@pytest.mark.parametrize("width", range(1, 8))
+def test_strings_that_differ_in_one_place(width):
+    words = np.array(["x" * i + "y" + "x" * (width - i - 1) for i in range(width)] + ["x" * width])
+    y, pred = words.repeat(len(words)), np.tile(words, len(words))
+    assert metrics.accuracy_score(y, pred, normalize=False) == len(words)
+    assert (metrics.confusion_matrix(y, pred) == 1).all()
+    assert metrics.accuracy_score(pl.Series(y), pred, normalize=False) == len(words)
 
 
 def test_labels_compare_exactly_across_dtypes():
