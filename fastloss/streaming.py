@@ -236,6 +236,11 @@ class ConfusionCounts(Accumulator, LabelScores):
         self._weight_kind = max(self._weight_kind, other._weight_kind, key=["", "i", "f"].index)
         return new
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if self._matrix is not None:  # It is updated in place, and a pickle's buffer is not ours.
+            self._matrix = self._matrix.copy()
+
     def _outcomes(self) -> tuple[Floats, float]:
         self._check_seen(self._total)
         return self._by_class, self._total

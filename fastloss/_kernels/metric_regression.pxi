@@ -359,6 +359,7 @@ cdef const Moments* moments_in(cnp.ndarray table, Py_ssize_t columns) except NUL
 
 
 def merged_moments(cnp.ndarray first not None, cnp.ndarray second not None):
+    second = packed(second, cnp.NPY_DOUBLE)  # Unpickling may leave it unaligned.
     cdef Py_ssize_t columns = len(first), column
     cdef cnp.ndarray table = first.copy()
     cdef Moments* total = <Moments*>moments_in(table, columns)
@@ -375,6 +376,7 @@ cdef inline double variance(Spread spread, double weight) noexcept nogil:
 def summarise(cnp.ndarray table not None):
     """Lists, by column, of the mean squared error and the residual's variance, and of the
     truth's variance and mean."""
+    table = packed(table, cnp.NPY_DOUBLE)
     cdef Py_ssize_t columns = len(table), column
     cdef const Moments* m = moments_in(table, columns)
     cdef list squared = [], residual = [], truth = [], means = []

@@ -142,6 +142,17 @@ def test_merging_shares_nothing_and_a_failed_update_changes_nothing(make, score)
         getattr(make().update([], []), score)()
 
 
+@pytest.mark.parametrize(("make", "score"), ACCUMULATORS)
+def test_pickles_with_unaligned_read_only_buffers(make, score):
+    def received():
+        buffers = []
+        data = pickle.dumps(make().update([0, 1], [0, 0]), 5, buffer_callback=buffers.append)
+        return pickle.loads(data, buffers=[memoryview(b"x" + b.raw())[1:] for b in buffers])
+
+    assert getattr(received(), score)() == 0.5
+    assert getattr(received().merge(received()).update([0, 1], [1, 1]), score)() == 0.5
+
+
 def test_accumulators_that_do_not_fit():
     with pytest.raises(TypeError, match="cannot merge"):
         ConfusionCounts().merge(RegressionMoments())
