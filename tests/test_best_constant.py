@@ -189,13 +189,56 @@ def test_median_is_numpys(dtype):
             )
 
 
-def test_matrix_is_distributions_unless_n_classes_says_otherwise():
-    loss, y = fastloss.CategoricalCrossEntropy(), np.array([[0, 1], [0, 1]])
-    assert loss.best_constant(y).tolist() == loss.best_constant(y, n_classes=2).tolist() == [0, 1]
-    assert loss.best_constant(y, n_classes=3).tolist() == [0.5, 0.5, 0]
-    assert loss.best_constant(2 * y).tolist() == [0.5, 0, 0.5]
-    with pytest.raises(ValueError, match="give n_classes"):
-        loss.best_constant([[1, 1], [0, 1]])
-    for n_classes in (0, 2.5):
-        with pytest.raises((ValueError, TypeError), match="n_classes"):
-            loss.best_constant([0, 1], n_classes=n_classes)
+def test_mean_of_whole_numbers_is_exact():
+    assert fastloss.MSE().best_constant(np.arange(1.0, 8)) == 4
+    assert fastloss.MSE().best_constant([-3, 1, 2], sample_weight=[3, 3, 3]) == 0
+
+
+ONE_HOT = np.eye(3)[[0, 1, 2, 2]]
+
+
+@pytest.mark.parametrize(
+    ("options", "y", "keywords", "counts"),
+    [
+        ({}, ONE_HOT, {}, [1, 1, 2]),
+        ({}, ONE_HOT > 0, {"n_classes": 3}, [1, 1, 2]),
+        ({}, [[0, 1, 2], [2, 2, 1]], {}, [1, 2, 3]),
+        ({}, [[0, 1, 2], [2, 2, 1]], {"n_classes": 3}, [1, 2, 3]),
+        ({"class_weight": [2, 1, 1]}, [[0, 1, 2], [2, 2, 1]], {}, [2, 2, 3]),
+        ({"ignore_index": -100}, [[0, 1, -100], [1, 1, 0]], {}, [2, 3]),
+        ({}, [[1, 1, 0], [0, 1, 1]], {"n_classes": 2}, [2, 4]),
+        ({}, [[1, 1, 0], [0, 1, 1]], {"n_classes": 3}, [1, 2, 1]),
+        ({}, [[1, 1, 0], [0, 1, 1]], {"sample_weight": [[1, 1, 1], [0, 0, 1]]}, [1, 3]),
+        ({}, [[0, 1, 0], [9, 9, 9], [1, 0, 0]], {"sample_weight": [1, 0, 3]}, [3, 1, 0]),
+        ({}, [[0, 2], [0.5, 9]], {"sample_weight": [1, 0]}, [1, 0, 1]),
+        ({}, np.ma.masked_equal([[0, 2, 9], [9, 1, 1]], 9), {}, [1, 2, 1]),
+        ({"axis": 1}, [[0, 2]], {"sample_weight": [[[1, 3]]]}, [1, 0, 3]),
+        ({"axis": 1}, [[[0, 2]]], {"sample_weight": [[[1, 3]]]}, [1, 0, 3]),
+        ({"axis": 1}, [[[0, 2]]], {"sample_weight": [[1, 3]]}, [1, 0, 3]),
+        ({"axis": 1}, [[[1, 0], [0, 1]]], {"sample_weight": [[[1, 3]]]}, [1, 3]),
+    ],
+)
+def test_values_tell_indices_from_distributions(options, y, keywords, counts):
+    got = fastloss.CategoricalCrossEntropy(**options).best_constant(y, **keywords)
+    np.testing.assert_allclose(got, np.divide(counts, sum(counts)), rtol=1e-15, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("options", "y", "keywords", "message"),
+    [
+        ({}, [[1, 1], [0, 1]], {}, "give n_classes"),
+        ({"ignore_index": -100}, ONE_HOT, {}, "one-hot, but ignore_index"),
+        ({"class_weight": [1, 2]}, ONE_HOT, {}, "one-hot, but .* 2 classes"),
+        ({}, ONE_HOT, {"n_classes": 4}, "one-hot, but .* 4 classes"),
+        ({}, ONE_HOT, {"sample_weight": ONE_HOT}, "one-hot, but sample_weight"),
+        ({}, ONE_HOT / 2, {"n_classes": 4}, "distributions, but .* 4 classes"),
+        ({"class_weight": [1, 2]}, [0, 1], {"n_classes": 3}, "class_weight has 2"),
+        ({}, [0, -1], {}, r"number of classes less 1, but y_true\[1\] is -1"),
+        ({}, [0, 2**40], {}, r"y_true\[1\] is 1099511627776"),
+        ({}, [0, 1], {"n_classes": 0}, "n_classes"),
+        ({}, [0, 1], {"n_classes": 2.5}, "n_classes"),
+    ],
+)
+def test_ambiguous_or_inconsistent_classes(options, y, keywords, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        fastloss.SoftmaxCrossEntropy(**options).best_constant(y, **keywords)

@@ -51,8 +51,10 @@ def _derivatives(kernel: Kernel, y: Vector, w: Vector) -> Callable[[float], tupl
 
 @_quietly
 def mean(y: Vector, w: Vector) -> float:
-    # Dividing first keeps the sum in range, and the clip makes equal targets give themselves.
-    return float(np.sum(w / w.sum() * y).clip(y.min(), y.max()))
+    result = np.sum(w * y) / w.sum()
+    if not np.isfinite(result):
+        result = np.sum(w / w.sum() * y)  # rounds more, but stays in range
+    return float(result.clip(y.min(), y.max()))  # equal targets give themselves
 
 
 @_quietly

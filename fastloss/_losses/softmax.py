@@ -74,8 +74,9 @@ class SoftmaxCrossEntropy(Loss):
         """The `n_classes` logits of least loss: log-probabilities, `-inf` for an absent class.
 
         `n_classes` defaults to the length of `class_weight`, or else to `max(y_true) + 1`.
-        With two or more axes, `y_true` is read as distributions if `axis` has that length or,
-        where neither gives the length, if it holds fractions or one-hot rows.
+        With two or more axes, `y_true` is distributions if it holds fractions or one-hot rows, and
+        indices if it holds larger whole numbers. Any other array of 0 and 1 needs `n_classes`, and
+        is distributions if `axis` has that length.
         """
         shares = truth.class_shares(
             self._kernel,

@@ -12,7 +12,7 @@ from fastloss._losses import parameters
 
 Vector = NDArray[np.float64]
 
-_CLASS_INDICES = 6  # among the domains of _errors.bad_value
+_MOST_CLASSES = 2**31  # a larger label is a mistake, and counting up to it would exhaust memory
 
 
 def _weights(skipped: NDArray[np.bool_], sample_weight: ArrayLike | None) -> Vector:
@@ -53,21 +53,57 @@ def samples(
     return tuple(array.ravel() if kept.all() else array[kept] for array in arrays)
 
 
-def _holds_distributions(y: NDArray[Any], axis: int, n_classes: int | None) -> bool:
+def _row_weights(skipped: NDArray[Any], sample_weight: ArrayLike | None, axis: int) -> Vector:
+    """`_weights` for rows of classes, whose weights may keep a class axis of length 1."""
+    if sample_weight is not None:
+        sample_weight = as_array(sample_weight, "sample_weight")
+        if sample_weight.ndim == skipped.ndim + 1 and sample_weight.shape[axis] == 1:
+            sample_weight = sample_weight.squeeze(axis)
+    return _weights(skipped, sample_weight)
+
+
+def _holds_distributions(
+    given: NDArray[Any],
+    sample_weight: ArrayLike | None,
+    n_classes: int | None,
+    axis: int,
+    ignore_index: int | None,
+) -> bool:
+    """With no prediction whose shape could tell, the values of the rows that count have to."""
+    y, masked = _unmask(given)
     if y.ndim < 2 or not -y.ndim <= axis < y.ndim or y.shape[axis] < 2:
         return False
-    if n_classes is not None:
-        return y.shape[axis] == n_classes
-    if np.any((y > 0) & (y < 1)):
+    obstacle = None
+    try:
+        kept = _row_weights(np.asarray(masked.any(axis)), sample_weight, axis) > 0
+        rows = np.moveaxis(y, axis, -1)[kept]
+    except ValueError as error:  # the weights or the mask may yet suit indices
+        rows, obstacle = np.moveaxis(np.where(masked, 0, y), axis, -1), str(error)
+    if n_classes not in (None, y.shape[axis]):
+        obstacle = f"n_classes or class_weight gives {n_classes} classes"
+    if ignore_index is not None:
+        obstacle = "ignore_index needs class indices"
+
+    if np.any((rows > 0) & (rows < 1)):
+        if obstacle:
+            raise ValueError(f"y_true, of shape {y.shape}, holds distributions, but {obstacle}")
         return True
-    if np.any(y > 1):
-        return False
-    if np.any(y.sum(axis) > 1):
+    others = rows[(rows != 0) & (rows != 1)]
+    if others.size:
+        # If none is a whole number, they are errors in either reading.
+        return not obstacle and not np.any(np.isfinite(others) & (others == np.round(others)))
+    sums = rows.sum(-1)
+    if obstacle and sums.size and np.all(sums == 1):
+        raise ValueError(
+            f"y_true, of shape {y.shape}, looks one-hot, but {obstacle}; if it holds class "
+            "indices, flatten it"
+        )
+    if not obstacle and n_classes is None and np.any(sums > 1):
         raise ValueError(
             f"y_true, of shape {y.shape}, holds only 0 and 1 but is not one-hot, so it could be "
             "class indices or distributions; give n_classes"
         )
-    return True
+    return not obstacle
 
 
 def _count_indices(
@@ -86,15 +122,18 @@ def _count_indices(
         sample_weight = as_array(sample_weight, "sample_weight")
         if sample_weight.ndim < y.ndim and -y.ndim <= axis < y.ndim and y.shape[axis] == 1:
             skipped = skipped.squeeze(axis)
-    weights = _weights(skipped, sample_weight).reshape(y.shape)
+    weights = _row_weights(skipped, sample_weight, axis).reshape(y.shape)
     kept = weights > 0
-    limit = n_classes or 2**31
     with np.errstate(invalid="ignore"):
         labels = y.astype(np.intp)
-        wrong = kept & ((labels != y) | (labels < 0) | (labels >= limit))
+        wrong = kept & ((labels != y) | (labels < 0) | (labels >= (n_classes or _MOST_CLASSES)))
     if wrong.any():
         index = np.argwhere(wrong)[0].tolist()
-        raise _errors.bad_value("y_true", y, index, _CLASS_INDICES, limit)
+        span = f"to {n_classes - 1}" if n_classes else "to the number of classes less 1"
+        raise ValueError(
+            f"y_true must hold class indices, whole numbers from 0 {span}, but "
+            f"y_true{index or ''} is {y[tuple(index)]!s}"
+        )
     mass = np.bincount(labels[kept], weights[kept], n_classes or 0)
     return np.asarray(mass, np.float64), float(weights.sum())
 
@@ -104,7 +143,7 @@ def _sum_distributions(
 ) -> tuple[Vector, float]:
     check.evaluate(given, np.broadcast_to(0.5, given.shape), sample_weight, "sum", False, None)
     y, masked = _unmask(given)
-    weights = _weights(np.asarray(masked.any(axis)), sample_weight)
+    weights = _row_weights(np.asarray(masked.any(axis)), sample_weight, axis)
     kept = weights > 0
     # With the samples along the contiguous axis, NumPy sums them pairwise.
     terms = np.multiply(np.moveaxis(y, axis, 0)[:, kept], weights[kept], dtype=float, order="C")
@@ -131,8 +170,7 @@ def class_shares(
             )
         n_classes = len(class_weight)
     given = as_array(y_true, "y_true")
-    visible = given.filled(0) if hasattr(given, "filled") else given
-    if ignore_index is None and _holds_distributions(visible, axis, n_classes):
+    if _holds_distributions(given, sample_weight, n_classes, axis, ignore_index):
         mass, total = _sum_distributions(check, given, sample_weight, axis)
     else:
         mass, total = _count_indices(given, sample_weight, n_classes, axis, ignore_index)
