@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 SOURCES := setup.py $(wildcard $(addprefix fastloss/_kernels/*.,pyx pxd pxi hpp) fastloss/_kernels/*/*.pxd)
 CHECKS := $(addprefix check-,workflow install pythons emulated clang sanitizers fuzz huge)
 
-.PHONY: build demo generated bench bench-quick test lint clean dist check-all $(CHECKS)
+.PHONY: build demo generated bench bench-quick accuracy test lint clean dist check-all $(CHECKS)
 
 build: $(VENV)/.built
 
@@ -25,6 +25,9 @@ bench: build $(VENV)/.extra-bench
 
 bench-quick: build $(VENV)/.extra-bench
 	$(BIN)/python -m benchmarks --quick $(ARGS)
+
+accuracy: build $(VENV)/.extra-bench $(VENV)/.extra-test
+	$(BIN)/python -m benchmarks.accuracy $(ARGS)
 
 # The files that scripts write from the source.
 generated: build
