@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from fastloss._inputs import as_array
-from fastloss._kernels.kernel import singles_like
+from fastloss._kernels.kernel import empty_singles
 from fastloss._losses.base import Array, BaseLoss, Loss
 from fastloss._losses.regression import MSE, RMSE
 
@@ -50,6 +50,13 @@ def _check_columns(loss: BaseLoss, raw: Array) -> None:
         )
 
 
+def _two_like(raw: Array) -> Derivatives:
+    # One block: malloc hands two back to the system after each round, to be cleared again.
+    halves = empty_singles(2 * raw.size).reshape(2, raw.size)
+    order: Any = "F" if raw.flags.f_contiguous else "C"
+    return halves[0].reshape(raw.shape, order=order), halves[1].reshape(raw.shape, order=order)
+
+
 @dataclass(frozen=True)
 class Metric:
     loss: Any
@@ -61,7 +68,7 @@ class Metric:
     def __name__(self) -> str:
         return re.sub("(?<=[a-z])(?=[A-Z])|(?<=KL)", "_", type(self.loss).__name__).lower()
 
-    def value(self, y_true: ArrayLike, raw: Array, weight: ArrayLike | None) -> float:
+    def value(self, y_true: Any, raw: Array, weight: Any) -> float:
         _check_columns(self.loss, raw)
         return float(self.loss(y_true, raw, sample_weight=weight))
 
@@ -81,11 +88,11 @@ class Objective:
         """A factor for both derivatives, for a library that overlooks small ones."""
         return 1.0
 
-    def derivatives(self, y_true: ArrayLike, raw: Array, weight: ArrayLike | None) -> Derivatives:
+    def derivatives(self, y_true: Any, raw: Array, weight: Any) -> Derivatives:
         """Weighted and not averaged, in the float32 and the memory order that the library keeps."""
         loss = trainable(self.loss)
         _check_columns(loss, raw)
-        grad, hess = singles_like(raw), singles_like(raw)
+        grad, hess = _two_like(raw)
         if loss._predicts == "score":
             factor = self.softmax_factor(raw.shape[1]) if loss._kernel.per_class else 1
             loss._kernel.boosting(y_true, raw, weight, grad, hess, stiffness=factor)
@@ -93,13 +100,15 @@ class Objective:
 
         y = as_array(y_true, "y_true")
         weights = None if weight is None else as_array(weight, "sample_weight")
-        if y.size != raw.size or len(y) != len(raw) or np.size(weights) not in (1, len(raw)):
+        one_each = weights is None or weights.size == len(raw)
+        if y.size != raw.size or len(y) != len(raw) or not one_each:
             loss(y, raw, sample_weight=weights)  # For its message.
             raise ValueError("a booster needs one target per score and one weight per row")
         # Each output has a unit of its own.
-        for columns in zip(*(a.reshape(len(a), -1).T for a in (y, raw, grad, hess)), strict=True):
-            controls = self._controls(loss, *columns[:2], weights)
-            loss._kernel.boosting(*columns[:2], weights, *columns[2:], *controls)
+        columns = (array.reshape(len(array), -1).T for array in (y, raw, grad, hess))
+        for targets, scores, own_grad, own_hess in zip(*columns, strict=True):
+            scale, ceiling = self._controls(loss, targets, scores, weights)
+            loss._kernel.boosting(targets, scores, weights, own_grad, own_hess, scale, ceiling)
         return grad, hess
 
     def _controls(

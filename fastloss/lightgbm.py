@@ -135,11 +135,9 @@ def train(
     """
     if "objective" in params:
         raise ValueError("the loss is the objective, so params must not name another")
-    _read_labels(train_set, params)
+    labels, weight = _labels_and_weights(train_set, params)
     classes = params.get("num_class", params.get("num_classes"))
-    start = starting_score(
-        loss, train_set.get_label(), sample_weight=train_set.weight, n_classes=classes
-    )
+    start = starting_score(loss, labels, sample_weight=weight, n_classes=classes)
     settings = {"num_class": np.size(start), **params, "objective": objective(loss)}
     options["feval"] = [metric(loss), *_as_list(options.get("feval"))]
     if train_set.init_score is not None or options.get("init_model") is not None:
@@ -150,22 +148,24 @@ def train(
     with ExitStack() as restore:
         for data in train_set, *_as_list(options.get("valid_sets")):
             if data is not train_set:
-                _read_labels(data.set_reference(train_set), params)
+                data.set_reference(train_set)
+            rows = len(_labels_and_weights(data, params)[0])
             if data.init_score is None:
-                data.set_init_score(init_score(start, len(data.label)))
+                data.set_init_score(init_score(start, rows))
                 restore.callback(_clear_init_score, data)
         booster = lightgbm.train(settings, train_set, num_boost_round, **options)
     _shift(booster, start)
     return booster
 
 
-def _read_labels(data: lightgbm.Dataset, params: dict[str, Any]) -> None:
+def _labels_and_weights(data: lightgbm.Dataset, params: dict[str, Any]) -> tuple[Any, Any]:
     """A file or a subset has its labels and weights only once it is binned."""
     if data.label is None:
         data.params = {**(data.params or {}), **params}
         data.construct().get_label()
         data.get_weight()
         data.get_init_score()
+    return data.label, data.weight
 
 
 def _clear_init_score(data: lightgbm.Dataset) -> None:

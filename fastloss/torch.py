@@ -1,10 +1,12 @@
 """fastloss's losses on PyTorch's CPU tensors, with first and second derivatives."""
 
-from typing import Any, NamedTuple, NoReturn
+from collections.abc import Iterable
+from typing import Any, NoReturn
 
 import numpy as np
 
 from fastloss._extras import needs_extra
+from fastloss._kernels.kernel import Kernel
 from fastloss._losses.base import BaseLoss, Reduction
 
 with needs_extra("torch", "torch ml_dtypes"):
@@ -15,6 +17,8 @@ with needs_extra("torch", "torch ml_dtypes"):
 __all__ = ["wrap"]
 
 _NARROW = {torch.float32, torch.float16, torch.bfloat16}
+
+_Call = tuple[Any, str, bool]  # The loss, the reduction, and whether a gradient is wanted.
 
 
 def wrap(loss: BaseLoss) -> torch.nn.Module:
@@ -80,25 +84,25 @@ class _OfDistribution(_Criterion):
 
 
 def _evaluate(loss: BaseLoss, y_true: Any, weight: Any, reduction: str, preds: tuple) -> Tensor:
-    if loss._kernel.root and reduction != "mean":
+    kernel, with_grad = loss._kernel, False
+    if kernel.root and reduction != "mean":
         raise ValueError(f"RMSE is the root of a mean, so it cannot have reduction={reduction!r}")
-    recording = torch.is_grad_enabled()
-    if recording:
-        for name, data in ("y_true", y_true), ("sample_weight", weight):
-            if _requires_grad(data):
-                raise ValueError(
-                    f"{name} requires a gradient, but fastloss differentiates with respect to the "
-                    f"prediction only; pass {name}.detach(). The arguments are (y_true, y_pred), "
-                    "the reverse of PyTorch's order"
-                )
-    with_grad = recording and any(map(_requires_grad, preds))
-    if with_grad and reduction == "none" and not loss._kernel.per_class:
+    if torch.is_grad_enabled():
+        if _requires_grad(y_true) or _requires_grad(weight):
+            name = "y_true" if _requires_grad(y_true) else "sample_weight"
+            raise ValueError(
+                f"{name} requires a gradient, but fastloss differentiates with respect to the "
+                f"prediction only; pass {name}.detach(). The arguments are (y_true, y_pred), "
+                "the reverse of PyTorch's order"
+            )
+        with_grad = _requires_grad(preds[0]) or _requires_grad(preds[-1])
+    if with_grad and reduction == "none" and not kernel.per_class:
         preds = _one_per_sample(y_true, preds)
-    return _Value.apply(_Call(loss, reduction), with_grad, y_true, weight, *preds)
+    return _Value.apply((loss, reduction, with_grad), y_true, weight, *preds)
 
 
 def _requires_grad(data: Any) -> bool:
-    return isinstance(data, Tensor) and data.requires_grad
+    return getattr(data, "requires_grad", False)
 
 
 def _one_per_sample(y_true: Any, preds: tuple) -> tuple:
@@ -118,102 +122,89 @@ def _view(data: Any, name: str) -> Any:
         )
     if data.dtype is torch.bfloat16:
         return data.view(torch.int16).numpy().view(ml_dtypes.bfloat16)
-    return data.numpy(force=True)
+    return data.numpy(force=data.is_neg())
 
 
-def _tensor(array: Any) -> Tensor:
-    return torch.from_numpy(np.asarray(array))
+def _views(kernel: Kernel, y_true: Any, weight: Any, *preds: Any) -> tuple:
+    """The truth, the prediction or pair of predictions, and the weight, as a kernel takes them."""
+    names = kernel.pred_names
+    pred = tuple(map(_view, preds, names)) if kernel.paired else _view(preds[0], names[0])
+    weight = None if weight is None else _view(weight, "sample_weight")
+    return _view(y_true, "y_true"), pred, weight
 
 
-class _Call(NamedTuple):
-    """The loss's methods on tensors. `inputs` is the truth, the weight and each prediction."""
+def _tensors(derivative: Any) -> tuple[Tensor, ...]:
+    parts = derivative if isinstance(derivative, tuple) else (derivative,)
+    return tuple([torch.from_numpy(np.asarray(part)) for part in parts])
 
-    loss: Any
-    reduction: str
 
-    def run(self, method: Any, inputs: tuple, *direction: Any) -> Any:
-        y_true, weight, *preds = inputs
-        kernel = self.loss._kernel
-        truth = (_view(y_true, "y_true"),) if kernel.takes_truth else ()
-        keywords = {} if kernel.root else {"reduction": self.reduction}
-        arrays = map(_view, preds, kernel.pred_names)
-        weight = _view(weight, "sample_weight")
-        return method(*truth, *arrays, *direction, sample_weight=weight, **keywords)
+def _aligned(kernel: Kernel, upstream: Tensor, grad: Tensor) -> Tensor:
+    """The upstream gradient in a shape that broadcasts over each sample's own entries."""
+    if upstream.ndim == 0:
+        return upstream
+    return upstream.unsqueeze(kernel.axis) if kernel.per_class else upstream.reshape(grad.shape)
 
-    def by_prediction(self, derivative: Any) -> tuple[Tensor, ...]:
-        return tuple(map(_tensor, derivative if self.loss._kernel.paired else (derivative,)))
 
-    def gradients(self, inputs: tuple) -> tuple[Tensor, ...]:
-        return self.by_prediction(self.run(self.loss.value_and_grad, inputs)[1])
-
-    def products(self, inputs: tuple, directions: tuple) -> tuple[Tensor, ...]:
-        v = [_view(direction, "the upstream gradient") for direction in directions]
-        product = self.run(self.loss.hessp, inputs, v if self.loss._kernel.paired else v[0])
-        return self.by_prediction(product)
-
-    def aligned(self, upstream: Tensor, grad: Tensor) -> Tensor:
-        """The upstream gradient in a shape that broadcasts over each sample's own entries."""
-        if upstream.ndim == 0:
-            return upstream
-        kernel = self.loss._kernel
-        return upstream.unsqueeze(kernel.axis) if kernel.per_class else upstream.reshape(grad.shape)
+def _wanted(ctx: Any, grads: Iterable[Tensor], scale: Any = None) -> tuple:
+    """What a backward returns for the call, the truth, the weight and the predictions."""
+    results: list[Tensor | None] = [None, None, None]
+    for grad, wanted in zip(grads, ctx.needs_input_grad[3:], strict=True):
+        results.append(None if not wanted else scale(grad) if scale else grad)
+    return tuple(results)
 
 
 def _save(ctx: Any, call: _Call, inputs: tuple) -> None:
-    ctx.call = call
-    ctx.save_for_backward(*[data if isinstance(data, Tensor) else None for data in inputs])
-    ctx.others = [None if isinstance(data, Tensor) else data for data in inputs]
+    ctx.call, ctx.others, tensors = call, {}, list(inputs)
+    for place, data in enumerate(inputs):
+        if data is not None and not isinstance(data, Tensor):
+            ctx.others[place], tensors[place] = data, None
+    ctx.save_for_backward(*tensors)
 
 
 def _saved(ctx: Any) -> tuple:
-    pairs = zip(ctx.saved_tensors, ctx.others, strict=True)
-    return tuple(other if tensor is None else tensor for tensor, other in pairs)
+    return tuple(ctx.others.get(place, tensor) for place, tensor in enumerate(ctx.saved_tensors))
 
 
 class _Value(torch.autograd.Function):
     """The gradient comes out of the same pass as the value, and waits for the first backward."""
 
     @staticmethod
-    def forward(ctx: Any, call: _Call, with_grad: bool, *inputs: Any) -> Tensor:
+    def forward(ctx: Any, call: _Call, *inputs: Any) -> Tensor:
+        loss, reduction, with_grad = call
+        kernel = loss._kernel
+        value = kernel.evaluate(*_views(kernel, *inputs), reduction, with_grad, None)
         if with_grad:
-            value, grads = call.run(call.loss.value_and_grad, inputs)
-            ctx.grads = call.by_prediction(grads)
+            value, ctx.grad = value
             _save(ctx, call, inputs)
-        else:
-            value = call.run(call.loss, inputs)
-        if call.reduction == "none":
-            return _tensor(value)
+        if reduction == "none":
+            return torch.from_numpy(np.asarray(value))
         dtypes = {pred.dtype for pred in inputs[2:] if isinstance(pred, Tensor)}
         narrow = dtypes and dtypes <= _NARROW
         return torch.scalar_tensor(value, dtype=torch.float32 if narrow else torch.float64)
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple:
-        # Once the context lets go of them, autograd can adopt the gradients without a copy.
-        call, grads, ctx.grads = ctx.call, ctx.grads, None
-        differentiable = torch.is_grad_enabled()
-        if differentiable or grads is None:
-            grads = _Gradient.apply(call, *_saved(ctx))
-        unit = not differentiable and upstream.ndim == 0 and upstream.item() == 1
-        multiply = Tensor.mul if differentiable else Tensor.mul_
-        results = [
-            (grad if unit else multiply(grad, call.aligned(upstream, grad))) if wanted else None
-            for grad, wanted in zip(grads, ctx.needs_input_grad[4:], strict=True)
-        ]
-        return None, None, None, None, *results
+        # Once the context lets go of the gradient, it is ours to scale and autograd's to adopt.
+        grad, ctx.grad = ctx.grad, None
+        kernel = ctx.call[0]._kernel
+        if grad is None or torch.is_grad_enabled():
+            grads = _Gradient.apply(ctx.call, *_saved(ctx))
+            return _wanted(ctx, grads, lambda g: g * _aligned(kernel, upstream, g))
+        if upstream.ndim == 0 and upstream.item() == 1:
+            return _wanted(ctx, _tensors(grad))
+        return _wanted(ctx, _tensors(grad), lambda g: g.mul_(_aligned(kernel, upstream, g)))
 
 
 class _Gradient(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, call: _Call, *inputs: Any) -> tuple[Tensor, ...]:
         _save(ctx, call, inputs)
-        return call.gradients(inputs)
+        kernel = call[0]._kernel
+        return _tensors(kernel.evaluate(*_views(kernel, *inputs), call[1], True, None)[1])
 
     @staticmethod
     def backward(ctx: Any, *directions: Tensor) -> tuple:
-        products = _hessian_times(ctx.call, _saved(ctx), directions)
-        pairs = zip(products, ctx.needs_input_grad[3:], strict=True)
-        return None, None, None, *[product if wanted else None for product, wanted in pairs]
+        return _wanted(ctx, _hessian_times(ctx.call, _saved(ctx), directions))
 
 
 def _hessian_times(call: _Call, inputs: tuple, directions: tuple) -> tuple[Tensor, ...]:
@@ -227,7 +218,12 @@ class _Product(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, call: _Call, inputs: tuple, tripwire: Tensor, *directions: Tensor) -> Any:
         _save(ctx, call, inputs)
-        return call.products(inputs, directions)
+        loss, kernel = call[0], call[0]._kernel
+        y_true, pred, weight = _views(kernel, *inputs)
+        v = [_view(direction, "the upstream gradient") for direction in directions]
+        if kernel.root:  # Its Hessian has a term that couples all samples.
+            return _tensors(loss.hessp(y_true, pred, *v, sample_weight=weight))
+        return _tensors(kernel.product(y_true, pred, v if kernel.paired else v[0], weight, call[1]))
 
     @staticmethod
     def backward(ctx: Any, *directions: Tensor) -> tuple:

@@ -280,6 +280,8 @@ def check_out(out, cnp.ndarray argument):
     checked_out(out, argument)
 
 
-def singles_like(cnp.ndarray like not None):
-    """Room for a float32 result with this shape and memory order."""
-    return empty_like(like, FLOAT32_TYPE)
+def empty_singles(Py_ssize_t count):
+    """Room for float32 results, recycled as any large result is."""
+    if count * 4 < SMALLEST_KEPT:
+        return np.empty(count, FLOAT32_TYPE)
+    return recycled_like(np.broadcast_to(0, count), FLOAT32_TYPE)
