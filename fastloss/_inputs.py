@@ -7,13 +7,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-_TABLE_LIBRARIES = ("pandas", "polars")
+_TABLE_LIBRARIES = {"pandas", "polars"}
+
+
+def _is_masked(data: Any) -> bool:
+    # numpy.ma is slow to import, and whoever holds a masked array has imported it.
+    return "numpy.ma" in sys.modules and isinstance(data, np.ma.MaskedArray)
 
 
 def as_array(data: Any, name: str) -> NDArray[Any]:
     """`data` in a dtype that the kernels read; a masked array only if something is masked."""
-    # numpy.ma is slow to import, and whoever holds a masked array has imported it.
-    if "numpy.ma" in sys.modules and isinstance(data, np.ma.MaskedArray):
+    if _is_masked(data):
         values = as_array(data.filled(0) if data.dtype == object else np.asarray(data), name)
         if not np.count_nonzero(np.ma.getmask(data)):
             return values
@@ -21,7 +25,7 @@ def as_array(data: Any, name: str) -> NDArray[Any]:
     try:
         array = np.asarray(data)
     except (TypeError, RuntimeError) as error:
-        if not hasattr(data, "requires_grad"):
+        if not hasattr(data, "requires_grad") and "Tensor" not in str(error):
             raise
         raise TypeError(
             f"{name} is a tensor that NumPy cannot read ({error}); use fastloss.torch for tensors "
@@ -29,12 +33,14 @@ def as_array(data: Any, name: str) -> NDArray[Any]:
         ) from error
     except ValueError as error:
         raise ValueError(f"{name} is not an array of numbers: {error}") from error
+    if array.ndim > 1 and isinstance(data, list | tuple) and any(map(_is_masked, data)):
+        return as_array(np.ma.asarray(data), name)
     kind = array.dtype.type
     if array.dtype.kind in "biu" or issubclass(kind, np.floating) or kind.__name__ == "bfloat16":
         return array
     if array.dtype == object:
-        library = type(data).__module__.partition(".")[0]
-        return _from_objects(array, name, nulls_allowed=library in _TABLE_LIBRARIES)
+        libraries = {base.__module__.partition(".")[0] for base in type(data).__mro__}
+        return _from_objects(array, name, nulls_allowed=bool(libraries & _TABLE_LIBRARIES))
     if np.can_cast(array.dtype, np.float64):
         return array.astype(np.float64)
     raise TypeError(f"{name} must hold real numbers, but its dtype is {array.dtype}")

@@ -24,22 +24,26 @@ _EXPIT = Kernel("elementwise", "expit", pred_names=("x",), takes_truth=False)
 _LOG_EXPIT = Kernel("elementwise", "log_expit", pred_names=("x",), takes_truth=False)
 
 
-def expit(x: ArrayLike, /, out: NDArray[np.floating] | None = None) -> Any:
+def expit(x: ArrayLike, /, out: Any = None, where: ArrayLike = True) -> Any:
     """The logistic function, `1/(1 + exp(-x))`.
 
     >>> fastloss.special.expit([-np.inf, 0.0, np.inf])
     array([0. , 0.5, 1. ])
     """
-    return _EXPIT.transform(x if type(x) is ndarray else _unmasked(x, "x"), out)
+    if out is None and type(x) is ndarray:
+        return _EXPIT.transform(x)
+    return _as_ufunc(_EXPIT, x, out, where)
 
 
-def log_expit(x: ArrayLike, /, out: NDArray[np.floating] | None = None) -> Any:
+def log_expit(x: ArrayLike, /, out: Any = None, where: ArrayLike = True) -> Any:
     """`log(expit(x))`, accurate at both ends.
 
     >>> fastloss.special.log_expit([-1000.0, 50.0])
     array([-1.00000000e+03, -1.92874985e-22])
     """
-    return _LOG_EXPIT.transform(x if type(x) is ndarray else _unmasked(x, "x"), out)
+    if out is None and type(x) is ndarray:
+        return _LOG_EXPIT.transform(x)
+    return _as_ufunc(_LOG_EXPIT, x, out, where)
 
 
 def softmax(x: ArrayLike, axis: _Axes = None) -> Any:
@@ -79,7 +83,7 @@ def logsumexp(
     array, scales = _unmasked(a, "a"), None
     if b is not None:
         scales = _unmasked(b, "b")
-        if scales.dtype != array.dtype and not isinstance(b, float | int):
+        if scales.dtype != array.dtype and type(b) not in (float, int):
             array = array.astype(np.result_type(array, scales), copy=False)
         if scales.shape != array.shape:
             array, scales = np.broadcast_arrays(array, scales)
@@ -99,6 +103,23 @@ def logsumexp(
     return tuple(part.reshape(kept) for part in result) if return_sign else result.reshape(kept)
 
 
+def _as_ufunc(kernel: Kernel, x: ArrayLike, out: Any, where: ArrayLike) -> Any:
+    array = _unmasked(x, "x")
+    if out is None:
+        return kernel.transform(array)
+    (target,) = out if isinstance(out, tuple) else (out,)
+    if (
+        where is True
+        and type(target) is ndarray
+        and target.shape == array.shape
+        and target.dtype == array.dtype in (np.float32, np.float64)
+        and (target is array or not np.may_share_memory(target, array))
+    ):
+        return kernel.transform(array, target)
+    np.copyto(target, kernel.transform(array), where=np.asarray(where))
+    return target
+
+
 def _unmasked(data: ArrayLike, name: str) -> NDArray[Any]:
     if type(data) is np.ndarray and data.dtype.kind == "f":
         return data
@@ -114,11 +135,15 @@ def _row_kernel(name: str, axis: int) -> Kernel:
 
 
 def _axes_of(array: NDArray[Any], axis: _Axes) -> tuple[int, ...]:
-    if axis is None:
-        return tuple(range(array.ndim))
+    """In memory order, so that joining them needs no copy where none is needed."""
     if type(axis) is int and -array.ndim <= axis < array.ndim:
         return (axis % array.ndim,)
-    return normalize_axis_tuple(axis, array.ndim)
+    if axis is None and array.ndim == 1:
+        return (0,)
+    if axis is None or (array.ndim == 0 and axis in (0, -1)):
+        axis = tuple(range(array.ndim))
+    axes = normalize_axis_tuple(axis, array.ndim)
+    return tuple(sorted(axes, key=lambda axis: -abs(array.strides[axis])))
 
 
 def _as_rows(array: NDArray[Any], axes: tuple[int, ...]) -> tuple[NDArray[Any], int]:

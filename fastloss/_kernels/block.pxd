@@ -63,10 +63,11 @@ cdef struct Block:
     # For class losses.
     Py_ssize_t classes
     # 0 when each sample's classes are adjacent. Otherwise the block is a run of tiles, each
-    # `classes` rows of `pitch` samples, readable and writable to the end of the last tile.
+    # `classes` rows of `pitch` samples.
     Py_ssize_t pitch
+    bint padded  # The last tile is there in full, whatever the count.
     bint labelled  # TRUTH is one class index per sample.
-    double ignore_index  # NaN for none.
+    long double ignore_index  # NaN for none.
     const void* class_weight
     # Memory that the driver touches next, shaped as this block but for its pitch.
     const void* upcoming[2]

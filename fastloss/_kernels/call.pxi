@@ -183,6 +183,8 @@ cdef class Call:
 
     cdef cnp.ndarray add_one_direction(self, Slot slot, object v, cnp.ndarray pred):
         cdef cnp.ndarray array = as_array(v, "v")
+        if not cnp.PyArray_CheckExact(array):
+            array = array.filled(0)
         cdef bint fits = pairs_with(array, pred) and (pred.ndim or not array.ndim)
         if self.class_axis >= 0:
             fits = same_shape(array, pred) or array.ndim == 0
@@ -296,7 +298,7 @@ cdef class Call:
         if job.class_weight[0] or job.block.ignore_index == job.block.ignore_index:
             self.run_pass(CHECK, 1U << TRUTH | WEIGHT_SLOTS)
         elif has(job, WEIGHT):
-            job.kernel, job.nanoseconds = weights_kernel(), 0.05
+            job.kernel, job.nanoseconds = block_kernel(WEIGHTS_ONLY), 0.05
             job.block.classes = 0
             self.run_pass(CHECK, WEIGHT_SLOTS)
             job.kernel, job.nanoseconds, job.block.classes = kernel, nanoseconds, classes
@@ -307,6 +309,20 @@ cdef class Call:
     cdef long double mean(self) noexcept:
         return self.outcome.total / self.outcome.mass if self.outcome.mass else 0
 
+    cdef bint fits_exactly(self) except -1:
+        """Asks the absolute error, which cannot underflow, to spare a slow pass over zeros."""
+        cdef Job* job = self.job
+        cdef BlockKernel kernel = job.kernel
+        cdef const double* parameters = job.parameters
+        cdef Outcome of_squares = self.outcome
+        if of_squares.total:
+            return False
+        job.kernel, job.parameters = block_kernel(ABSOLUTE_ERROR), ABSOLUTE_ERROR.parameters
+        self.run_pass(VALUE, INPUT_SLOTS)
+        cdef bint exact = self.outcome.total == 0
+        job.kernel, job.parameters, self.outcome = kernel, parameters, of_squares
+        return exact
+
     cdef int run_to_root(self, Order order) except -1:
         """The gradient of a root is that of the sum, over 2 * mass * root."""
         cdef Job* job = self.job
@@ -315,7 +331,7 @@ cdef class Call:
         # A mean this small may be made of squares that underflowed, though its root is ordinary.
         while job.precision != EXTENDED and self.outcome.mass and (
             self.mean() < (1e-25 if job.precision == SINGLE else 1e-280)
-        ):
+        ) and not self.fits_exactly():
             job.precision = <Precision>(job.precision + 1)
             self.run_pass(VALUE, INPUT_SLOTS)
         cdef Outcome outcome = self.outcome
@@ -367,7 +383,7 @@ cdef Call start_call(Kernel kernel, Job* job, object y_true, object y_pred, Redu
 cdef object in_shape_of(cnp.ndarray pred, cnp.ndarray result, object out):
     if pred.ndim:
         return result if out is None else out
-    with np.errstate(over="ignore", invalid="ignore"):
+    with np.errstate(all="ignore"):
         total = result.sum().astype(result_type(pred))
     if out is None:
         return total
@@ -375,10 +391,10 @@ cdef object in_shape_of(cnp.ndarray pred, cnp.ndarray result, object out):
     return out
 
 
-cdef Kernel WEIGHTS_ONLY
+cdef Kernel WEIGHTS_ONLY, ABSOLUTE_ERROR
 
 
-cdef BlockKernel weights_kernel() except NULL:
+cdef BlockKernel block_kernel(Kernel kernel) except NULL:
     cdef Job job
-    WEIGHTS_ONLY.prepare(&job, 0, SINGLE)
+    kernel.prepare(&job, 0, SINGLE)
     return job.kernel

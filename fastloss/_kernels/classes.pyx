@@ -79,6 +79,7 @@ cdef inline void begin(Walk* walk, Lanes like, Rows[Lanes]* rows) noexcept nogil
     else:
         rows.stride = rows.block.pitch
         rows.steps = rows.whole_steps = rows.block.classes
+        rows.tail = 0
 
 
 cdef inline void advance(
@@ -103,6 +104,8 @@ cdef void sweep(Loss* parameters, Walk* walk, Lanes* tag, Block* block) noexcept
     cdef Verdict verdict
     while rows.sample < rows.block.count:
         rows.filled = min(width(like), rows.block.count - rows.sample)
+        if Walk is Across and not rows.block.padded and rows.filled < width(like):
+            rows.whole_steps, rows.tail = 0, rows.filled
         verdict = screen(loss, walk, like, &rows)
         if verdict == STOP:
             block.total = NAN

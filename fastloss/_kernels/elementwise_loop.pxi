@@ -1,5 +1,8 @@
 # The one elementwise loop. Fused types specialise it for each loss, lane type and order.
 
+from fastloss._kernels.math cimport smallest_normal
+
+
 cdef struct ToCheck:
     char unused
 
@@ -25,7 +28,7 @@ cdef enum:
 cdef inline bint diagnose(
     Block* block, Py_ssize_t at, wide y, wide pred, wide weight, Terms[wide]* t
 ) noexcept nogil:
-    """Record a bad value and return True, or else spread a NaN input to every result."""
+    """Record a bad value and return True, or else spread a NaN to every result."""
     if is_fault(WEIGHT_VALUE, weight):
         block.fault = Fault(WEIGHT_VALUE, WEIGHT, at, 0)
     elif all_lanes(weight == 0.0):
@@ -34,7 +37,7 @@ cdef inline bint diagnose(
         block.fault = Fault(t.truth_domain, TRUTH, at, 0)
     elif is_fault(t.pred_domain, pred):
         block.fault = Fault(t.pred_domain, PRED, at, 0)
-    elif all_lanes((y != y) | (pred != pred) | (t.second != t.second)):
+    elif all_lanes((y != y) | (pred != pred) | (t.second != t.second) | (t.value != t.value)):
         t.value = t.grad = t.hess = t.stand_in = splat(y, NAN)
         t.second_grad = t.second_hess = t.cross_hess = t.value
     return block.fault.domain != REAL
@@ -52,10 +55,16 @@ cdef inline void apply_direction(
 
 
 cdef inline void weigh(Lanes weight, Lanes scale, Terms[Lanes]* t) noexcept nogil:
-    """Weight 0 removes a sample, whatever it holds; a negative weight spoils the sum."""
+    """Weight 0 removes a sample, whatever it holds; a negative weight spoils the sum.
+
+    On fast lanes so does one whose product with the scale is subnormal, and has lost digits.
+    """
     cdef Mask[Lanes] live = weight != 0.0
     cdef Lanes factor = weight * scale
-    t.value = where(live, where(weight > 0.0, weight * t.value, NAN), 0.0)
+    t.value = weight * t.value
+    if Lanes is not wide:
+        t.value = where(factor >= smallest_normal(factor), t.value, NAN)
+    t.value = where(live, t.value, 0.0)
     t.grad = where(live, factor * t.grad, 0.0)
     t.hess = where(live, factor * t.hess, 0.0)
     t.second_grad = where(live, factor * t.second_grad, 0.0)

@@ -67,6 +67,11 @@ cdef inline bint is_trustworthy(const Block* block, Py_ssize_t count) noexcept n
     return not (0 < block.mass < count * light and fabsl(block.total) < count * tiny)
 
 
+cdef inline bint tells_apart(Precision precision, long double label) noexcept nogil:
+    """Whether no other label is rounded to this one."""
+    return precision == EXTENDED or fabsl(label) < (2.0 ** 24 if precision == SINGLE else 2.0 ** 53)
+
+
 cdef enum Attempt:
     DONE  # Or failed for good: see the totals.
     TRUTH_TOO_FINE
@@ -90,11 +95,12 @@ cdef Attempt attempt(const Job* job, Stage stage, Scratch* scratch, Totals* tota
             )
     block.count, block.pitch, block.precision = stage.count, stage.pitch, <Precision>stage.kind
     block.total = block.mass = 0
+    block.padded = stage.layout != STRIDED
     block.fault.domain = REAL
     if block.classes:
         block.class_weight = job.class_weight[<int>block.precision]
-        if block.precision == SINGLE and <float>block.ignore_index != block.ignore_index:
-            block.ignore_index = NAN  # A label equal to it would have been too fine.
+        if not tells_apart(block.precision, block.ignore_index):
+            block.ignore_index = NAN  # Such labels then send the block on to wider lanes.
         name_upcoming(job, &stage, &block)
 
     if rows_can_join(job) and stage.layout == ROWS and block.precision != EXTENDED:
@@ -126,11 +132,13 @@ cdef void run_in_pieces(
 ) noexcept nogil:
     """Keeps the one-lane path for the neighbourhood of the samples that need it."""
     cdef Py_ssize_t count
+    cdef Stage stage
     cdef bint may_be_easy = job.precision != EXTENDED and stop - start > piece_samples(job)
     while start < stop and not has_failed(&totals.outcome):
         count = min(piece_samples(job), stop - start)
-        if not may_be_easy or attempt(job, stage_for(start, count, DOUBLE, ROWS), scratch, totals):
-            attempt(job, stage_for(start, count, EXTENDED, ROWS), scratch, totals)
+        stage = stage_for(job, start, count, DOUBLE, ROWS)
+        if not may_be_easy or attempt(job, stage, scratch, totals) != DONE:
+            attempt(job, stage_for(job, start, count, EXTENDED, ROWS), scratch, totals)
         start += count
 
 
@@ -140,16 +148,24 @@ cdef Outcome run_range(
     cdef Totals totals = no_totals()
     cdef Precision narrowest = job.precision
     cdef Py_ssize_t count
+    cdef Py_ssize_t line = job.shape[job.axes - 1]
+    # A strided tile exists in the job's own precision only.
+    cdef Precision widest = job.precision if job.layout == STRIDED else DOUBLE
     cdef Attempt result
+    cdef Stage stage
+    cdef int precision
     while start < stop and not has_failed(&totals.outcome):
         count = min(job.block_samples, stop - start)
+        if job.layout == STRIDED:
+            count = min(count, line - start % line)
         result = TOO_HARD
-        if narrowest == SINGLE:
-            result = attempt(job, stage_for(start, count, SINGLE, job.layout), scratch, &totals)
+        for precision in range(<int>narrowest, <int>widest + 1):
+            stage = stage_for(job, start, count, <Precision>precision, job.layout)
+            result = attempt(job, stage, scratch, &totals)
+            if result == DONE:
+                break
             if result == TRUTH_TOO_FINE:  # So will the next block's be.
-                narrowest = DOUBLE
-        if result != DONE and narrowest != EXTENDED:
-            result = attempt(job, stage_for(start, count, DOUBLE, job.layout), scratch, &totals)
+                narrowest = widest
         if result != DONE:
             run_in_pieces(job, start, start + count, scratch, &totals)
         start += count
@@ -172,9 +188,9 @@ cdef void run_task(void* context, Py_ssize_t task, int thread) noexcept nogil:
 
 cdef bint reserve_for_any_block(const Job* job, Scratch* scratch) noexcept nogil:
     cdef Py_ssize_t count = min(job.block_samples, job.samples)
-    cdef Stage usual = stage_for(0, count, DOUBLE, job.layout)
-    cdef Stage hardest = stage_for(0, min(piece_samples(job), count), EXTENDED, ROWS)
-    cdef Stage narrow = stage_for(0, count, job.precision, job.layout)
+    cdef Stage usual = stage_for(job, 0, count, DOUBLE, job.layout)
+    cdef Stage hardest = stage_for(job, 0, min(piece_samples(job), count), EXTENDED, ROWS)
+    cdef Stage narrow = stage_for(job, 0, count, job.precision, job.layout)
     cdef Block block
     cdef unsigned staged
     return (

@@ -16,7 +16,7 @@ cdef class Kernel:
     cdef bint separable
     cdef tuple class_weights  # By Precision.
     cdef double parameters[<int>MAX_PARAMETERS]
-    cdef double ignore_index
+    cdef long double ignore_index
     cdef Precision narrowest  # That holds the parameters.
     cdef BlockKernel function
     cdef double nanoseconds

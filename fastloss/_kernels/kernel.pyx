@@ -86,7 +86,10 @@ cdef class Kernel:
         self.module, self.name, self.pred_names = module, name, pred_names
         self.takes_truth, self.paired, self.root = takes_truth, len(pred_names) == 2, root
         self.per_class, self.axis = axis is not None, axis or 0
-        self.ignore_index = NAN if ignore_index is None else ignore_index
+        self.ignore_index = NAN
+        if ignore_index is not None:  # In halves, as it may have more digits than a double.
+            self.ignore_index = <long double><double>(ignore_index >> 32) * 4294967296.0
+            self.ignore_index += <double>(ignore_index & 0xFFFFFFFF)
         self.by_column, self.separable = by_column, separable
         self.narrowest = SINGLE
         for i in range(len(parameters)):
@@ -105,8 +108,7 @@ cdef class Kernel:
             job.kernel, job.nanoseconds = self.function, self.nanoseconds
         job.parameters, job.converters = self.parameters, converters
         job.precision = max(precision, self.narrowest)
-        # Class numbers and counts of ties are held in the lanes' own type.
-        if classes > (1 << 24 if self.takes_truth else 1 << 26):
+        if self.takes_truth and classes > 1 << 24:  # Class numbers are held in the lanes' type.
             job.precision = max(job.precision, DOUBLE)
         job.slots, job.in_place, job.separable = 0, False, self.separable
         job.block.order, job.block.scale, job.block.stand_in = VALUE, 1, False
@@ -217,6 +219,7 @@ cdef class Kernel:
 
 
 WEIGHTS_ONLY = Kernel("elementwise", "weights_only")
+ABSOLUTE_ERROR = Kernel("elementwise", "pinball", (1.0, 1.0))
 
 
 cdef tuple weights_by_precision(cnp.ndarray doubles, Precision* narrowest):

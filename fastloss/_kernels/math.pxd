@@ -34,6 +34,13 @@ cdef inline Lanes rarely_times(Lanes factor, Lanes x) noexcept nogil:
         return factor * x
 
 
+cdef inline Lanes rarely_mul_add(Lanes factor, Lanes x, Lanes addend) noexcept nogil:
+    if Lanes is wide:
+        return times(factor, x) + addend
+    else:
+        return mul_add(factor, x, addend)
+
+
 cdef inline Lanes over(Lanes numerator, Lanes x) noexcept nogil:
     """numerator / x, where 0 / 0 is 0."""
     return where(numerator != 0.0, numerator / x, 0.0)

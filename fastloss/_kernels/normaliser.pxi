@@ -83,12 +83,14 @@ cdef inline Lanes logit(Walk* walk, Rows[Lanes]* rows, Py_ssize_t step, Lanes li
 cdef inline Lanes largest_logits(Walk* walk, Rows[Lanes]* rows, Lanes like) noexcept nogil:
     cdef Lanes top = rows.zero, even, odd  # Two chains, as each comparison waits for the last.
     cdef const void* logits = rows.block.at[<int>PRED]
-    cdef Py_ssize_t member, at, last
+    cdef Py_ssize_t member, step, at, last
     for member in range(members(walk, rows)):
         if not enter(walk, rows, member):
             continue
         even = odd = logit(walk, rows, rows.steps - 1, like)
-        at, last = rows.start, rows.start + (rows.steps - 1) * rows.stride
+        at, last = rows.start, rows.start + min(rows.whole_steps, rows.steps - 1) * rows.stride
+        for step in range(rows.whole_steps, rows.steps - 1):
+            odd = larger(odd, logit(walk, rows, step, like))
         while at + rows.stride < last:
             even = larger(even, load(like, logits, at))
             odd = larger(odd, load(like, logits, at + rows.stride))
@@ -125,6 +127,8 @@ cdef inline Softmax[Lanes] normalise(
         rest = with_sum(walk, rows, rest, &others)
         all_ties = with_total(walk, rows, all_ties, ties)
     raised = raised_odds(s.top, &s)
+    if Lanes is f32:  # It stops counting there.
+        all_ties = where(all_ties < 16777216.0, all_ties, NAN)
     rest = mul_add(all_ties - 1.0, raised, rest)
     s.excess = log1p(rest / raised)
     s.rest = lowered(rest)

@@ -5,6 +5,7 @@ cdef enum:
     # Per array: a class kernel passes over a block several times, so it should stay in L1.
     TILES_BYTES = 8192
     ROWS_BYTES = 16384
+    COLUMNS_BYTES = 131072  # At most, as a tile needs all the classes.
 
 
 cdef void sort_axes(Job* job) noexcept nogil:
@@ -85,6 +86,10 @@ cdef void arrange(Job* job) noexcept nogil:
             job.operands[slot].packed = is_packed(job, &job.operands[slot])
 
 
+cdef inline int lead_slot(const Job* job) noexcept nogil:
+    return PRED if has(job, PRED) else TRUTH if has(job, TRUTH) else WEIGHT
+
+
 cdef inline bint rows_can_join(const Job* job) noexcept nogil:
     """Nothing tells one sample from the next, so a block of rows may be run as one long row."""
     return job.separable and not (
@@ -100,11 +105,27 @@ cdef inline bint is_worth_transposing(const Job* job) noexcept nogil:
     return job.block.classes <= (5 if only_picks else 32) and 2 * job.samples > job.block.classes
 
 
+cdef bint is_one_tile(const Job* job, Py_ssize_t class_stride) noexcept nogil:
+    """Every per-class array has adjacent samples of the lanes' type, and this one pitch."""
+    cdef const Operand* operand
+    cdef int slot
+    for slot in range(<int>SLOTS):
+        operand = &job.operands[slot]
+        if has(job, slot) and operand.per_class and not (
+            is_usable(job, slot, <Kind>job.precision)
+            and operand.strides[job.axes - 1] == size_of(operand.kind)
+            and operand.class_stride == class_stride > 0
+        ):
+            return False
+    return job.precision != EXTENDED and class_stride % size_of(<Kind>job.precision) == 0
+
+
 cdef void plan(Job* job) noexcept nogil:
     cdef Py_ssize_t classes = job.block.classes, size = size_of(<Kind>job.precision)
-    cdef int lead = PRED if has(job, PRED) else TRUTH
-    cdef const Operand* operand = &job.operands[lead]
+    cdef const Operand* operand = &job.operands[lead_slot(job)]
     cdef Py_ssize_t sample_stride = llabs(operand.strides[job.axes - 1])
+    cdef bint has_classes = classes and operand.per_class
+    cdef bint by_column = has_classes and 0 < sample_stride < llabs(operand.class_stride)
     job.layout = ROWS
     if not classes:
         job.block_samples = BLOCK_ELEMENTS
@@ -112,11 +133,15 @@ cdef void plan(Job* job) noexcept nogil:
         job.block_samples = BLOCK_ELEMENTS // 4
         if not job.class_weight[0] or classes <= 16:
             job.layout = COLUMNS
-    elif job.samples >= 8 and 0 < sample_stride < llabs(operand.class_stride):
+    elif by_column and classes * size * TILE <= COLUMNS_BYTES and job.samples >= 8:
         job.layout = COLUMNS
-        job.block_samples = MAX_WIDTH if classes > 1024 else round_up(
-            BLOCK_ELEMENTS // classes, TILE
-        )
+        job.block_samples = round_up(BLOCK_ELEMENTS // classes, TILE)
+    elif by_column and job.shape[job.axes - 1] >= 4 and is_one_tile(job, operand.class_stride):
+        job.layout = STRIDED
+        job.block_samples = 64 // size
+    elif by_column and classes * size * MAX_WIDTH <= COLUMNS_BYTES and job.samples >= 8:
+        job.layout = COLUMNS
+        job.block_samples = MAX_WIDTH
     elif is_worth_transposing(job):
         job.layout = TRANSPOSED
         job.block_samples = TILE * max(1, TILES_BYTES // (TILE * classes * size))

@@ -5,6 +5,7 @@ cdef inline Terms[Lanes] probability_terms(
     OnProbabilities loss, Lanes target, Lanes p
 ) noexcept nogil:
     cdef Terms[Lanes] t = blank_terms(p)
+    p = magnitude(p)  # Not -0, which would turn an infinite slope round.
     if OnProbabilities is CategoricalCrossEntropy:
         categorical_cross_entropy(loss, target, p, &t)
     elif OnProbabilities is KLDivergence:
@@ -77,7 +78,9 @@ cdef inline Lanes probability_rows(
         value = true_class_terms(loss, walk, rows, &derivatives)
     else:
         value = all_class_terms(loss, walk, rows, &derivatives)
-    if Lanes is wide or OnProbabilities is Entropy:  # Entropy's slope at 0 is infinite by right.
+    if Lanes is wide:
         return value
-    else:
-        return mul_add(derivatives, 0.0, value)
+    # Entropy's derivatives at 0 are infinite by right, and not worth a second look.
+    if OnProbabilities is Entropy and not rows.block.at[<int>DIRECTION]:
+        return value
+    return mul_add(derivatives, 0.0, value)

@@ -40,8 +40,8 @@ cdef cppclass Rows[V]:
     V scale
     V scale_error  # What rounding the block's scale to these lanes lost.
     Py_ssize_t steps
-    Py_ssize_t whole_steps  # Along: those that fill a register,
-    Py_ssize_t tail  # and the classes left for the last.
+    Py_ssize_t whole_steps  # Those that fill a register,
+    Py_ssize_t tail  # and the lanes in use in the others.
     Py_ssize_t stride  # Elements from one step to the next.
 
     Py_ssize_t sample  # The group's place in per-sample arrays,
@@ -83,7 +83,7 @@ cdef inline bint enter(Walk* walk, Rows[Lanes]* rows, Py_ssize_t member) noexcep
 
 
 cdef inline bint is_tail(Walk* walk, Rows[Lanes]* rows, Py_ssize_t step) noexcept nogil:
-    return Walk is Along and unlikely(step >= rows.whole_steps)
+    return unlikely(step >= rows.whole_steps)
 
 
 cdef inline Lanes get_from(
@@ -155,7 +155,7 @@ cdef inline Lanes next_classes(Walk* walk, Lanes classes) noexcept nogil:
 
 cdef inline Lanes inside(Walk* walk, Rows[Lanes]* rows, Py_ssize_t step, Lanes x) noexcept nogil:
     """x, with 0 past the last class."""
-    if is_tail(walk, rows, step):
+    if Walk is Along and is_tail(walk, rows, step):
         return where(lane_numbers(x) < <double>rows.tail, x, 0.0)
     return x
 
@@ -274,14 +274,14 @@ cdef inline void clear_skipped(Walk* walk, Rows[Lanes]* rows) noexcept nogil:
 
 cdef inline Lanes weighted(Rows[Lanes]* rows, Lanes x) noexcept nogil:
     """A per-sample derivative, times its weight and the block's scale."""
-    x = x * rows.weight
+    cdef Lanes factor = rows.weight * rows.scale
     if Lanes is wide:
-        return x * rows.scale
+        return x * factor
     else:
-        return mul_add(x, rows.scale, x * rows.scale_error)
+        return mul_add(x, factor, x * (rows.weight * rows.scale_error))
 
 
 cdef inline Lanes weighted_pair(Rows[Lanes]* rows, Lanes x, Lanes small) noexcept nogil:
     """`weighted` of x + small, without rounding that sum."""
-    small = mul_add(x, rows.scale_error, small * rows.scale) * rows.weight
-    return mul_add(x * rows.weight, rows.scale, small)
+    cdef Lanes factor = rows.weight * rows.scale
+    return mul_add(x, factor, mul_add(x, rows.weight * rows.scale_error, small * factor))

@@ -56,6 +56,9 @@ cdef inline Verdict screen_weight_and_label(Lanes like, Rows[Lanes]* rows) noexc
         rows.weight = get_samples(rows, WEIGHT, rows.zero)
         if not all_lanes(admits(WEIGHT_VALUE, rows.weight)):
             return refuse(like, rows, WEIGHT_VALUE, WEIGHT, 0)
+        if Lanes is not wide:  # A subnormal factor has lost digits.
+            if any_lane((rows.weight > 0.0) & (rows.weight * rows.scale < smallest_normal(like))):
+                return STOP
     elif unlikely(rows.filled < width(like)):
         rows.weight = where(lane_numbers(like) < <double>rows.filled, 1.0, rows.zero)
     else:

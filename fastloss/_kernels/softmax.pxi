@@ -109,16 +109,17 @@ cdef inline void put_gradient(
 ) noexcept nogil:
     """Turns the odds in GRAD into the gradient. A dominant class has A p = A - A (1 - p)."""
     cdef Lanes per_odds = slope_per_odds(loss, rows, s, pull)
-    cdef Lanes at_dominant = minus_mul_add(
-        per_odds, s.rest, weighted(rows, pull.minor_slope + pull.z_slope)
+    cdef Lanes at_dominant = rarely_mul_add(
+        -s.rest, per_odds, weighted(rows, pull.minor_slope + pull.z_slope)
     )
     cdef Lanes classes, its_odds, at_true_class, factors, factor, own_per_odds, own_dominant, grad
     # Never above 1, so that a dominant class is still known by its odds.
     cdef Lanes negligibles = smaller(negligible_for(per_odds), 1.0), negligible
+    cdef Mask[Lanes] shows
     cdef Softmax[Lanes] part
     cdef Py_ssize_t member, step
     if has_one_target(loss, &rows.block):
-        at_true_class = mul_add(pull.label_odds, per_odds, -weighted(rows, pull.slope))
+        at_true_class = rarely_mul_add(pull.label_odds, per_odds, -weighted(rows, pull.slope))
         at_true_class = where(dominates(pull.label_odds, s), at_dominant, at_true_class)
         for member in range(members(walk, rows)):
             if not enter(walk, rows, member):
@@ -126,7 +127,7 @@ cdef inline void put_gradient(
             classes, own_per_odds = first_classes(walk, like), own(walk, rows, per_odds)
             negligible = own(walk, rows, negligibles)
             for step in range(rows.steps):
-                grad = kept_odds(walk, rows, GRAD, step, negligible) * own_per_odds
+                grad = rarely_times(kept_odds(walk, rows, GRAD, step, negligible), own_per_odds)
                 put(walk, rows, GRAD, step, unless_label(walk, rows, classes, grad, at_true_class))
                 classes = next_classes(walk, classes)
             put_at_label(walk, rows, GRAD, at_true_class)
@@ -139,9 +140,11 @@ cdef inline void put_gradient(
         factor, own_per_odds = own(walk, rows, factors), own(walk, rows, per_odds)
         own_dominant, negligible = own(walk, rows, at_dominant), own(walk, rows, negligibles)
         for step in range(rows.steps):
-            its_odds = kept_odds(walk, rows, GRAD, step, negligible)
             grad = factor * terms_at(loss, walk, rows, step, classes, &part).grad
-            grad = mul_add(its_odds, own_per_odds, -grad)
+            # Beside a second term this small, a subnormal first one still shows.
+            shows = (grad > 0.0) & (grad < smallest_normal(like) * by_type(like, 2e7, 1e16))
+            its_odds = kept_odds(walk, rows, GRAD, step, where(shows, 0.0, negligible))
+            grad = rarely_mul_add(its_odds, own_per_odds, -grad)
             put(walk, rows, GRAD, step, where(dominates(its_odds, &part), own_dominant, grad))
             classes = next_classes(walk, classes)
 
@@ -156,14 +159,16 @@ cdef inline Lanes logit_rows(
     cdef void* keep = rows.block.at[<int>HESS] if product else rows.block.at[<int>GRAD]
     cdef Softmax[Lanes] s = normalise(walk, rows, keep, like)
     cdef Pull[Lanes] pull
-    cdef Lanes value = add_terms(loss, walk, rows, like, &s, &pull), logsumexp
+    cdef Lanes value = add_terms(loss, walk, rows, like, &s, &pull), logsumexp, overflow
     pull.z_slope = rows.zero
     if z_loss_of(loss) != 0:
         logsumexp = s.top + s.excess
         pull.z_slope = logsumexp * (2 * z_loss_of(loss))
         value = mul_add(pull.z_slope * 0.5, logsumexp, value)
     if unlikely(product):
-        put_product(loss, walk, rows, like, &s, &pull)
+        overflow = put_product(loss, walk, rows, like, &s, &pull)
+        if Lanes is not wide:
+            value = mul_add(overflow, 0.0, value)
     elif rows.block.at[<int>HESS]:
         put_diagonal(loss, walk, rows, like, &s, &pull)
     if rows.block.at[<int>GRAD]:

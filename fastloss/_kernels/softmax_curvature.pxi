@@ -32,7 +32,7 @@ cdef inline void put_diagonal(
         for step in range(rows.steps):
             its_odds = lowered(get(walk, rows, GRAD, step, rows.zero))
             p, not_p = its_odds * inverse, complement(its_odds, &part) * inverse
-            hess = slope * p * not_p
+            hess = rarely_times(p * not_p, slope)
             if z_loss_of(loss) != 0:
                 hess = mul_add(p * p, 2 * z_loss_of(loss), hess)
             if OnLogits is SoftmaxFocal and not rows.block.stand_in:
@@ -46,12 +46,12 @@ cdef inline Lanes over_classes(Walk* walk, Lanes x) noexcept nogil:
     return sum_of_lanes(x) if Walk is Along else x
 
 
-cdef inline void put_own_product(
+cdef inline Lanes put_own_product(
     OnLogits loss, Walk* walk, Rows[Lanes]* rows, Softmax[Lanes]* s,
     Lanes factor, Lanes slope, Lanes total_bend,
 ) noexcept nogil:
     cdef Lanes classes = first_classes(walk, factor), inverse = 1.0 / s.total
-    cdef Lanes anchor = splat(factor, -INFINITY), bent = rows.zero
+    cdef Lanes anchor = splat(factor, -INFINITY), bent = rows.zero, overflow = rows.zero
     cdef Lanes mean, v, its_odds, p, its_bent, result
     cdef Sum[Lanes] moment = empty_sum(factor)
     cdef Py_ssize_t step
@@ -75,7 +75,7 @@ cdef inline void put_own_product(
         its_odds = lowered(get(walk, rows, HESS, step, rows.zero))
         p = its_odds * inverse
         v = (get(walk, rows, DIRECTION, step, rows.zero) - anchor) - mean
-        result = p * mul_add(slope, v, (anchor + mean) * (2 * z_loss_of(loss)))
+        result = rarely_times(p, rarely_mul_add(v, slope, (anchor + mean) * (2 * z_loss_of(loss))))
         if OnLogits is SoftmaxFocal:
             its_bent = bend_at(loss, walk, rows, step, classes, s, total_bend) * v
             result = result + where(
@@ -85,19 +85,23 @@ cdef inline void put_own_product(
             )
             classes = next_classes(walk, classes)
         put(walk, rows, HESS, step, factor * result)
+        overflow = overflow + result
+    return overflow
 
 
-cdef inline void put_product(
+cdef inline Lanes put_product(
     OnLogits loss, Walk* walk, Rows[Lanes]* rows, Lanes like, Softmax[Lanes]* s, Pull[Lanes]* pull
 ) noexcept nogil:
-    """Turns the odds in HESS into the Hessian times DIRECTION."""
+    """Turns the odds in HESS into the Hessian times DIRECTION. Not finite after an overflow."""
+    cdef Lanes overflow = rows.zero
     cdef Lanes factors = weighted(rows, splat(like, 1.0)), slopes = pull.slope + pull.z_slope
     cdef Softmax[Lanes] part
     cdef Py_ssize_t member
     for member in range(members(walk, rows)):
         if enter(walk, rows, member):
             part = own_softmax(walk, rows, s)
-            put_own_product(
+            overflow = overflow + put_own_product(
                 loss, walk, rows, &part,
                 own(walk, rows, factors), own(walk, rows, slopes), own(walk, rows, pull.bend),
             )
+    return over_classes(walk, overflow)

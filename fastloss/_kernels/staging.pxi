@@ -22,14 +22,18 @@ cdef bint reserve(Scratch* scratch, size_t size) noexcept nogil:
     return size <= scratch.size
 
 
-cdef inline bint is_ready(const Job* job, int slot, Kind kind) noexcept nogil:
-    """The array's own memory holds rows that a kernel can use."""
+cdef inline bint is_usable(const Job* job, int slot, Kind kind) noexcept nogil:
+    """A kernel could work on the array's own memory, if its strides allow."""
     cdef const Operand* operand = &job.operands[slot]
     if slot >= VALUES and job.in_place:  # A block that must be redone still needs its input.
         return False
     if slot == WEIGHT and has(job, MASK):
         return False
-    return operand.packed and operand.kind == kind and operand.aligned and not operand.byte_swapped
+    return operand.kind == kind and operand.aligned and not operand.byte_swapped
+
+
+cdef inline bint is_ready(const Job* job, int slot, Kind kind) noexcept nogil:
+    return job.operands[slot].packed and is_usable(job, slot, kind)
 
 
 cdef inline char* packed_at(const Job* job, int slot, Py_ssize_t sample) noexcept nogil:
@@ -109,10 +113,12 @@ cdef bint exchange(const Job* job, int slot, const Stage* stage, char* buffer) n
 
 
 cdef Stage stage_for(
-    Py_ssize_t start, Py_ssize_t count, Precision precision, Layout layout
+    const Job* job, Py_ssize_t start, Py_ssize_t count, Precision precision, Layout layout
 ) noexcept nogil:
     cdef Py_ssize_t pitch = 0
-    if layout != ROWS:
+    if layout == STRIDED:
+        pitch = job.operands[lead_slot(job)].class_stride // size_of(<Kind>precision)
+    elif layout != ROWS:
         pitch = TILE if layout == TRANSPOSED else round_up(count, MAX_WIDTH)
     return Stage(start, count, <Kind>precision, layout, pitch, NULL, NULL)
 
@@ -137,10 +143,13 @@ cdef bint lay_out(
         if is_ready(job, slot, stage.kind) and not (per_class and stage.pitch):
             block.at[slot] = packed_at(job, slot, stage.start)
             continue
+        if per_class and stage.layout == STRIDED:
+            block.at[slot] = sample_at(job, slot, stage.start)
+            continue
         staged[0] |= 1U << slot
         transposing |= per_class and stage.layout == TRANSPOSED
         offsets[slot] = used
-        used += class_bytes if per_class else round_up(padded * size, CACHE_LINE)
+        used += class_bytes if per_class else round_up(stage.count * size, CACHE_LINE)
     if not used:
         return True
     if not reserve(scratch, used + (class_bytes + TILE * classes * size if transposing else 0)):
@@ -170,9 +179,9 @@ cdef void name_upcoming(const Job* job, const Stage* stage, Block* block) noexce
         operand = &job.operands[slot]
         if not has(job, slot):
             continue
-        if slot == GRAD and stage.pitch:  # This block's own rows are still to be written.
+        if slot == GRAD and stage.pitch and stage.layout != STRIDED:  # This block's own rows are still to be written.
             ahead = 0
-        if stage.layout != COLUMNS:
+        if stage.layout == ROWS or stage.layout == TRANSPOSED:
             if operand.packed:
                 block.upcoming[i] = packed_at(job, slot, stage.start + ahead)
         elif operand.strides[job.axes - 1] == size and operand.class_stride == pitch:

@@ -1,6 +1,5 @@
 """What every loss class shares."""
 
-from functools import partial
 from typing import Any, ClassVar, Literal, NoReturn, TypeAlias, overload
 
 import numpy as np
@@ -32,13 +31,21 @@ class BaseLoss:
     def _define(self, kernel: Kernel, **parameters: object) -> None:
         vars(self).update(parameters, _kernel=kernel)
 
-    def _parameters(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in self._parameter_names}
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_kernel"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        # A subclass's __init__ may take other arguments, so the kernel comes from fastloss's own.
+        own = next(cls for cls in type(self).__mro__ if "_parameter_names" in vars(cls))
+        vars(own)["__init__"](self, **{name: state[name] for name in self._parameter_names})
 
     def _plain_parameters(self) -> dict[str, Any]:
+        state = self.__getstate__()
+        names = [*self._parameter_names, *sorted(state.keys() - self._parameter_names)]
         return {
-            name: tuple(value.tolist()) if isinstance(value, np.ndarray) else value
-            for name, value in self._parameters().items()
+            name: tuple(value.tolist()) if isinstance(value := state[name], np.ndarray) else value
+            for name in names
         }
 
     def __setattr__(self, name: str, value: object) -> NoReturn:
@@ -58,9 +65,6 @@ class BaseLoss:
     def __repr__(self) -> str:
         listed = ", ".join(f"{name}={value!r}" for name, value in self._plain_parameters().items())
         return f"{type(self).__name__}({listed})"
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return partial(type(self), **self._parameters()), ()
 
 
 class Loss(BaseLoss):

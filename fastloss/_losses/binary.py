@@ -83,7 +83,7 @@ class SigmoidCrossEntropy(Loss):
         smoothing = parameters.between("label_smoothing", label_smoothing, 0, 1)
         weights = as_array(pos_weight, "pos_weight")
         if weights.size == 1:
-            by_column, weight = None, parameters.non_negative("pos_weight", weights.flat[0].item())
+            by_column, weight = None, parameters.non_negative("pos_weight", weights.reshape(()))
         else:
             by_column, weight = parameters.weight_vector("pos_weight", weights, "column"), -1.0
         numbers = (weight != 1 or smoothing != 0, 1 - smoothing, smoothing / 2, weight)

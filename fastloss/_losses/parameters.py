@@ -11,25 +11,27 @@ from fastloss._inputs import as_array
 
 
 def number(name: str, value: Any) -> float:
-    if isinstance(value, float | int):
+    if isinstance(value, float):
         return float(value)
     array = as_array(value, name)
     if array.ndim:
         raise TypeError(f"{name} must be one number, got an array of shape {array.shape}")
+    if type(array) is not np.ndarray:
+        raise ValueError(f"{name} is masked")
     return float(array)
 
 
 def between(name: str, value: Any, low: float, high: float) -> float:
     result = number(name, value)
     if not low <= result <= high:
-        raise ValueError(f"{name} must be between {low:g} and {high:g}, got {value!r}")
+        raise ValueError(f"{name} must be between {low:g} and {high:g}, got {value}")
     return result
 
 
 def non_negative(name: str, value: Any) -> float:
     result = number(name, value)
     if not 0 <= result < math.inf:
-        raise ValueError(f"{name} must be finite and not negative, got {value!r}")
+        raise ValueError(f"{name} must be finite and not negative, got {value}")
     return result
 
 
@@ -37,18 +39,18 @@ def positive(name: str, value: Any, *, infinite_too: bool = False) -> float:
     result = number(name, value)
     if not result > 0 or (result == math.inf and not infinite_too):
         raise ValueError(
-            f"{name} must be {'' if infinite_too else 'finite and '}above 0, got {value!r}"
+            f"{name} must be {'' if infinite_too else 'finite and '}above 0, got {value}"
         )
     return result
 
 
-def integer(name: str, value: Any) -> int:
+def integer(name: str, value: Any, end: int = 2**63) -> int:
     try:
         result = operator.index(value)
     except TypeError:
         raise TypeError(f"{name} must be an integer, got {value!r}") from None
-    if not -(2**63) <= result < 2**63:
-        raise ValueError(f"{name} must fit in 64 bits, got {value!r}")
+    if not -(2**63) <= result < end:
+        raise ValueError(f"{name} is out of range, got {value}")
     return result
 
 
@@ -74,9 +76,10 @@ def clip_constants(eps: float) -> tuple[float, float, float, float]:
     """The struct `Clip` of _kernels/formulas/binary.pxd."""
     if eps == 0:
         return 0.0, 0.0, 0.0, 0.0
-    single = np.float32(eps)
-    if float(single) < eps:
-        single = np.nextafter(single, np.float32(1))
+    with np.errstate(under="ignore"):
+        single = np.float32(eps)
+        if float(single) < eps:
+            single = np.nextafter(single, np.float32(1))
     return eps, float(single), -math.log(eps), -math.log1p(-eps)
 
 
@@ -84,7 +87,7 @@ def class_options(axis: Any, class_weight: Any, ignore_index: Any) -> dict[str, 
     if class_weight is not None:
         class_weight = weight_vector("class_weight", class_weight, "class")
     if ignore_index is not None:
-        ignore_index = integer("ignore_index", ignore_index)
+        ignore_index = integer("ignore_index", ignore_index, end=2**64)
     return {
         "axis": integer("axis", axis),
         "class_weight": class_weight,

@@ -127,7 +127,7 @@ class RMSE(BaseLoss):
         """The gradient and the exact diagonal of the Hessian; both are 0 where the loss is."""
         value = float(self(y_true, y_pred, sample_weight=sample_weight))
         grad, hess = self._kernel.curvature(y_true, y_pred, sample_weight, "mean")
-        return grad, _less_projection(hess, grad, grad, value)
+        return grad, _less_own_share(hess, grad, value)
 
     def hessp(
         self,
@@ -140,7 +140,7 @@ class RMSE(BaseLoss):
         """The exact Hessian times `v`."""
         product = self._kernel.product(y_true, y_pred, v, sample_weight, "mean")
         value, grad = self.value_and_grad(y_true, y_pred, sample_weight=sample_weight)
-        direction = np.asarray(as_array(v, "v"), np.float64)
+        direction = np.ma.filled(as_array(v, "v"), 0).astype(np.float64)
         if direction.ndim:
             direction = direction.reshape(grad.shape)
         with np.errstate(all="ignore"):
@@ -150,6 +150,20 @@ class RMSE(BaseLoss):
     def best_constant(self, y_true: ArrayLike, *, sample_weight: ArrayLike | None = None) -> float:
         """The weighted mean of `y_true`."""
         return constants.mean(*truth.samples(None, y_true, sample_weight))
+
+
+def _less_own_share(hess: Array, grad: Array, value: float) -> Array:
+    """hess - grad^2/value, which is hess times the other samples' share of the squares."""
+    if not value:
+        return hess
+    with np.errstate(all="ignore"):
+        shares = np.where(grad == 0, 0, (grad / np.float64(value)) * (grad / hess))
+        others = np.maximum(1 - shares, 0)
+        if shares.ndim and shares.max() > 0.5:  # There the subtraction cancels.
+            top = np.unravel_index(shares.argmax(), shares.shape)
+            shares[top] = 0
+            others[top] = shares.sum()
+        return (hess * others).astype(hess.dtype, copy=False)
 
 
 def _less_projection(curvature: Array, grad: Array, factor: Any, value: float) -> Array:

@@ -35,6 +35,7 @@ cdef inline void binary_cross_entropy(
         t.hess = t.grad * t.grad
     else:
         t.value = 0.0 - times(y, log(p)) - times(not_y, log1p(-p))
+        p = magnitude(p)  # Not -0, which would turn an infinite slope round.
         pull_up, pull_down = over(y, p), over(not_y, not_p)
         t.grad = pull_down - pull_up
         t.hess = over(pull_up, p) + over(pull_down, not_p)

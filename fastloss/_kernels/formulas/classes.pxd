@@ -43,7 +43,7 @@ cdef inline void entropy(Lanes p, Terms[Lanes]* t) noexcept nogil:
     cdef Lanes surprise = 0.0 - log(p)
     t.value = times(p, surprise)
     t.grad = surprise - 1.0
-    t.hess = -1.0 / magnitude(p)
+    t.hess = -1.0 / p
 
 
 # On logits. Derivatives are with respect to surprise = -log(p); softmax.pxi has the chain rule.

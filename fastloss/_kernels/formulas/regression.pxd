@@ -24,7 +24,9 @@ cdef struct Pinball:
 
 cdef inline void pinball(Pinball loss, Lanes r, Terms[Lanes]* t) noexcept nogil:
     t.grad = where(r > 0.0, loss.over, where(r < 0.0, -loss.under, 0.0))
-    t.value = magnitude(rarely_times(t.grad, r))
+    t.value = magnitude(t.grad * r)
+    if Lanes is wide:
+        t.value = where((t.grad == 0.0) & (r == r), 0.0, t.value)
     # The parabola that touches the loss here and at -r, and lies above it.
     use_stand_in(0.5 * (loss.under + loss.over) / magnitude(r), t)
 
@@ -51,7 +53,7 @@ cdef struct PseudoHuber:
 
 
 cdef inline void pseudo_huber(PseudoHuber loss, Lanes r, Terms[Lanes]* t) noexcept nogil:
-    cdef Lanes x = r * loss.inverse_delta
+    cdef Lanes x = r / loss.delta if Lanes is wide else r * loss.inverse_delta
     cdef Lanes hypotenuse = root(mul_add(x, x, 1.0))
     cdef Lanes inverse = 1.0 / hypotenuse
     # sqrt(1 + x^2) - 1 cancels for small x; x^2 / (sqrt(1 + x^2) + 1) does not.
