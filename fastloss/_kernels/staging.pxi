@@ -179,8 +179,8 @@ cdef void name_upcoming(const Job* job, const Stage* stage, Block* block) noexce
         operand = &job.operands[slot]
         if not has(job, slot):
             continue
-        if slot == GRAD and stage.pitch and stage.layout != STRIDED:  # This block's own rows are still to be written.
-            ahead = 0
+        if slot == GRAD and (stage.layout == TRANSPOSED or stage.layout == COLUMNS):
+            ahead = 0  # This block's own rows are still to be written.
         if stage.layout == ROWS or stage.layout == TRANSPOSED:
             if operand.packed:
                 block.upcoming[i] = packed_at(job, slot, stage.start + ahead)
