@@ -21,7 +21,7 @@ cdef enum Layout:
     ROWS
     TRANSPOSED  # Rows of few classes, turned into tiles.
     COLUMNS  # Samples are closer in memory than classes are: copied into one tile.
-    STRIDED  # The same with too many classes to copy: the arrays themselves are the tile.
+    STRIDED  # The same without the copy: the arrays themselves are the tile.
 
 cdef struct Job:
     BlockKernel kernel

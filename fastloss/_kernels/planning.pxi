@@ -120,12 +120,27 @@ cdef bint is_one_tile(const Job* job, Py_ssize_t class_stride) noexcept nogil:
     return job.precision != EXTENDED and class_stride % size_of(<Kind>job.precision) == 0
 
 
+cdef bint plan_columns(Job* job, const Operand* lead, Py_ssize_t size) noexcept nogil:
+    """For samples that are closer in memory than classes. False if rows serve better even so."""
+    cdef Py_ssize_t classes = job.block.classes, line = job.shape[job.axes - 1]
+    cdef bint can_copy = job.samples >= 8 and classes * size * MAX_WIDTH <= COLUMNS_BYTES
+    # At a pitch with a large power of two in it, the classes evict each other from the cache.
+    cdef bint should_copy = line < TILE or (classes > 8 and lead.class_stride % 1024 == 0)
+    if line >= 4 and not (can_copy and should_copy) and is_one_tile(job, lead.class_stride):
+        job.layout = STRIDED
+        job.block_samples = round_up(1 + BLOCK_ELEMENTS // classes, 64 // size)
+    elif can_copy:
+        job.layout = COLUMNS
+        job.block_samples = MAX_WIDTH
+        if classes * size * TILE <= COLUMNS_BYTES:
+            job.block_samples = round_up(BLOCK_ELEMENTS // classes, TILE)
+    return job.layout != ROWS
+
+
 cdef void plan(Job* job) noexcept nogil:
     cdef Py_ssize_t classes = job.block.classes, size = size_of(<Kind>job.precision)
     cdef const Operand* operand = &job.operands[lead_slot(job)]
     cdef Py_ssize_t sample_stride = llabs(operand.strides[job.axes - 1])
-    cdef bint has_classes = classes and operand.per_class
-    cdef bint by_column = has_classes and 0 < sample_stride < llabs(operand.class_stride)
     job.layout = ROWS
     if not classes:
         job.block_samples = BLOCK_ELEMENTS
@@ -133,15 +148,8 @@ cdef void plan(Job* job) noexcept nogil:
         job.block_samples = BLOCK_ELEMENTS // 4
         if not job.class_weight[0] or classes <= 16:
             job.layout = COLUMNS
-    elif by_column and classes * size * TILE <= COLUMNS_BYTES and job.samples >= 8:
-        job.layout = COLUMNS
-        job.block_samples = round_up(BLOCK_ELEMENTS // classes, TILE)
-    elif by_column and job.shape[job.axes - 1] >= 4 and is_one_tile(job, operand.class_stride):
-        job.layout = STRIDED
-        job.block_samples = 64 // size
-    elif by_column and classes * size * MAX_WIDTH <= COLUMNS_BYTES and job.samples >= 8:
-        job.layout = COLUMNS
-        job.block_samples = MAX_WIDTH
+    elif 0 < sample_stride < llabs(operand.class_stride) and plan_columns(job, operand, size):
+        pass
     elif is_worth_transposing(job):
         job.layout = TRANSPOSED
         job.block_samples = TILE * max(1, TILES_BYTES // (TILE * classes * size))
