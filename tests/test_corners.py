@@ -76,6 +76,11 @@ def test_weights_far_apart():
     assert_allclose(grad[1, 0], -share / float(p[1, 0]), rtol=SINGLE)
 
 
+def test_a_bad_weight_is_refused_even_with_no_samples():
+    with pytest.raises(ValueError, match=r"sample_weight\[1\] is -1"):
+        fastloss.mse(np.ones((2, 0)), 0, sample_weight=[1, -1], reduction="sum")
+
+
 def test_a_tiny_target_under_light_weights():
     y, z = f32([[1e-33, 0], [0, 1]]), np.zeros((2, 2), f32)
     _, grad = fastloss.softmax_cross_entropy(y, z, sample_weight=[1e-10] * 2, return_grad=True)
@@ -86,6 +91,18 @@ def test_a_subnormal_probability_beside_a_tiny_target():
     y, z = f32([[1, 6e-37]]), f32([[0, -88]])
     _, grad = fastloss.softmax_cross_entropy(y, z, return_grad=True)
     assert_allclose(grad[0, 1], math.exp(-88) - float(y[0, 1]), rtol=SINGLE)
+
+
+def test_z_loss_lifts_a_subnormal_probability():
+    z = f32([[1e6, 1e6 - 90]])
+    _, grad = fastloss.softmax_cross_entropy([0], z, z_loss=1e-4, return_grad=True)
+    assert_allclose(grad[0, 1], 201 * math.exp(-90), rtol=SINGLE)
+
+
+def test_a_subnormal_target_times_its_class_weight():
+    y, z, weights = f32([[3e-45, 0]]), f32([[-2e29, 0]]), [0.125, 1]
+    value = fastloss.softmax_cross_entropy(y, z, class_weight=weights, reduction="sum")
+    assert_allclose(value, float(y[0, 0]) / 8 * -float(z[0, 0]), rtol=SINGLE)
 
 
 def test_hessian_products_that_only_just_fit():

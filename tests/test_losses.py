@@ -67,6 +67,8 @@ def test_wide_ranges(variant, dtype):
     for reach in REACHES["float32"][1:]:
         if dtype == "float32" or reach < 100:
             variant.draw(37, dtype, reach=reach).check(reduction="none")
+            if variant.loss.rows:
+                variant.draw(2, dtype, classes=137, reach=reach).check(reduction="none")
 
 
 @over(PLAIN)

@@ -348,6 +348,9 @@ cdef class Call:
         arrange(job)
         if self.reduction == MEAN and job.samples == 0:
             raise ValueError(f"the mean of no samples is undefined: shape {shape_of(self.full)}")
+        if job.samples == 0 and self.weight is not None and cnp.PyArray_SIZE(self.weight):
+            # No pass will reach them, and a bad weight is still an error.
+            WEIGHTS_ONLY.totals(self.weight, self.weight, self.weight)
         if self.kernel.root:
             return self.run_to_root(order)
         if job.in_place:  # Nothing may be written before all is known to be valid.

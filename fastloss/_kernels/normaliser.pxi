@@ -149,17 +149,36 @@ cdef inline Lanes complement(Lanes its_odds, Softmax[Lanes]* s) noexcept nogil:
     return where(dominates(its_odds, s), s.rest, s.total - its_odds)
 
 
-cdef inline Lanes negligible_for(Lanes factor) noexcept nogil:
-    """The `raised_odds` below which odds * factor is subnormal: slow, and allowed to be 0."""
-    if Lanes is wide:
-        return splat(factor, 0.0)
-    else:
-        return by_type(factor, 2.0 ** -88, 2.0 ** -944) / smaller(magnitude(factor), 1.0)
+cdef cppclass Scaling[V]:
+    # Takes `raised_odds` to odds * factor, as (raised * first) * second, with no early underflow.
+    V first
+    V second
+    V negligible  # Below it the product is subnormal: slow, and allowed to be 0.
 
 
-cdef inline Lanes kept_odds(
-    Walk* walk, Rows[Lanes]* rows, Slot slot, Py_ssize_t step, Lanes negligible
+cdef inline Scaling[Lanes] scaling_by(Lanes factor) noexcept nogil:
+    cdef Scaling[Lanes] scaling
+    cdef Mask[Lanes] lifts = magnitude(factor) > 1.0
+    scaling.first = where(lifts, 1.0, lowered(splat(factor, 1.0)))
+    scaling.second = where(lifts, lowered(factor), factor)
+    scaling.negligible = splat(factor, 0.0)
+    if Lanes is not wide:
+        scaling.negligible = by_type(factor, 2.0 ** -88, 2.0 ** -944) / magnitude(factor)
+    return scaling
+
+
+cdef inline Scaling[Lanes] own_scaling(
+    Walk* walk, Rows[Lanes]* rows, Lanes like, Scaling[Lanes]* scaling
 ) noexcept nogil:
-    """The `odds` of one step, from where `normalise` left them."""
-    cdef Lanes raised = get(walk, rows, slot, step, rows.zero)
-    return lowered(where(raised < negligible, 0.0, raised))
+    cdef Scaling[Lanes] part
+    part.first, part.second = own(walk, rows, scaling.first), own(walk, rows, scaling.second)
+    part.negligible = own(walk, rows, scaling.negligible)
+    return part
+
+
+cdef inline Lanes half_scaled(Lanes raised, Lanes negligible, Lanes first) noexcept nogil:
+    return where(raised < negligible, 0.0, raised) * first
+
+
+cdef inline Lanes scaled(Lanes raised, Scaling[Lanes]* scaling) noexcept nogil:
+    return rarely_times(half_scaled(raised, scaling.negligible, scaling.first), scaling.second)

@@ -112,9 +112,8 @@ cdef inline void put_gradient(
     cdef Lanes at_dominant = rarely_mul_add(
         -s.rest, per_odds, weighted(rows, pull.minor_slope + pull.z_slope)
     )
-    cdef Lanes classes, its_odds, at_true_class, factors, factor, own_per_odds, own_dominant, grad
-    # Never above 1, so that a dominant class is still known by its odds.
-    cdef Lanes negligibles = smaller(negligible_for(per_odds), 1.0), negligible
+    cdef Scaling[Lanes] scalings = scaling_by(per_odds), scaling
+    cdef Lanes classes, raised, at_true_class, factors, factor, own_dominant, grad
     cdef Mask[Lanes] shows
     cdef Softmax[Lanes] part
     cdef Py_ssize_t member, step
@@ -124,10 +123,9 @@ cdef inline void put_gradient(
         for member in range(members(walk, rows)):
             if not enter(walk, rows, member):
                 continue
-            classes, own_per_odds = first_classes(walk, like), own(walk, rows, per_odds)
-            negligible = own(walk, rows, negligibles)
+            classes, scaling = first_classes(walk, like), own_scaling(walk, rows, like, &scalings)
             for step in range(rows.steps):
-                grad = rarely_times(kept_odds(walk, rows, GRAD, step, negligible), own_per_odds)
+                grad = scaled(get(walk, rows, GRAD, step, rows.zero), &scaling)
                 put(walk, rows, GRAD, step, unless_label(walk, rows, classes, grad, at_true_class))
                 classes = next_classes(walk, classes)
             put_at_label(walk, rows, GRAD, at_true_class)
@@ -137,15 +135,17 @@ cdef inline void put_gradient(
         if not enter(walk, rows, member):
             continue
         part, classes = own_softmax(walk, rows, s), first_classes(walk, like)
-        factor, own_per_odds = own(walk, rows, factors), own(walk, rows, per_odds)
-        own_dominant, negligible = own(walk, rows, at_dominant), own(walk, rows, negligibles)
+        scaling = own_scaling(walk, rows, like, &scalings)
+        factor, own_dominant = own(walk, rows, factors), own(walk, rows, at_dominant)
         for step in range(rows.steps):
             grad = factor * terms_at(loss, walk, rows, step, classes, &part).grad
             # Beside a second term this small, a subnormal first one still shows.
             shows = (grad > 0.0) & (grad < smallest_normal(like) * by_type(like, 2e7, 1e16))
-            its_odds = kept_odds(walk, rows, GRAD, step, where(shows, 0.0, negligible))
-            grad = rarely_mul_add(its_odds, own_per_odds, -grad)
-            put(walk, rows, GRAD, step, where(dominates(its_odds, &part), own_dominant, grad))
+            raised = get(walk, rows, GRAD, step, rows.zero)
+            raised = half_scaled(raised, where(shows, 0.0, scaling.negligible), scaling.first)
+            grad = rarely_mul_add(raised, scaling.second, -grad)
+            grad = where(logit(walk, rows, step, like) == part.dominant_logit, own_dominant, grad)
+            put(walk, rows, GRAD, step, grad)
             classes = next_classes(walk, classes)
 
 

@@ -3,13 +3,14 @@
 
 cdef inline Lanes softmax_rows(Walk* walk, Rows[Lanes]* rows, Lanes like) noexcept nogil:
     cdef Softmax[Lanes] s = normalise(walk, rows, rows.block.at[<int>GRAD], like)
-    cdef Lanes inverses = 1.0 / s.total, negligibles = negligible_for(inverses), inverse, negligible
+    cdef Lanes inverses = 1.0 / s.total
+    cdef Scaling[Lanes] scalings = scaling_by(inverses), scaling
     cdef Py_ssize_t member, step
     for member in range(members(walk, rows)):
         enter(walk, rows, member)
-        inverse, negligible = own(walk, rows, inverses), own(walk, rows, negligibles)
+        scaling = own_scaling(walk, rows, like, &scalings)
         for step in range(rows.steps):
-            put(walk, rows, GRAD, step, kept_odds(walk, rows, GRAD, step, negligible) * inverse)
+            put(walk, rows, GRAD, step, scaled(get(walk, rows, GRAD, step, rows.zero), &scaling))
     return s.total
 
 

@@ -20,7 +20,8 @@ cdef inline Lanes target_at(
     Loss loss, Walk* walk, Rows[Lanes]* rows, Py_ssize_t step, Lanes classes
 ) noexcept nogil:
     cdef double smoothing = smoothing_of(loss)
-    cdef Lanes target, product
+    cdef Lanes target, weight, product
+    cdef Mask[Lanes] lost
     if Loss is Entropy:
         return rows.zero
     if rows.block.labelled:
@@ -32,8 +33,10 @@ cdef inline Lanes target_at(
         target = inside(walk, rows, step, target)
     if not rows.block.class_weight:
         return target
-    product = target * class_weight(walk, rows, step)
-    if Loss is CategoricalCrossEntropy and Lanes is not wide:
-        # A subnormal product has lost digits, which dividing by a tiny p would show.
-        return where((product > 0.0) & (product < smallest_normal(target)), NAN, product)
-    return product
+    weight = class_weight(walk, rows, step)
+    product = target * weight
+    if Lanes is wide:
+        return product
+    # A product that underflows has lost digits, which a huge -log(p) or 1/p would show.
+    lost = (product < smallest_normal(target)) & (target > 0.0) & (weight > 0.0)
+    return where(lost, NAN, product)
