@@ -167,12 +167,15 @@ cdef inline Py_ssize_t trace(
     """Write a point for each distinct score, from index 1 on, and return the last index."""
     cdef Py_ssize_t i = 0, j = 0, at = 0, _
     cdef int64_t key, previous = INT64_MAX
-    cdef Py_ssize_t is_positive
+    cdef int64_t negative = negatives.keys[0], positive = positives.keys[0], take_positive
     for _ in range(negatives.n + positives.n):
-        is_positive = positives.keys[j] < negatives.keys[i]
-        key = min(positives.keys[j], negatives.keys[i])
-        i += positives.keys[j] >= negatives.keys[i]
-        j += is_positive
+        # A mask, not a branch; and both successors are loaded without waiting for it.
+        take_positive = -<int64_t>(positive < negative)
+        key = min(positive, negative)
+        negative = (negative & take_positive) | (negatives.keys[i + 1] & ~take_positive)
+        positive = (positive & ~take_positive) | (positives.keys[j + 1] & take_positive)
+        i += 1 + take_positive
+        j -= take_positive
         at += key != previous
         previous = key
         memcpy(curve.thresholds + at, &key, 8)

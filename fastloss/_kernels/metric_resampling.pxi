@@ -28,7 +28,10 @@ cdef inline void draw_counts(uint64_t seed, Py_ssize_t n, uint32_t* counts) noex
 cdef inline void weigh_counts(Side side, const uint32_t* counts, double* weights) noexcept nogil:
     cdef Py_ssize_t i
     for i in range(side.n):
-        weights[i] = <int>counts[i] * side.weights[i] if side.weights else <int>counts[i]
+        weights[i] = <int>counts[i]
+    if side.weights:  # Tested inside the loop, this becomes a masked load of NULL, which is slow.
+        for i in range(side.n):
+            weights[i] *= side.weights[i]
 
 
 cdef inline Py_ssize_t sums_per_thread(const Resampling* job) noexcept nogil:
