@@ -127,6 +127,11 @@ def _for_tiny_targets(
     spreads = [float(np.median(column[column > 0])) for column in distances.T if column.any()]
     if min(spreads, default=1) > 10 * _SMALLEST_STEP:
         return 1.0, {}
+    if max(spreads) > 1e14 * min(spreads):  # The largest output's gains would overflow float32.
+        raise ValueError(
+            f"the outputs vary by {min(spreads):.1e} to {max(spreads):.1e}, which is too wide a "
+            "range for one XGBoost model; rescale them"
+        )
     factor, penalties = min(spreads) ** -2, {}
     for names, default in _PENALTIES.items():
         name = next((name for name in names if params.get(name) is not None), None)

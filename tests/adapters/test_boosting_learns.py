@@ -138,6 +138,12 @@ def test_outputs_in_different_units(loss):
             assert share_of_error_left(truth, pred) < 0.5
 
 
+def test_outputs_too_far_apart_are_refused():
+    X, y = ink(36, 28)
+    with pytest.raises(ValueError, match="too wide a range"):
+        trained(XGBOOST, fastloss.MSE(), X, y * [1e-9, 1e9])
+
+
 def test_several_labels_and_soft_labels():
     X, digit, X_new, new_digit = split(*digits())
     y, y_new = (np.c_[d % 2 == 0, d > 4, d == 8].astype(int) for d in (digit, new_digit))
