@@ -12,7 +12,7 @@ emulate() {
     "$@" -c 'import fastloss; fastloss.show_config()' | tee /dev/stderr | grep -q "set *$isa "
     if FASTLOSS_ISA=avx512 "$@" -c 'import fastloss' 2>"$WORK/refusal.log"; then exit 1; fi
     grep "^ValueError: FASTLOSS_ISA is 'avx512'" "$WORK/refusal.log"
-    "$@" -m pytest -q -m "not unsanitized" "${TESTS[@]}"
+    "$@" -m pytest -q --durations=3 -m "not unsanitized" "${TESTS[@]}"
 }
 
 x86() {
@@ -46,6 +46,11 @@ arm() {
         CC=$CROSS CXX=$CROSS LDSHARED="$CROSS -shared" LDCXXSHARED="$CROSS -shared" \
         CXXFLAGS="-DNDEBUG -I$ARM/include/python$DEV_VERSION -I$ARM/packages/numpy/_core/include" \
         build_variant arm
+    aarch64-linux-gnu-objdump -dC "$WORK"/arm/lib/fastloss/_kernels/*.so >"$WORK/arm/code.txt"
+    if grep -m3 -P '\tbl\t.*xsimd::kernel::(wrap|bitwise_cast|detail::bitwise)' "$WORK/arm/code.txt"; then
+        echo "NEON intrinsics were compiled as calls"
+        exit 1
+    fi
     PYTHONPATH=$WORK/arm/lib:$ARM/packages emulate baseline \
         qemu-aarch64 -cpu neoverse-n1 -L /usr/aarch64-linux-gnu "$ARM/bin/python"
 }

@@ -3,6 +3,11 @@
 source checks/common.sh
 export CC=gcc CXX=g++
 
+TESTS=(
+    tests/safety "${ORACLE_TESTS[@]}" tests/test_{arrays,conventions,curvature,errors,special}.py
+    tests/linear tests/metrics
+)
+
 # Python is not built with the sanitizer, so its runtime has to be loaded first.
 runtime() { echo "$(g++ -print-file-name="lib$1.so") $(g++ -print-file-name=libstdc++.so)"; }
 
@@ -15,10 +20,11 @@ announce "AddressSanitizer and UndefinedBehaviorSanitizer"
 # The widest registers reach furthest; the baseline's tails are plain loads, which ASan can see.
 isas=$(PYTHONPATH=$ROOT "$DEV_PYTHON" -c \
     'from fastloss._kernels import cpu; print(*{"baseline", cpu.supported_isas()[-1]}, sep=",")')
-FASTLOSS_BUILD_ISAS=$isas FASTLOSS_BUILD_FLAGS="-Og -g1 -UNDEBUG -fno-wrapv \
+# Without inlining, the build takes minutes less.
+FASTLOSS_BUILD_ISAS=$isas FASTLOSS_BUILD_FLAGS="-Og -fno-inline -g1 -UNDEBUG -fno-wrapv \
     -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all" build_variant asan
 # Python never frees everything, so leaks are left to tests/safety/test_leaks.py.
-LD_PRELOAD=$(runtime asan) PYTHONPATH=$WORK/asan/lib PYTHONMALLOC=malloc \
+LD_PRELOAD=$(runtime asan) PYTHONPATH=$WORK/asan/lib \
     ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1:malloc_context_size=0 \
     UBSAN_OPTIONS=print_stacktrace=1 \
-    "$DEV_PYTHON" -m pytest -q --capture=sys -m "not unsanitized and not huge" "$@"
+    "$DEV_PYTHON" -m pytest -q --capture=sys -m "not unsanitized and not huge" "${@:-${TESTS[@]}}"

@@ -6,7 +6,19 @@
 #include <cstdint>
 #include <cstring>
 #include <limits>
+
+#if defined(__aarch64__) && !defined(__clang__)
+// xsimd 13 picks each NEON intrinsic from a tuple of pointers. GCC folds that in time only inside
+// ordinary inline functions; inside forced ones, every float32 addition becomes a call.
+#include <xsimd/config/xsimd_inline.hpp>
+#pragma push_macro("XSIMD_INLINE")
+#undef XSIMD_INLINE
+#define XSIMD_INLINE inline
 #include <xsimd/xsimd.hpp>
+#pragma pop_macro("XSIMD_INLINE")
+#else
+#include <xsimd/xsimd.hpp>
+#endif
 
 #include "bundle.hpp"
 #include "wide.hpp"
@@ -331,23 +343,36 @@ template <class V> XSIMD_INLINE V zip_high(const V& a, const V& b) { return zip<
 // A float's bits as an unsigned integer, for exp and log. Not for Wide.
 
 template <class V> constexpr int fraction_bits = std::numeric_limits<Scalar<V>>::digits - 1;
+
+#if defined(__aarch64__)  // The compiler's own vectors: xsimd 13's NEON casts and shifts are calls.
+template <class V> XSIMD_INLINE auto bits_of(const V& x) {
+  return (typename xsimd::batch<Bits<V>>::register_type)x.data;
+}
+template <class V, class B> XSIMD_INLINE V from_bits(const B& bits) {
+  return (typename V::register_type)bits;
+}
+#else
 template <class V> XSIMD_INLINE auto bits_of(const V& x) { return xsimd::bitwise_cast<Bits<V>>(x); }
+template <class V, class B> XSIMD_INLINE V from_bits(const B& bits) {
+  return xsimd::bitwise_cast<Scalar<V>>(bits);
+}
+#endif
 
 template <class V> XSIMD_INLINE V add_bits(const V& a, const V& b) {
   if constexpr (is_bundle<V>) return {add_bits(a.low, b.low), add_bits(a.high, b.high)};
-  else return xsimd::bitwise_cast<Scalar<V>>(bits_of(a) + bits_of(b));
+  else return from_bits<V>(bits_of(a) + bits_of(b));
 }
 template <class V> XSIMD_INLINE V subtract_bits(const V& a, const V& b) {
   if constexpr (is_bundle<V>) return {subtract_bits(a.low, b.low), subtract_bits(a.high, b.high)};
-  else return xsimd::bitwise_cast<Scalar<V>>(bits_of(a) - bits_of(b));
+  else return from_bits<V>(bits_of(a) - bits_of(b));
 }
 template <class V> XSIMD_INLINE V low_bits_to_exponent(const V& x) {
   if constexpr (is_bundle<V>) return {low_bits_to_exponent(x.low), low_bits_to_exponent(x.high)};
-  else return xsimd::bitwise_cast<Scalar<V>>(bits_of(x) << fraction_bits<V>);
+  else return from_bits<V>(bits_of(x) << fraction_bits<V>);
 }
 template <class V> XSIMD_INLINE V exponent_to_low_bits(const V& x) {
   if constexpr (is_bundle<V>) return {exponent_to_low_bits(x.low), exponent_to_low_bits(x.high)};
-  else return xsimd::bitwise_cast<Scalar<V>>(bits_of(x) >> fraction_bits<V>);
+  else return from_bits<V>(bits_of(x) >> fraction_bits<V>);
 }
 
 }  // namespace simd
