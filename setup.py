@@ -167,4 +167,8 @@ def extensions() -> list[Extension]:
 
 
 if __name__ == "__main__":
-    setup(ext_modules=extensions(), options={"build_ext": {"parallel": os.cpu_count()}})
+    metadata_only = sys.argv[1:2] in (["egg_info"], ["dist_info"], ["sdist"])  # No need for Cython.
+    setup(
+        ext_modules=[] if metadata_only else extensions(),
+        options={"build_ext": {"parallel": os.cpu_count()}},
+    )

@@ -9,7 +9,8 @@ TESTS=("${ORACLE_TESTS[@]}" tests/safety/test_guard_pages.py)
 emulate() {
     local isa=$1
     shift
-    "$@" -c 'import fastloss; fastloss.show_config()' | tee /dev/stderr | grep -q "set *$isa "
+    "$@" -c 'import fastloss; fastloss.show_config()' | tee "$WORK/config.log"
+    grep -q "set *$isa " "$WORK/config.log"
     if FASTLOSS_ISA=avx512 "$@" -c 'import fastloss' 2>"$WORK/refusal.log"; then exit 1; fi
     grep "^ValueError: FASTLOSS_ISA is 'avx512'" "$WORK/refusal.log"
     "$@" -m pytest -q --durations=3 -m "not unsanitized" "${TESTS[@]}"
