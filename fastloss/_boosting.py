@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from fastloss._inputs import as_array
 from fastloss._kernels.kernel import empty_singles
 from fastloss._losses.base import Array, BaseLoss, Loss
+from fastloss._losses.binary import SigmoidCrossEntropy
 from fastloss._losses.regression import MSE, RMSE
 
 Derivatives = tuple[NDArray[np.float32], NDArray[np.float32]]
@@ -198,4 +199,5 @@ def _by_column(loss: Any, columns: int) -> list[Any]:
         return [loss] * columns
     if len(loss.pos_weight) != columns:
         raise ValueError(f"pos_weight has {len(loss.pos_weight)} entries for {columns} columns")
-    return [type(loss)(**{**loss._parameters(), "pos_weight": w}) for w in loss.pos_weight]
+    smoothing = loss.label_smoothing
+    return [SigmoidCrossEntropy(pos_weight=w, label_smoothing=smoothing) for w in loss.pos_weight]

@@ -160,7 +160,7 @@ class Arguments:
         Whatever is read for it must be kept until the gradient reads it again.
         """
         needed = {name for name, a in self.arrays.items() if _is_masked(a)} | {"sample_weight"}
-        options = self.loss._parameters()
+        options = vars(self.loss)
         if options.get("class_weight") is not None or options.get("ignore_index") is not None:
             needed.add("y_true")
         if not needed & self.arrays.keys():

@@ -93,10 +93,9 @@ def tree(combine: Callable[..., Any], parts: Sequence[Any]) -> Delayed:
 
 
 def merged(first: Any, *others: Any) -> Any:
-    # Copies, as a task's inputs may be needed again, and may be views of a network buffer.
-    total = first.copy()
+    total = first.copy()  # A task's inputs may be needed again.
     for other in others:
-        total.merge(other.copy())
+        total.merge(other)
     return total
 
 
