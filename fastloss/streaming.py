@@ -21,6 +21,7 @@ from fastloss.metrics._label_scores import LabelScores
 from fastloss.metrics._moments import (
     Multioutput,
     combine,
+    errors_and_variances,
     moments_of,
     read_pair,
     too_few_samples,
@@ -142,13 +143,17 @@ class RegressionMoments(Accumulator):
     def r2_score(
         self, *, multioutput: Multioutput | None = "uniform_average", force_finite: bool = True
     ) -> Score:
-        score = variance_score(self._moments(), False, multioutput, force_finite)
+        if multioutput is None:
+            multioutput = "uniform_average"
+        errors, variances = errors_and_variances(False, self._moments())
+        score = variance_score(errors, variances, multioutput, force_finite)
         return score if self.n_samples > 1 else too_few_samples("R²")
 
     def explained_variance_score(
         self, *, multioutput: Multioutput = "uniform_average", force_finite: bool = True
     ) -> Score:
-        return variance_score(self._moments(), True, multioutput, force_finite)
+        errors, variances = errors_and_variances(True, self._moments())
+        return variance_score(errors, variances, multioutput, force_finite)
 
     def _moments(self) -> Floats:
         self._check_seen(0 if self._table is None else self._table.item(0))

@@ -119,6 +119,13 @@ def check_total(total: float, weights: Floats | None, may_be_zero: bool = False)
         raise ValueError("sample_weight is 0 everywhere: at least one sample must count")
 
 
+def checked_sum(weights: Floats, may_be_zero: bool = False) -> float:
+    with np.errstate(all="ignore"):
+        total = float(weights.sum())
+    check_total(total, weights, may_be_zero)
+    return total
+
+
 def check_everywhere(holds: np.ndarray, array: np.ndarray, name: str, expected: str) -> None:
     if not holds.all():
         at = np.unravel_index(holds.argmin(), holds.shape)

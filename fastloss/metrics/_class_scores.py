@@ -5,8 +5,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastloss.metrics._checks import as_numbers, check_lengths, check_pos_label
-from fastloss.metrics._encoding import Label, Labels, as_label_list, as_labels, check_same_kind
+from fastloss.metrics._checks import as_array, as_numbers, check_lengths, check_pos_label
+from fastloss.metrics._encoding import (
+    Label,
+    Labels,
+    as_indicators,
+    as_label_list,
+    as_labels,
+    check_same_kind,
+    is_matrix,
+    read_target,
+)
 from fastloss.metrics._warnings import warn
 
 
@@ -17,6 +26,14 @@ def read_scores(scores: ArrayLike | None, name: str, n: int) -> np.ndarray:
     if not array.size:
         raise ValueError(f"{name} has no columns")
     return array[:, 0] if array.shape[1:] == (1,) else array
+
+
+def read_truth(y_true: Any) -> Labels | np.ndarray:
+    """Labels, or a dense boolean matrix."""
+    target = read_target(y_true, "y_true")
+    if is_matrix(target):
+        return as_indicators(as_array(target, "y_true"), "y_true")
+    return as_labels(target, "y_true")
 
 
 def read_labels_and_scores(y_true: Any, scores: ArrayLike, name: str) -> tuple[Labels, np.ndarray]:

@@ -7,7 +7,14 @@ from numpy.typing import ArrayLike
 
 from fastloss._kernels.metric_indicators import count_dense, count_sparse
 from fastloss._runtime import kernels
-from fastloss.metrics._checks import Floats, as_numbers, as_weights, check_lengths, check_total
+from fastloss.metrics._checks import (
+    Floats,
+    as_numbers,
+    as_weights,
+    check_lengths,
+    check_total,
+    checked_sum,
+)
 from fastloss.metrics._encoding import (
     Label,
     Labels,
@@ -47,12 +54,7 @@ class Targets(LabelScores):
 
     def _check_weights(self) -> float:
         """For the counts that do not add up the weights themselves."""
-        if self.weights is None:
-            return float(self.n)
-        with np.errstate(all="ignore"):
-            total = float(self.weights.sum())
-        check_total(total, self.weights, self.is_chunk)
-        return total
+        return float(self.n) if self.weights is None else checked_sum(self.weights, self.is_chunk)
 
 
 class ComparableTargets(Targets):

@@ -18,12 +18,13 @@ from fastloss.metrics._checks import (
     check_finite,
     check_flag,
     check_lengths,
-    check_total,
+    checked_sum,
     reject,
 )
 from fastloss.metrics._warnings import warn_undefined
 
 Multioutput = str | ArrayLike
+ByOutput = list[float] | Floats  # A list is faster for a few outputs, and an array for many.
 Pair = tuple[np.ndarray, np.ndarray, Floats | None]  # Truth, prediction and weights.
 
 
@@ -45,18 +46,16 @@ def check_pair(
     """For a result that is not finite: raise, unless it merely overflowed."""
     check_finite(truth, "y_true")
     check_finite(pred, "y_pred")
-    if weights is not None:
-        with np.errstate(all="ignore"):
-            total = weights.sum()
-        check_total(total, weights, is_chunk)
-        if total == 0 and not is_chunk:
-            raise ZeroDivisionError("sample_weight sums to 0")
+    if weights is not None and checked_sum(weights, is_chunk) == 0 and not is_chunk:
+        raise ZeroDivisionError("sample_weight sums to 0")
 
 
-def combine(scores: list[float], multioutput: Any, *like: Any) -> Score:
+def combine(scores: ByOutput, multioutput: Any, *like: Any) -> Score:
     """The outputs' scores as `multioutput` asks. Raw values have the float type of `like`."""
     if isinstance(multioutput, str):
         if multioutput == "uniform_average":
+            if not isinstance(scores, list):
+                return float((scores / len(scores)).sum())
             mean = sum(scores) / len(scores)
             return mean if mean != math.inf else sum(score / len(scores) for score in scores)
         if multioutput != "raw_values":
@@ -71,11 +70,15 @@ def combine(scores: list[float], multioutput: Any, *like: Any) -> Score:
             f"there are {len(scores)} outputs and weights of shape {weights.shape}"
         )
     check_finite(weights, "multioutput")
-    return _weighted_mean(scores, weights.tolist())
+    return _weighted_mean(scores, weights)
 
 
-def _weighted_mean(scores: list[float], weights: list[float]) -> float:
-    return sum(s * w for s, w in zip(scores, weights, strict=True)) / sum(weights)
+@np.errstate(all="ignore")
+def _weighted_mean(scores: ByOutput, weights: ByOutput) -> float:
+    total = float(np.sum(weights, dtype=np.float64))
+    if total == 0:
+        raise ZeroDivisionError("the weights in multioutput sum to 0")
+    return float(np.multiply(scores, weights, dtype=np.float64).sum()) / total
 
 
 def share_explained(error: float, baseline: float, force_finite: bool = True) -> float:
@@ -84,6 +87,20 @@ def share_explained(error: float, baseline: float, force_finite: bool = True) ->
     if force_finite:
         return 1.0 if error == 0 else 0.0
     return math.nan if error == 0 else -math.inf
+
+
+def shares_explained(errors: ByOutput, baselines: ByOutput, force_finite: bool = True) -> ByOutput:
+    if isinstance(errors, list):
+        return [share_explained(e, b, force_finite) for e, b in zip(errors, baselines, strict=True)]
+    with np.errstate(all="ignore"):
+        shares = 1 - errors / baselines
+    constant = np.equal(baselines, 0)
+    shares[constant] = np.where(
+        errors[constant] == 0,
+        share_explained(0, 0, force_finite),
+        share_explained(1, 0, force_finite),
+    )
+    return shares
 
 
 def too_few_samples(name: str) -> float:
@@ -101,23 +118,18 @@ def moments_of(
     return table
 
 
-def variance_score(
-    table: Floats,
-    of_residual: bool,
-    multioutput: Multioutput | None,
-    force_finite: bool,
-    *like: Any,
-) -> Score:
-    """R², or with the variance `of_residual` in place of its square, explained variance."""
-    check_flag("force_finite", force_finite)
+def errors_and_variances(of_residual: bool, table: Floats) -> tuple[ByOutput, ByOutput]:
+    """Each output's mean squared error or variance `of_residual`, and its truth's variance."""
     squared, residual, variances, _ = kernels("metric_sums").summarise(table)
-    errors = residual if of_residual else squared
-    scores = [
-        1 - error / variance if variance else share_explained(error, 0, force_finite)
-        for error, variance in zip(errors, variances, strict=True)
-    ]
-    if multioutput is None and not of_residual:
-        multioutput = "uniform_average"
+    return residual if of_residual else squared, variances
+
+
+def variance_score(
+    errors: ByOutput, variances: ByOutput, multioutput: Any, force_finite: bool, *like: Any
+) -> Score:
+    """R² or explained variance, depending on the errors."""
+    check_flag("force_finite", force_finite)
+    scores = shares_explained(errors, variances, force_finite)
     if isinstance(multioutput, str) and multioutput == "variance_weighted":
         return _weighted_mean(scores, variances if any(variances) else [1.0] * len(scores))
     return combine(scores, multioutput, *like)

@@ -13,7 +13,6 @@ from numpy.typing import ArrayLike
 from fastloss._runtime import kernels
 from fastloss.metrics._checks import (
     Floats,
-    as_array,
     as_weights,
     check_everywhere,
     check_finite,
@@ -28,15 +27,12 @@ from fastloss.metrics._class_scores import (
     positive_code,
     read_labels_and_scores,
     read_scores,
+    read_truth,
 )
 from fastloss.metrics._encoding import (
     Label,
     Labels,
-    as_indicators,
     as_label_list,
-    as_labels,
-    is_matrix,
-    read_target,
 )
 from fastloss.metrics._moments import share_explained, too_few_samples
 from fastloss.metrics._warnings import warn, warn_undefined
@@ -70,12 +66,7 @@ class _Forecast:
     __slots__ = ("eps", "positive", "probabilities", "truth", "weights")
 
     def __init__(self, y_true: Any, y_proba: ArrayLike | None, sample_weight: ArrayLike | None):
-        target = read_target(y_true, "y_true")
-        self.truth: Any
-        if is_matrix(target):
-            self.truth = as_indicators(as_array(target, "y_true"), "y_true")
-        else:
-            self.truth = as_labels(target, "y_true")
+        self.truth: Any = read_truth(y_true)
         self.probabilities = p = read_scores(y_proba, "y_proba", len(self.truth))
         self.weights = as_weights(sample_weight, len(p))
         self.eps = _EPS_BY_ITEMSIZE.get(p.itemsize, _EPS) if p.dtype.kind == "f" else _EPS

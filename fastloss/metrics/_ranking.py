@@ -13,7 +13,6 @@ from fastloss._runtime import kernels
 from fastloss.metrics._checks import (
     Floats,
     Score,
-    as_array,
     as_numbers,
     as_vector,
     as_weights,
@@ -23,6 +22,7 @@ from fastloss.metrics._checks import (
     check_flag,
     check_pos_label,
     check_total,
+    checked_sum,
     is_real,
     reject,
 )
@@ -33,14 +33,11 @@ from fastloss.metrics._class_scores import (
     positive_code,
     read_labels_and_scores,
     read_scores,
+    read_truth,
 )
 from fastloss.metrics._encoding import (
     Label,
     Labels,
-    as_indicators,
-    as_labels,
-    is_matrix,
-    read_target,
 )
 from fastloss.metrics._warnings import warn, warn_undefined
 
@@ -83,11 +80,7 @@ def _read(
     y_true: Any, y_score: ArrayLike, sample_weight: ArrayLike | None
 ) -> tuple[Labels | np.ndarray, np.ndarray, Floats | None]:
     """The truth as labels or as a boolean matrix of the scores' shape, the scores and weights."""
-    target = read_target(y_true, "y_true")
-    if is_matrix(target):
-        truth = as_indicators(as_array(target, "y_true"), "y_true")
-    else:
-        truth = as_labels(target, "y_true")
+    truth = read_truth(y_true)
     scores = read_scores(y_score, "y_score", len(truth))
     if not isinstance(truth, Labels) and truth.shape != scores.shape:
         raise ValueError(f"y_true has shape {truth.shape}, but y_score has shape {scores.shape}")
@@ -135,9 +128,7 @@ def _average(
 def _mean(results: list[float], weights: Floats | None) -> float:
     if weights is None:
         return math.fsum(results) / len(results)
-    with np.errstate(all="ignore"):
-        total = float(weights.sum())
-    check_total(total, weights)
+    total = checked_sum(weights)
     return float((np.where(weights == 0, 0, results) * weights).sum()) / total
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastloss._runtime import kernels
+from fastloss.metrics import _many_outputs
 from fastloss.metrics._checks import (
     Floats,
     check_between,
@@ -20,25 +21,40 @@ from fastloss.metrics._checks import (
     reject,
 )
 from fastloss.metrics._moments import (
+    ByOutput,
     Multioutput,
     Pair,
     Score,
     check_pair,
     combine,
+    errors_and_variances,
     moments_of,
     read_pair,
     share_explained,
+    shares_explained,
     too_few_samples,
     variance_score,
 )
 
 
-def _means(measure: str, parameter: float, pair: Pair, root: bool = False) -> list[float]:
+def _means(measure: str, parameter: float, pair: Pair, root: bool = False) -> ByOutput:
+    if _many_outputs.has_short_columns(pair[0]) and measure in ("squared", "absolute"):
+        by_rows = _many_outputs.mean_errors(measure == "squared", *pair)
+        if by_rows is not None:
+            return np.sqrt(by_rows) if root else by_rows
     means = kernels("metric_sums").mean_errors(measure, parameter, *pair, root)
     if not math.isfinite(sum(means)):
         check_pair(*pair)
         _check_domain(measure, parameter, pair[0], pair[1])
     return means
+
+
+def _errors_and_variances(of_residual: bool, pair: Pair) -> tuple[ByOutput, ByOutput]:
+    if _many_outputs.has_short_columns(pair[0]):
+        by_rows = _many_outputs.errors_and_variances(of_residual, *pair)
+        if by_rows is not None:
+            return by_rows
+    return errors_and_variances(of_residual, moments_of(*pair))
 
 
 def _mean_error(
@@ -90,29 +106,33 @@ def _deviance(power: float, pair: Pair) -> float:
     return _means("deviance" if power else "squared", power, pair)[0]
 
 
-def _check_quantile_weights(weights: Floats) -> None:
+def _medians(rows: Floats) -> ByOutput:
+    """Reorders each row."""
+    half, is_odd = divmod(rows.shape[1], 2)
+    rows.partition(half)
+    if len(rows) > 1:
+        return rows[:, half] if is_odd else 0.5 * rows[:, :half].max(1) + 0.5 * rows[:, half]
+    upper = rows.item(half)
+    return [upper if is_odd else 0.5 * rows.item(rows[0, :half].argmax()) + 0.5 * upper]
+
+
+def _weighted_quantiles(rows: np.ndarray, weights: Floats, alpha: float) -> list[float]:
     if not weights[weights.argmin()] >= 0:
         check_everywhere(weights >= 0, weights, "sample_weight", "a quantile needs at least 0")
     check_total(weights[weights.argmax()], weights)
+    quantile = kernels("metric_ranks").weighted_quantile
+    return [quantile(rows[output], weights, alpha) for output in range(len(rows))]
 
 
-def _median(values: Floats) -> float:
-    """Reorders the values."""
-    half = len(values) // 2
-    values.partition(half)
-    if len(values) % 2:
-        return values.item(half)
-    return 0.5 * values.item(values[:half].argmax()) + 0.5 * values.item(half)
-
-
-def _best_constant(values: np.ndarray, weights: Floats | None, alpha: float) -> float:
-    """A quantile; where several share the place, they have the same pinball loss."""
+def _best_constants(truth: np.ndarray, weights: Floats | None, alpha: float) -> np.ndarray:
+    """A row of each output's quantile; where several share the place, their loss is the same."""
+    rows = truth[None] if truth.ndim == 1 else truth.T
     if weights is not None:
-        return kernels("metric_ranks").weighted_quantile(values, weights, alpha)
-    place = min(int(alpha * len(values)), len(values) - 1)
-    values = values.astype(np.float64)
-    values.partition(place)
-    return values.item(place)
+        return np.array([_weighted_quantiles(rows, weights, alpha)])
+    place = min(int(alpha * len(truth)), len(truth) - 1)
+    rows = rows.astype(np.float64, order="C")
+    rows.partition(place)
+    return rows[None, :, place]
 
 
 def mean_squared_error(
@@ -209,11 +229,7 @@ def median_absolute_error(
     if not finite:
         check_pair(*pair)
         np.minimum(errors, sys.float_info.max, out=errors)
-    if weights is None:
-        medians = [_median(errors[output]) for output in range(len(errors))]
-    else:
-        _check_quantile_weights(weights)
-        medians = [kernels("metric_ranks").weighted_quantile(row, weights, 0.5) for row in errors]
+    medians = _medians(errors) if weights is None else _weighted_quantiles(errors, weights, 0.5)
     return combine(medians, multioutput, truth, pred)
 
 
@@ -241,8 +257,11 @@ def r2_score(
     `force_finite` NaN and -inf. `multioutput` may also be "variance_weighted".
     """
     pair = read_pair(y_true, y_pred, sample_weight)
+    if multioutput is None:
+        multioutput = "uniform_average"
+    errors, variances = _errors_and_variances(False, pair)
     score = variance_score(
-        moments_of(*pair), False, multioutput, force_finite, y_true, y_pred, sample_weight
+        errors, variances, multioutput, force_finite, y_true, y_pred, sample_weight
     )
     return score if len(pair[0]) > 1 else too_few_samples("R²")
 
@@ -257,8 +276,9 @@ def explained_variance_score(
 ) -> Score:
     """Like `r2_score`, but with the residual's variance, so that a constant bias costs nothing."""
     pair = read_pair(y_true, y_pred, sample_weight)
+    errors, variances = _errors_and_variances(True, pair)
     return variance_score(
-        moments_of(*pair), True, multioutput, force_finite, y_true, y_pred, sample_weight
+        errors, variances, multioutput, force_finite, y_true, y_pred, sample_weight
     )
 
 
@@ -326,12 +346,8 @@ def d2_pinball_score(
     losses = _means("pinball", alpha, pair)
     if len(truth) < 2:
         return too_few_samples("D²")
-    if weights is not None:
-        _check_quantile_weights(weights)
-    outputs = [truth] if truth.ndim == 1 else truth.T
-    best = np.array([[_best_constant(output, weights, alpha) for output in outputs]])
-    baselines = _means("pinball", alpha, (truth, best, weights))
-    scores = list(map(share_explained, losses, baselines))
+    baselines = _means("pinball", alpha, (truth, _best_constants(truth, weights, alpha), weights))
+    scores = shares_explained(losses, baselines)
     return combine(scores, multioutput, y_true, y_pred, sample_weight)
 
 
