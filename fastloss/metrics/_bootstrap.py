@@ -56,7 +56,7 @@ def bootstrap(
 
     `metric` is any function that returns a number or an array of fixed shape; those of this module
     are the fast ones. `rng` is a seed or a `numpy.random.Generator`. Resamples on which the metric
-    is NaN are left out of the interval, with a warning.
+    is NaN are left out of the interval, with a warning; in an array, for each entry on its own.
     """
     if not callable(metric):
         reject("metric", metric, "a function, such as fastloss.metrics.roc_auc_score")
@@ -76,26 +76,45 @@ def bootstrap(
     if sample_weight is not None:
         weights = as_numbers(sample_weight, "sample_weight").astype(np.float64).reshape(-1)
     resampler = _Resampler(metric, options, weights, n_resamples, np.random.default_rng(rng))
-    values = np.array(list(resampler.values(y_true, y_pred, np.shape(estimate))), np.float64)
-    return _summarised(estimate, values, confidence_level)
+    shape = np.shape(estimate)
+    values = list(resampler.values(y_true, y_pred, shape))
+    if shape and (others := set(map(np.shape, values)) - {shape}):
+        raise ValueError(
+            f"the metric has shape {shape} on all the samples, but {others.pop()} on a resample; "
+            "if that one lacks a class, name the classes with labels="
+        )
+    return _summarised(estimate, np.array(values, np.float64), confidence_level)
 
 
 def _summarised(estimate: Any, values: Floats, confidence_level: float) -> BootstrapResult:
-    defined = values[~np.isnan(values).reshape(len(values), -1).any(1)]
-    if len(defined) < len(values):
+    entries = values.reshape(len(values), -1)
+    undefined = np.isnan(entries)
+    has_gaps = undefined.any(0)
+    tail = (1 - confidence_level) / 2
+    summary = np.full((3, entries.shape[1]), math.nan)
+    if has_gaps.any():
         warn_undefined(
-            f"the metric is undefined on {len(values) - len(defined)} of {len(values)} resamples, "
+            f"the metric is undefined on {undefined.any(1).sum()} of {len(values)} resamples, "
             "which the interval leaves out"
         )
-    summary = np.full((3, *values.shape[1:]), math.nan)
-    tail = (1 - confidence_level) / 2
-    with np.errstate(invalid="ignore"):
-        if len(defined) > 0:
-            summary[:2] = np.quantile(defined, [tail, 1 - tail], axis=0)
-        if len(defined) > 1:
-            summary[2] = defined.std(0, ddof=1)
-    low, high, standard_error = summary.tolist() if values.ndim == 1 else summary
+    if not has_gaps.all():
+        summary[:, ~has_gaps] = _interval(entries[:, ~has_gaps], tail)
+    for entry in np.flatnonzero(has_gaps & ~undefined.all(0)):
+        summary[:, entry] = _interval(entries[~undefined[:, entry], entry], tail)
+    low, high, standard_error = summary.reshape(3, *values.shape[1:])
+    if values.ndim == 1:
+        low, high, standard_error = float(low), float(high), float(standard_error)
     return BootstrapResult(estimate, low, high, standard_error, values)
+
+
+@np.errstate(invalid="ignore")
+def _interval(values: Floats, tail: float) -> tuple[Floats, Floats, Floats]:
+    """The two ends and the standard error, down the first axis."""
+    low, high = np.quantile(values, [tail, 1 - tail], axis=0)
+    if np.isinf(values).any():  # Interpolating next to an infinity gives NaN.
+        low = np.where(np.isnan(low), np.quantile(values, tail, 0, method="lower"), low)
+        high = np.where(np.isnan(high), np.quantile(values, 1 - tail, 0, method="higher"), high)
+    return low, high, values.std(0, ddof=1) if len(values) > 1 else low * math.nan
 
 
 @dataclass
@@ -111,7 +130,6 @@ class _Resampler:
         if (
             family not in _FAMILIES
             or "sample_weight" not in (self.metric.__kwdefaults__ or {})
-            or self.options.get("multi_class") == "ovo"
             or self.options.get("samplewise")
         ):
             return self._by_repeating(y_true, y_pred)
@@ -126,6 +144,8 @@ class _Resampler:
         scores = as_numbers(y_pred, "y_pred")
         if family == _ranking.__name__ and scores.size == len(scores):
             return self._of_ranking(truth, scores.reshape(-1))
+        if isinstance(truth, Labels) and self.options.get("multi_class") == "ovo":
+            return self._of_class_pairs(truth, scores)
         return self._by_weighing(truth, scores, shape)
 
     def _seeds(self) -> np.ndarray:
@@ -162,6 +182,12 @@ class _Resampler:
         for start in range(0, len(seeds), _RESAMPLES_PER_CALL):
             areas = ranking.resampled_areas(seeds[start : start + _RESAMPLES_PER_CALL], max_fpr)
             yield from _ranking.standardised(areas[:, 0], max_fpr) if is_roc else areas[:, 1]
+
+    def _of_class_pairs(self, truth: Labels, scores: np.ndarray) -> Iterator[float]:
+        """One against one takes no weights. The classes stay, so the columns still match."""
+        for counts in self._counts(len(truth)):
+            drawn = Labels(truth.classes, truth.codes.repeat(counts))
+            yield self.metric(drawn, scores.repeat(counts, 0), **self.options)
 
     def _of_labels(self, truth: Labels, pred: Labels, shape: tuple[int, ...]) -> Iterator[Any]:
         classes = union(truth.classes, pred.classes, "y_true and y_pred")

@@ -32,8 +32,13 @@ class Labels:
         return len(self.codes)
 
     def codes_among(self, classes: list[Label]) -> np.ndarray:
-        """Each sample's index in other `classes`, or their count if its label is not there."""
-        if classes[: len(self.classes)] == self.classes:
+        """Each sample's index in other `classes`, or their count if its label is not there.
+
+        A class that is listed twice has its last place.
+        """
+        if classes == self.classes or (
+            classes[: len(self.classes)] == self.classes and len(set(classes)) == len(classes)
+        ):
             return self.codes
         return recode(self.codes, positions(self.classes, classes))
 

@@ -1,7 +1,7 @@
 """Scorers for scikit-learn's model selection, under its names."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -103,6 +103,14 @@ class Scorer:
             response = _positive_scores(response, method, estimator.classes_, pos_label)
         score = metric(y_true, response, **options)
         return -score if self.name.startswith("neg_") else score
+
+    @property
+    def _score_func(self) -> NoReturn:
+        """`TunedThresholdClassifierCV` takes a scorer apart, starting here."""
+        raise AttributeError(
+            "this estimator needs a scorer of scikit-learn's own: use sklearn.metrics.make_scorer "
+            f"on fastloss.metrics.{_RECIPES[self.name].metric.__name__}"
+        )
 
     def _accept_sample_weight(self) -> bool:
         """scikit-learn's searches ask this of every scorer in a dict."""

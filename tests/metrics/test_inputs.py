@@ -12,6 +12,7 @@ import polars as pl
 import pytest
 import scipy.sparse
 import sklearn.exceptions
+import sklearn.metrics
 
 from fastloss import metrics
 
@@ -92,6 +93,15 @@ def test_sparse_matrices_with_stored_zeros_and_repeats_are_left_as_they_are():
     for pred in ([[0, 1], [0, 1]], scipy.sparse.lil_array([[0, 1], [0, 1]])):
         assert metrics.accuracy_score(y, pred) == 1
     assert y.data.tolist() == [1, 0, 2, -1]
+
+
+@pytest.mark.parametrize("labels", [[0, 1, 1], [1, 0, 1]])
+def test_a_label_that_is_listed_twice(labels):
+    y, pred = [0, 1, 1, 0, 1], [0, 1, 0, 0, 1]
+    np.testing.assert_array_equal(
+        metrics.confusion_matrix(y, pred, labels=labels),
+        sklearn.metrics.confusion_matrix(y, pred, labels=labels),
+    )
 
 
 def test_indicators_of_minus_one_and_one():

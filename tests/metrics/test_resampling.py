@@ -9,7 +9,7 @@ import scipy.sparse
 import sklearn.metrics
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LogisticRegression, PoissonRegressor
-from sklearn.model_selection import GridSearchCV, cross_val_score
+from sklearn.model_selection import GridSearchCV, TunedThresholdClassifierCV, cross_val_score
 from sklearn.naive_bayes import GaussianNB
 
 import fastloss
@@ -105,6 +105,46 @@ def test_undefined_resamples_are_left_out():
     assert (result.low, result.high) == (1, 1)
 
 
+def test_an_undefined_entry_leaves_the_others_their_interval():
+    options = {"average": None, "zero_division": np.nan, "n_resamples": 50, "rng": 0}
+    y, pred = RARE, np.r_[RARE[:60], np.sort(RARE[60:])]
+    with pytest.warns(metrics.UndefinedMetricWarning, match="50 of 50"):
+        result = metrics.bootstrap(
+            metrics.recall_score, y, pred, labels=["a", "rare", "absent"], **options
+        )
+    alone = metrics.bootstrap(metrics.recall_score, y, pred, labels=["a"], **options)
+    for field, rare in (("low", 1), ("high", 1), ("standard_error", 0)):
+        np.testing.assert_allclose(getattr(result, field), [*getattr(alone, field), rare, np.nan])
+
+
+def test_infinite_resamples_give_an_infinite_end():
+    y, pred = [0, 1, 1, 1], [0.1, 0.8, 0.4, 0.9]
+    result = metrics.bootstrap(metrics.r2_score, y, pred, force_finite=False, rng=0)
+    assert result.low == -np.inf < result.high < 1
+
+
+@pytest.mark.parametrize("weights", [None, WEIGHTS])
+def test_one_against_one_on_two_classes_is_the_binary_area(weights):
+    options = {"n_resamples": 20, "rng": 0, "sample_weight": weights}
+    binary = metrics.bootstrap(metrics.roc_auc_score, BINARY, SCORES, **options)
+    assert metrics.bootstrap(
+        metrics.roc_auc_score, BINARY, SCORES, multi_class="ovo", **options
+    ).low == pytest.approx(binary.low)
+
+
+def test_one_against_one_with_a_class_that_resamples_lack():
+    y = np.r_[2, BINARY[1:]]
+    options = {"multi_class": "ovo", "n_resamples": 20, "rng": 0}
+    ours = metrics.bootstrap(metrics.roc_auc_score, y, ROWS, **options)
+    theirs = metrics.bootstrap(sklearn.metrics.roc_auc_score, y, ROWS, labels=[0, 1, 2], **options)
+    np.testing.assert_allclose(ours.distribution, theirs.distribution, rtol=1e-12)
+
+
+def test_a_metric_that_changes_shape():
+    with pytest.raises(ValueError, match=r"shape \(5,\) on all the samples, but \(4,\)"):
+        metrics.bootstrap(by_copying(metrics.f1_score), RARE, RARE, average=None, rng=0)
+
+
 @pytest.mark.parametrize(
     ("metric", "options", "message"),
     [
@@ -152,6 +192,16 @@ def test_scorer(name, fitted):
             assert ours(estimator, X, y) == pytest.approx(expected, rel=1e-10)
             compared += 1
     assert compared
+
+
+def test_threshold_tuning():
+    def tuned(scoring):
+        search = TunedThresholdClassifierCV(GaussianNB(), scoring=scoring, thresholds=5, cv=2)
+        return search.fit(X, BINARY).best_score_
+
+    assert tuned(sklearn.metrics.make_scorer(metrics.f1_score)) == pytest.approx(tuned("f1"))
+    with pytest.raises(AttributeError, match=r"make_scorer on fastloss\.metrics\.f1_score"):
+        tuned(metrics.get_scorer("f1"))
 
 
 def test_scorers_in_model_selection():
