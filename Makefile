@@ -36,7 +36,7 @@ generated: build
 lint: build $(VENV)/.extra-lint $(VENV)/.extra-test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/cython-lint $(filter %.pyx %.pxd %.pxi,$(SOURCES))
+	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/cython-lint $(filter %.pyx %.pxd %.pxi,$(SOURCES))
 	$(BIN)/mypy
 
 dist: $(VENV)/.extra-dist
