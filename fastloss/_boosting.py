@@ -42,13 +42,40 @@ def trainable(loss: BaseLoss) -> Any:
     return MSE() if isinstance(loss, RMSE) else loss  # The root does not move the minimum.
 
 
+def check_classes(loss: BaseLoss, scores: int) -> None:
+    """`scores` is the booster's `num_class`, which is 1 for a regressor and for two classes."""
+    if trainable(loss)._kernel.per_class:
+        if scores < 2:
+            raise _one_score(loss)
+    elif scores > 1:
+        raise ValueError(
+            f"{type(loss).__name__} takes one score per label, but the booster has {scores} "
+            "classes; use a loss whose name starts with Softmax"
+        )
+
+
+def _one_score(loss: BaseLoss) -> ValueError:
+    return ValueError(
+        f"{type(loss).__name__} needs one score per class, but the booster gives one per row; "
+        "set num_class, or for two classes use a loss whose name starts with Sigmoid"
+    )
+
+
 def _check_columns(loss: BaseLoss, raw: Array) -> None:
     # One column of scores would pass for a single sample with very many classes.
     if loss._kernel.per_class and (raw.ndim < 2 or raw.shape[1] < 2):
-        raise ValueError(
-            f"{type(loss).__name__} needs one score per class, but the booster gives one per row; "
-            "set num_class, or for two classes use a loss whose name starts with Sigmoid"
-        )
+        raise _one_score(loss)
+
+
+def check_no_balancing(params: dict[str, Any]) -> None:
+    """Only the built-in objectives read these, so they would silently do nothing."""
+    flags = dict.fromkeys(("is_unbalance", "unbalance", "unbalanced_sets"), (False, "false"))
+    for name, neutral in {"scale_pos_weight": (1, "1"), **flags}.items():
+        if params.get(name) not in (None, *neutral):
+            raise ValueError(
+                f"{name} has no effect on a custom objective; give sample weights, or use "
+                "SigmoidCrossEntropy(pos_weight=...) or SigmoidFocal(alpha=...)"
+            )
 
 
 def _two_like(raw: Array) -> Derivatives:
@@ -68,6 +95,10 @@ class Metric:
     @property
     def __name__(self) -> str:
         return re.sub("(?<=[a-z])(?=[A-Z])|(?<=KL)", "_", type(self.loss).__name__).lower()
+
+    def is_among(self, built_in: Any) -> bool:
+        """Two metrics of one name would take turns in one history."""
+        return self.__name__ in re.findall(r"\w+", str(built_in))
 
     def value(self, y_true: Any, raw: Array, weight: Any) -> float:
         _check_columns(self.loss, raw)
@@ -180,7 +211,10 @@ def starting_score(
     if loss._predicts == "target":
         y = y.astype(np.float32)  # As both libraries keep it, so that a median ties with its rows.
     if stepped._kernel.per_class:
-        n_classes = y.shape[1] if y.ndim == 2 and y.shape[1] > 1 else n_classes
+        if y.ndim == 2 and y.shape[1] > 1:
+            if n_classes not in (None, y.shape[1]):
+                raise ValueError(f"y_true has {y.shape[1]} columns for {n_classes} classes")
+            n_classes = y.shape[1]
         start = stepped.best_constant(y, sample_weight=sample_weight, n_classes=n_classes)
     elif y.ndim == 2 and y.shape[1] > 1:
         losses = _by_column(stepped, y.shape[1])

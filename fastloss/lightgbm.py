@@ -133,20 +133,27 @@ def train(
     The booster predicts raw scores, with the start included. If `train_set` has an `init_score`,
     or there is an `init_model`, that is the start instead.
     """
-    if "objective" in params:
+    if params.keys() & {"objective", "objective_type", "app", "application", "loss"}:
         raise ValueError("the loss is the objective, so params must not name another")
-    labels, weight = _labels_and_weights(train_set, params)
+    _boosting.check_no_balancing(params)
     classes = params.get("num_class", params.get("num_classes"))
+    if classes is not None:
+        _boosting.check_classes(loss, classes := int(classes))
+    data_sets = train_set, *_as_list(options.get("valid_sets"))
+    if options.get("init_model") is None:
+        for data in data_sets:
+            _forget_init_model(data)
+    labels, weight = _labels_and_weights(train_set, params)
     start = starting_score(loss, labels, sample_weight=weight, n_classes=classes)
     settings = {"num_class": np.size(start), **params, "objective": objective(loss)}
-    options["feval"] = [metric(loss), *_as_list(options.get("feval"))]
+    options["feval"] = _metrics(_NativeMetric(loss), params, options.get("feval"))
     if train_set.init_score is not None or options.get("init_model") is not None:
         return lightgbm.train(settings, train_set, num_boost_round, **options)
 
     if params.get("linear_tree"):
         raise ValueError(_CANNOT_HOLD_START)
     with ExitStack() as restore:
-        for data in train_set, *_as_list(options.get("valid_sets")):
+        for data in data_sets:
             if data is not train_set:
                 data.set_reference(train_set)
             rows = len(_labels_and_weights(data, params)[0])
@@ -156,6 +163,20 @@ def train(
         booster = lightgbm.train(settings, train_set, num_boost_round, **options)
     _shift(booster, start)
     return booster
+
+
+def _metrics(own: _boosting.Metric, params: dict[str, Any], others: Any) -> list[Any]:
+    others = _as_list(others)
+    built_in = [params.get(name) for name in ("metric", "metrics", "metric_types")]
+    built_in += [other for other in others if isinstance(other, str)]
+    return others if own.is_among(built_in) else [own, *others]
+
+
+def _forget_init_model(data: lightgbm.Dataset) -> None:
+    """An earlier run leaves its init_model's scores behind, which would pass for the caller's."""
+    if data._predictor is not None:
+        data._predictor = None
+        _clear_init_score(data)
 
 
 def _labels_and_weights(data: lightgbm.Dataset, params: dict[str, Any]) -> tuple[Any, Any]:
@@ -184,20 +205,30 @@ def fit(loss: BaseLoss, estimator: Any, X: Any, y: Any, **options: Any) -> Any:
 
     model = clone(estimator).set_params(objective=sklearn_objective(loss))
     # The default metric would read the raw scores as probabilities or as targets.
-    model.set_params(metric=model.get_params().get("metric", "None"))
-    options["eval_metric"] = [sklearn_metric(loss), *_as_list(options.get("eval_metric"))]
+    params = model.get_params()
+    model.set_params(metric=params.get("metric", "None"))
+    options["eval_metric"] = _metrics(_EstimatorMetric(loss), params, options.get("eval_metric"))
+    _boosting.check_no_balancing(params)
+    labels, scores = y, params.get("num_class", 1)
+    if isinstance(model, lightgbm.LGBMClassifier):
+        if getattr(loss, "ignore_index", None) is not None:
+            raise ValueError(
+                "LGBMClassifier renumbers the labels, so ignore_index would name another class; "
+                "give those rows a sample_weight of 0"
+            )
+        classes, labels = np.unique(y, return_inverse=True)
+        scores = len(classes) if len(classes) > 2 else 1
+    _boosting.check_classes(loss, scores)
     if options.get("init_score") is not None or options.get("init_model") is not None:
         return model.fit(X, y, **options)
 
-    if model.get_params().get("linear_tree"):
+    if params.get("linear_tree"):
         raise ValueError(_CANNOT_HOLD_START)
-    labels, weight = y, options.get("sample_weight")
-    if isinstance(model, lightgbm.LGBMClassifier):
-        labels = np.unique(y, return_inverse=True)[1]
+    weight = options.get("sample_weight")
     if model.class_weight is not None:
         by_class = compute_sample_weight(model.class_weight, y)
         weight = by_class if weight is None else by_class * np.asarray(weight)
-    start = starting_score(loss, labels, sample_weight=weight)
+    start = starting_score(loss, labels, sample_weight=weight, n_classes=scores)
     options["init_score"] = init_score(start, len(y))
     if options.get("eval_init_score") is None:
         truths = _validation_truths(options.get("eval_set"), options.get("eval_y"))

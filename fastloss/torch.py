@@ -95,13 +95,17 @@ def _evaluate(loss: BaseLoss, y_true: Any, weight: Any, reduction: str, preds: t
                 f"prediction only; pass {name}.detach(). The arguments are (y_true, y_pred), "
                 "the reverse of PyTorch's order"
             )
-        with_grad = _requires_grad(preds[0]) or _requires_grad(preds[-1])
+        with_grad = _requires_grad(preds[0]) | _requires_grad(preds[-1])
     if with_grad and reduction == "none" and not kernel.per_class:
         preds = _one_per_sample(y_true, preds)
     return _Value.apply((loss, reduction, with_grad), y_true, weight, *preds)
 
 
 def _requires_grad(data: Any) -> bool:
+    if isinstance(data, list | tuple) and any(map(_requires_grad, data)):
+        raise TypeError(
+            "a list of tensors that require a gradient would lose it; join them with torch.stack"
+        )
     return getattr(data, "requires_grad", False)
 
 
@@ -176,11 +180,9 @@ class _Value(torch.autograd.Function):
         if with_grad:
             value, ctx.grad = value
             _save(ctx, call, inputs)
-        if reduction == "none":
-            return torch.from_numpy(np.asarray(value))
+        result = torch.from_numpy(np.asarray(value))
         dtypes = {pred.dtype for pred in inputs[2:] if isinstance(pred, Tensor)}
-        narrow = dtypes and dtypes <= _NARROW
-        return torch.scalar_tensor(value, dtype=torch.float32 if narrow else torch.float64)
+        return result.float() if dtypes and dtypes <= _NARROW and reduction != "none" else result
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple:

@@ -117,26 +117,31 @@ def sklearn_metric(loss: BaseLoss, *, scale: float = 1.0) -> Callable[..., float
     return _EstimatorMetric(loss, parameters.positive("scale", scale))
 
 
-def _for_tiny_targets(
-    loss: BaseLoss, y: Any, start: Any, params: dict[str, Any]
-) -> tuple[float, dict[str, float]]:
-    """A magnification for the whole run, and the penalties magnified to keep their meaning."""
+def _for_tiny_targets(loss: BaseLoss, y: Any, start: Any) -> float:
+    """A magnification for the whole run."""
     if loss._predicts != "target":
-        return 1.0, {}
+        return 1.0
     distances = abs(np.asarray(y, np.float32).reshape(len(y), -1) - np.float32(start))
     spreads = [float(np.median(column[column > 0])) for column in distances.T if column.any()]
     if min(spreads, default=1) > 10 * _SMALLEST_STEP:
-        return 1.0, {}
+        return 1.0
     if max(spreads) > 1e14 * min(spreads):  # The largest output's gains would overflow float32.
         raise ValueError(
             f"the outputs vary by {min(spreads):.1e} to {max(spreads):.1e}, which is too wide a "
             "range for one XGBoost model; rescale them"
         )
-    factor, penalties = min(spreads) ** -2, {}
+    return min(spreads) ** -2
+
+
+def _magnified(params: dict[str, Any], factor: float) -> dict[str, float]:
+    """The penalties that keep their meaning when the derivatives are magnified."""
+    if factor == 1:
+        return {}
+    penalties = {}
     for names, default in _PENALTIES.items():
         name = next((name for name in names if params.get(name) is not None), None)
         penalties[name or names[0]] = factor * (float(params[name]) if name else default)
-    return factor, penalties
+    return penalties
 
 
 def train(
@@ -151,12 +156,16 @@ def train(
     The booster predicts raw scores, with the start included. If there is a `base_score`, a
     `base_margin` or an `xgb_model`, that is the start instead.
     """
-    if "objective" in params:
-        raise ValueError("the loss is the objective, so params must not name another")
-    y = dtrain.get_label()
-    start = starting_score(
-        loss, y, sample_weight=_weights(dtrain), n_classes=params.get("num_class")
-    )
+    params = {name: value for name, value in params.items() if value is not None}
+    if "objective" in params or options.pop("obj", None) is not None:
+        raise ValueError("the loss is the objective, so params and obj must not name another")
+    _boosting.check_no_balancing(params)
+    y, classes = dtrain.get_label(), int(params.get("num_class", 0)) or None
+    if not y.size:
+        raise ValueError("dtrain has no labels")
+    if classes:
+        _boosting.check_classes(loss, classes)
+    start = starting_score(loss, y, sample_weight=_weights(dtrain), n_classes=classes)
     # Under the squared error's name, neither the start nor a prediction goes through a link.
     defaults: dict[str, Any] = {"objective": "reg:squarederror"}
     if "eval_metric" not in params:
@@ -165,9 +174,11 @@ def train(
         defaults["num_class"] = len(start)
     if options.get("xgb_model") is None and not dtrain.get_base_margin().size:
         defaults["base_score"] = np.asarray(start).tolist()
-    factor, penalties = _for_tiny_targets(loss, y, start, params)
-    options = {"custom_metric": metric(loss), **options, "obj": _NativeObjective(loss, factor)}
-    return xgboost.train(defaults | params | penalties, dtrain, num_boost_round, **options)
+    if not _boosting.Metric(loss).is_among(params.get("eval_metric")):
+        options.setdefault("custom_metric", metric(loss))
+    factor = _for_tiny_targets(loss, y, start)
+    settings, obj = defaults | params | _magnified(params, factor), _NativeObjective(loss, factor)
+    return xgboost.train(settings, dtrain, num_boost_round, obj=obj, **options)
 
 
 def fit(loss: BaseLoss, estimator: Any, X: Any, y: Any, **options: Any) -> Any:
@@ -178,9 +189,20 @@ def fit(loss: BaseLoss, estimator: Any, X: Any, y: Any, **options: Any) -> Any:
     """
     from sklearn.base import clone
 
-    start = starting_score(loss, y, sample_weight=options.get("sample_weight"))
-    factor, penalties = _for_tiny_targets(loss, y, start, estimator.get_params())
-    model = clone(estimator).set_params(objective=_EstimatorObjective(loss, factor), **penalties)
+    model, params = clone(estimator), estimator.get_params()
+    _boosting.check_no_balancing(params)
+    classes = params.get("num_class")
+    if isinstance(model, xgboost.XGBClassifier):
+        count = len(np.unique(y)) if np.size(y) == len(y) else 2  # Each column is a binary label.
+        _boosting.check_classes(loss, classes := count if count > 2 else 1)
+    start = starting_score(loss, y, sample_weight=options.get("sample_weight"), n_classes=classes)
+    factor, earlier = _for_tiny_targets(loss, y, start), 1.0
+    if isinstance(model.objective, _Objective):  # Undo what an earlier fit has set.
+        earlier = model.objective.least_magnification
+        if model.eval_metric == sklearn_metric(model.objective.loss):
+            model.set_params(eval_metric=None)
+    penalties = _magnified(params, factor / earlier)
+    model.set_params(objective=_EstimatorObjective(loss, factor), **penalties)
     if model.eval_metric is None:
         model.set_params(eval_metric=sklearn_metric(loss), disable_default_eval_metric=True)
     if options.get("xgb_model") is None and options.get("base_margin") is None:

@@ -50,6 +50,10 @@ class Arguments:
         if weight is not None:
             named["sample_weight"] = weight
         self.given = {name: as_sized(data, name, _inputs.as_array) for name, data in named.items()}
+        for name in kernel.pred_names if directions else ():
+            v = self.given[f"v for {name}"]
+            if v.ndim and not self.given[name].ndim:
+                raise _errors.shapes_differ("v", v.shape, name, ())
 
         # The prediction leads, so that the gradient has its chunks.
         order = sorted(self.given, key=lambda name: name not in kernel.pred_names)

@@ -114,6 +114,8 @@ def _through_root(curvature: da.Array, grad: da.Array, factor: da.Array, run: "_
 
 
 def _inverse(denominator: Any, factor: Any = 1) -> np.float64:
+    if not np.isfinite(factor):
+        return np.float64(np.nan)
     return np.float64(1 / (np.longdouble(denominator) * factor) if denominator and factor else 0)
 
 
@@ -180,6 +182,8 @@ def _call(
 ) -> tuple:
     weight = block.get("sample_weight")
     if scale is not None:
+        if np.isnan(scale):  # A root that is not finite spoils the slope of every sample.
+            block, scale = {**block, "y_pred": block["y_pred"] * np.nan}, 1.0
         for name, array in block.items():
             if np.ma.is_masked(array) and (name not in declared or name.startswith("v ")):
                 raise ValueError(

@@ -241,3 +241,18 @@ def test_linear_objective(loss, outputs, sparse, rng):
     assert ours.value(w) == pytest.approx(whole.value(w), rel=1e-14)
     assert_same(ours.predict(w, lazy_X), whole.predict(w, X))
     assert_array_equal(ours.predict(w, X), whole.predict(w, X))
+
+
+def test_rmse_of_a_prediction_that_is_not_finite():
+    y, weight = np.arange(4.0), np.array([1, 1, 0, 1])
+    pred = np.array([1, np.nan, 2, 3], np.float32)
+    check(fastloss.RMSE(), y, pred, sample_weight=weight, reductions=["mean"])
+    pred[1] = np.inf
+    value, grad = dask.compute(*wrap(fastloss.RMSE()).value_and_grad(y, lazy(pred, 2)))
+    assert value == np.inf
+    assert np.isnan(grad[1])
+
+
+def test_a_scalar_prediction_takes_a_scalar_direction():
+    with pytest.raises(ValueError, match=r"v has shape \(3,\)"):
+        wrap(fastloss.MSE()).hessp(da.ones(3), 2.0, da.ones(3))

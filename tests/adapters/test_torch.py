@@ -270,3 +270,21 @@ def test_trains_a_network_as_pytorchs_loss_does():
         return list(model.parameters())
 
     assert_close(trained(SOFTMAX), trained(lambda y, z: F.cross_entropy(z, y)))
+
+
+def test_a_value_too_large_for_float32_is_infinite():
+    value = wrap(fastloss.MSE())(torch.zeros(2), torch.full((2,), 1e25))
+    assert_close(value, torch.tensor(torch.inf))
+
+
+def test_the_result_is_on_the_cpu_whatever_the_default_device():
+    zeros = torch.zeros(2)
+    with torch.device("meta"):
+        assert SIGMOID(zeros, zeros).is_cpu
+
+
+def test_a_list_of_tensors_does_not_silently_lose_its_gradient():
+    zeros, listed = torch.zeros(2), list(torch.zeros(2, requires_grad=True))
+    for arguments in (zeros, listed), (listed, zeros):
+        with pytest.raises(TypeError, match=r"torch\.stack"):
+            SIGMOID(*arguments)
