@@ -46,7 +46,7 @@ class Objective:
             raise TypeError(f"fit_intercept must be True or False, got {fit_intercept!r}")
         if not shape[0]:
             raise ValueError(f"the mean of no samples is undefined: X has shape {shape}")
-        self.loss, self.l2 = loss, l2
+        self._loss, self.l2 = loss, l2
         self.n_samples, self.n_features = shape
         self._fit_intercept, self._output_shape = bool(fit_intercept), output_shape
         self._outputs = math.prod(output_shape)
@@ -67,6 +67,10 @@ class Objective:
     @l2.setter
     def l2(self, value: float) -> None:
         self._l2 = parameters.non_negative("l2", value)
+
+    @property
+    def loss(self) -> Loss:
+        return self._loss
 
     @property
     def fit_intercept(self) -> bool:

@@ -104,7 +104,7 @@ class Samples:
         self.output_shape: tuple[int, ...] = y.shape[1:]
         if loss._kernel.per_class:
             if n_classes is None:
-                n_classes = count_classes(loss, y, sample_weight)
+                n_classes = count_classes(loss, y, sample_weight, masked)
             elif (n_classes := parameters.integer("n_classes", n_classes)) < 1:
                 raise ValueError(f"n_classes must be at least 1, got {n_classes}")
             self.output_shape = (n_classes,)

@@ -160,8 +160,8 @@ def _gradient_arrays(out: Any, arguments: tuple[Any, ...], *others: Any) -> tupl
         if argument is None:
             raise ValueError("out has an array for the bias, but there is no bias")
         check_out(buffer, argument)
-        for array in (*arguments, *others):
-            in_place = place == 0 and array is argument and _is_same_view(buffer, argument)
+        for other, array in enumerate((*arguments, *others)):
+            in_place = place == other == 0 and _is_same_view(buffer, argument)
             if array is not None and not in_place and np.shares_memory(buffer, array):
                 raise ValueError(
                     f"out for {_NAMES[place]} overlaps an input; only hidden may take its own "

@@ -88,7 +88,7 @@ def read_targets(
     return Targets(loss, truth, weight, shape[class_axis]), mass
 
 
-def count_classes(loss: Loss, y: Any, sample_weight: Any = None) -> int:
+def count_classes(loss: Loss, y: Any, sample_weight: Any, skipped: NDArray[np.bool_] | None) -> int:
     """The classes that this truth implies; at least 1. Bad labels are left to the loss to name."""
     y = _inputs.as_array(y, "y")
     if y.ndim == 2 and y.shape[1] != 1:
@@ -97,6 +97,8 @@ def count_classes(loss: Loss, y: Any, sample_weight: Any = None) -> int:
         return len(class_weight)
     labels = np.asarray(y).ravel()
     counted = np.isfinite(labels)
+    if skipped is not None:
+        counted &= ~skipped
     if hasattr(y, "mask"):
         counted &= ~y.mask.ravel()
     if (ignore_index := getattr(loss, "ignore_index", None)) is not None:

@@ -50,14 +50,14 @@ class LinearObjective(Objective):
         X, y, weight = dask.persist(*row_chunks(arrays))
         count, self._edges = X.numblocks[0], np.cumsum((0, *X.chunks[0]))
         self._matrices = pieces(X, count)
-        targets = list(zip(pieces(y, count), pieces(weight, count), strict=True))
+        chunks = list(zip(self._matrices, pieces(y, count), pieces(weight, count), strict=True))
         if n_classes is None and loss._kernel.per_class:
-            counts = [dask.delayed(count_classes)(loss, *pair) for pair in targets]
+            counts = [dask.delayed(_classes)(loss, *arrays) for arrays in chunks]
             n_classes = tree(_largest, counts).compute()
         self._chunks = dask.persist(
             *(
-                dask.delayed(_Chunk)(number, loss, matrix, *pair, n_classes)
-                for number, (matrix, pair) in enumerate(zip(self._matrices, targets, strict=True))
+                dask.delayed(_Chunk)(number, loss, *arrays, n_classes)
+                for number, arrays in enumerate(chunks)
             )
         )
         mass = tree(added, [chunk.mass for chunk in self._chunks])
@@ -118,6 +118,10 @@ def _chunk_totals(chunk: _Chunk, *arguments: Any, **options: Any) -> Totals:
 def _added_totals(*parts: Totals) -> Totals:
     losses, masses, vectors = zip(*parts, strict=True)
     return Totals(added(*losses), added(*masses), None if vectors[0] is None else added(*vectors))
+
+
+def _classes(loss: Loss, X: Any, y: Any, weight: Any) -> int:
+    return count_classes(loss, y, weight, X.mask.any(axis=1) if np.ma.is_masked(X) else None)
 
 
 def _largest(*counts: int) -> int:

@@ -256,3 +256,8 @@ def test_rmse_of_a_prediction_that_is_not_finite():
 def test_a_scalar_prediction_takes_a_scalar_direction():
     with pytest.raises(ValueError, match=r"v has shape \(3,\)"):
         wrap(fastloss.MSE()).hessp(da.ones(3), 2.0, da.ones(3))
+
+
+def test_the_label_of_a_masked_row_adds_no_classes():
+    X = lazy(np.ma.masked_invalid([[1.0], [np.nan], [2.0]]), 2)
+    assert LinearObjective(fastloss.SoftmaxCrossEntropy(), X, [0, 99, 1]).x0.shape == (4,)

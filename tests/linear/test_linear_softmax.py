@@ -174,3 +174,11 @@ def test_bad_arguments_leave_the_inputs_alone(arguments, error, message):
         linear_softmax_cross_entropy(**usual | arguments)
     for array, original in zip((Y, HIDDEN, WEIGHT, BIAS), layer((2, 3), classes=5), strict=True):
         np.testing.assert_array_equal(array, original)
+
+
+def test_hidden_cannot_take_its_gradient_when_it_is_the_weight_too():
+    both = np.eye(3)
+    with pytest.raises(ValueError, match="overlaps an input"):
+        fastloss.linear_softmax_cross_entropy(
+            [0, 1, 2], both, both, return_grad=True, out=(both, None, None)
+        )

@@ -186,6 +186,17 @@ def test_skipped_rows_may_hold_anything(layout, outputs):
     assert np.isnan(masked.predict(masked.x0, np.ma.masked_invalid(X))[~kept]).all()
 
 
+def test_the_label_of_a_masked_row_adds_no_classes():
+    X = np.ma.masked_invalid([[1.0], [np.nan], [2.0]])
+    assert LinearObjective(fastloss.SoftmaxCrossEntropy(), X, [0, 99, 1]).x0.shape == (4,)
+
+
+def test_the_loss_cannot_be_replaced():
+    objective = LinearObjective(fastloss.MSE(), [[1.0]], [1.0])
+    with pytest.raises(AttributeError, match="loss"):
+        objective.loss = fastloss.MAE()
+
+
 @pytest.mark.parametrize("outputs", [3, 70])
 def test_ignored_rows_and_class_weights_in_a_minibatch(outputs):
     _, X, y = draw(200, 6, outputs)
