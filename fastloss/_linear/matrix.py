@@ -152,6 +152,8 @@ def as_rows(rows: Any, count: int) -> Rows:
     array = np.asarray(rows)
     if array.ndim != 1:
         raise ValueError(f"rows must be one-dimensional, but has shape {array.shape}")
+    if isinstance(rows, np.ndarray) and hasattr(rows, "mask"):  # A masked entry selects no row.
+        array = np.ma.filled(rows, False) if array.dtype == bool else np.ma.compressed(rows)
     if array.dtype == bool:
         if len(array) != count:
             raise ValueError(f"rows is a mask of length {len(array)}, but X has {count} rows")

@@ -325,3 +325,9 @@ def test_the_intercept_is_not_penalised():
 def test_pickle(layout):
     loss, X, y = draw(50, 4, 3)
     check(pickle.loads(pickle.dumps(LinearObjective(loss, layout(X), y, l2=1.0))), X, y)
+
+
+@pytest.mark.parametrize("rows", [[0, 1, 2], [True, True, True]])
+def test_a_masked_entry_of_rows_selects_nothing(rows):
+    objective = LinearObjective(fastloss.MSE(), np.eye(3), [1.0, 100.0, 3.0])
+    assert objective.value(objective.x0, rows=np.ma.array(rows, mask=[0, 1, 0])) == 5
