@@ -12,6 +12,7 @@ REDIRECT(pow, long double, long double)
 REDIRECT(fmax, long double, long double)
 REDIRECT(fmin, long double, long double)
 #undef REDIRECT
+#define __builtin_log1pl __builtin_log1p  // libc++ calls this without the declaration above.
 
 #include <Python.h>
 #include <numpy/ndarraytypes.h>

@@ -24,7 +24,7 @@ test_on oldest tests/test_{arrays,conventions}.py tests/safety/test_fuzz_api.py
 declare -A PYTHONS=(
     [3.12]=python=3.12 [3.13]=python=3.13 [newest]="python>=3.14" [free-threaded]=python-freethreading
 )
-read -ra names <<<"${ONLY:-3.12 3.13 newest free-threaded}"
+read -ra names <<<"${ONLY:-free-threaded newest 3.13 3.12}"
 
 # Every environment exists before the first build, so that Cython's output serves them all.
 "$DEV_PYTHON" - >"$WORK/build-requirements.txt" <<'PYTHON'
@@ -33,10 +33,11 @@ print(*tomllib.load(open("pyproject.toml", "rb"))["build-system"]["requires"], s
 PYTHON
 for name in "${names[@]}"; do
     conda_forge "$name" "${PYTHONS[$name]}"
-    fresh_venv "$name" "$WORK/envs/$name/bin/python" -r "$WORK/build-requirements.txt" "${TEST_TOOLS[@]}"
+    numpy=numpy
+    [[ $name != 3.12 ]] || numpy=numpy==$oldest # One build uses the oldest NumPy's headers.
+    fresh_venv "$name" "$WORK/envs/$name/bin/python" -r "$WORK/build-requirements.txt" "$numpy" \
+        "${TEST_TOOLS[@]}"
 done
-# One of the builds uses the oldest NumPy's headers.
-[[ ${names[0]} != 3.12 ]] || "$WORK/venvs/3.12/bin/python" -m pip install --quiet "numpy==$oldest"
 rm -rf "$WORK/sdist" && mkdir "$WORK/sdist"
 tar -xf dist/*.tar.gz -C "$WORK/sdist" --strip-components 1
 
