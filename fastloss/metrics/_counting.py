@@ -170,6 +170,8 @@ def read_targets(
         matches_only
         and type(truth) is type(pred) is np.ndarray
         and truth.dtype == pred.dtype
+        and truth.dtype.num == pred.dtype.num  # C's long can equal its int or its long long.
+        and truth.dtype.isnative
         and truth.dtype.kind in "iubU"
         and truth.itemsize > 0
     ):

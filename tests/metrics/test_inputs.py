@@ -227,3 +227,14 @@ with warnings.catch_warnings(record=True) as caught:
 assert caught[0].category is metrics.UndefinedMetricWarning
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@pytest.mark.parametrize(
+    "dtypes", [("l", "q"), ("q", "l"), ("i", "l"), (">U3", ">U3"), (">i4", ">i4")]
+)
+def test_matches_in_dtypes_that_are_equal_but_not_plain(dtypes):
+    y_true, y_pred = (
+        np.array([0, 1, 2, 2]).astype(dtypes[0]),
+        np.array([1, 1, 2, 2]).astype(dtypes[1]),
+    )
+    assert metrics.accuracy_score(y_true, y_pred) == 0.75
