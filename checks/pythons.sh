@@ -43,6 +43,7 @@ tar -xf dist/*.tar.gz -C "$WORK/sdist" --strip-components 1
 
 for name in "${names[@]}"; do
     announce "Python $name"
+    [[ $name != 3.12 ]] || rm -rf "$WORK/sdist/build" # Code generated for a newer NumPy won't do.
     # What differs between Pythons is the same for every instruction set.
     CC=gcc CXX=g++ FASTLOSS_BUILD_ISAS=baseline FASTLOSS_BUILD_FLAGS=-O0 \
         "$WORK/venvs/$name/bin/python" -m pip install --quiet --no-build-isolation "$WORK/sdist"
