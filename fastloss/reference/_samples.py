@@ -78,10 +78,13 @@ def common_shape(grids: Sequence[Grid]) -> Shape:
     return shapes[0] if shapes else ()
 
 
-def read_weights(sample_weight: Any, shape: Shape) -> Grid:
+def read_weights(sample_weight: Any, shape: Shape, axis: int | None) -> Grid:
     weights = read(1.0 if sample_weight is None else sample_weight)
+    if axis is not None and len(weights.shape) == len(shape) + 1 and weights.shape[axis] == 1:
+        cells = {at[:axis] + at[axis + 1 :]: weight for at, weight in weights.cells.items()}
+        weights = Grid(weights.shape[:axis] + weights.shape[axis + 1 :], cells)
     given = weights.shape
-    if len(shape) == 1 and given[1:] == (1,):
+    if len(shape) == 1 and given == (*shape, 1):
         given = given[:1]
     leading = given == shape[: len(given)]
     stretched = len(given) == len(shape) and all(
@@ -101,12 +104,16 @@ def total(terms: Iterable[float]) -> float:
 
 
 def reduce_samples(
-    evaluate: Callable[[Index], Sample | None], shape: Shape, predictions: list[Grid], call: Call
+    evaluate: Callable[[Index], Sample | None],
+    shape: Shape,
+    predictions: list[Grid],
+    call: Call,
+    class_axis: int | None = None,
 ) -> Any:
     """Weight and reduce `evaluate` over the samples. It returns None for one that is skipped."""
     require(call.reduction in ("mean", "sum", "none"), f"unknown reduction {call.reduction!r}")
     require(call.reduction != "mean" or 0 not in shape, "the mean of no samples is undefined")
-    weights = read_weights(call.sample_weight, shape)
+    weights = read_weights(call.sample_weight, shape, class_axis)
     kept = {}
     for at in indices(shape):
         weight = weights.cells[partner(weights, at)]
@@ -190,11 +197,13 @@ def rowwise(
     require(-len(prediction.shape) <= axis < len(prediction.shape), f"there is no axis {axis}")
     axis %= len(prediction.shape)
     before, n_classes = prediction.shape[:axis], prediction.shape[axis]
+    require(n_classes > 0, f"there are no classes along axis {axis}")
     after = prediction.shape[axis + 1 :]
     soft = truth.shape == prediction.shape
     keeps_axis = truth.shape == (*before, 1, *after)
+    is_column = len(prediction.shape) == 2 and truth.shape == (*before, *after, 1)
     require(
-        soft or keeps_axis or truth.shape in ((), before + after),
+        soft or keeps_axis or is_column or truth.shape in ((), before + after),
         f"y_true has shape {truth.shape}, y_pred {prediction.shape}",
     )
     require(not soft or ignore_index is None, "ignore_index needs class indices")
@@ -222,7 +231,9 @@ def rowwise(
         pairs = list(zip(factors, y, strict=True))
         smoothed = [c * ((1 - label_smoothing) * t + label_smoothing / n_classes) for c, t in pairs]
         loss, slopes = formula(smoothed, row)
+        if any(map(math.isnan, row)):  # It spoils the whole sample.
+            loss, slopes = math.nan, [math.nan] * n_classes
         share = 1.0 if class_weight is None else total(c * t for c, t in pairs)
         return Sample(loss, [dict(zip(places, slopes, strict=True))], share)
 
-    return reduce_samples(evaluate, before + after, [prediction], call)
+    return reduce_samples(evaluate, before + after, [prediction], call, axis)
