@@ -42,7 +42,8 @@ cdef enum Domain:
 cdef enum:
     MAX_PARAMETERS = 8
     TILE = 64  # Samples in a transposed tile.
-    MAX_WIDTH = 16  # Lanes in the widest register.
+    MAX_WIDTH = 16  # Lanes in the widest register,
+    BUNDLE_BYTES = 256  # and the most that a kernel takes in one step.
 
 cdef struct Fault:
     Domain domain  # REAL when there is no fault.

@@ -5,13 +5,16 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <xsimd/xsimd.hpp>
 
 namespace simd {
 
 // A bundle is a binary tree, so that every operation is plain recursion with no loop to unroll.
 template <class Half> struct BundleMask {
+  static constexpr std::size_t size = 2 * Half::size;
   Half low, high;
+  XSIMD_INLINE std::uint64_t mask() const { return low.mask() | high.mask() << Half::size; }
   friend XSIMD_INLINE BundleMask operator&(const BundleMask& a, const BundleMask& b) {
     return {a.low & b.low, a.high & b.high};
   }

@@ -1,3 +1,4 @@
+# distutils: define_macros=FASTLOSS_BUNDLES=1
 """The loop for losses in which a sample is a row of classes, and the table of those losses."""
 
 from libc.math cimport INFINITY, NAN
@@ -7,6 +8,7 @@ from fastloss._kernels.domains cimport *
 from fastloss._kernels.formulas.classes cimport *
 from fastloss._kernels.formulas.terms cimport *
 from fastloss._kernels.math cimport *
+from fastloss._kernels.parts cimport *
 from fastloss._kernels.rows cimport *
 from fastloss._kernels.simd cimport *
 from fastloss._kernels.sums cimport *
@@ -67,7 +69,8 @@ cdef inline Lanes compute(Loss loss, Walk* walk, Rows[Lanes]* rows, Lanes like) 
 cdef inline void begin(Walk* walk, Lanes like, Rows[Lanes]* rows) noexcept nogil:
     rows.zero = rows.label = rows.mass = splat(like, 0.0)
     rows.ignored = splat(like, rows.block.ignore_index)
-    rows.class_count = splat(like, rows.block.classes)
+    rows.ignores = first_lane(rows.ignored) == first_lane(rows.ignored)
+    rows.last_class = splat(like, rows.block.classes - 1)
     rows.scale = splat(like, rows.block.scale)
     rows.scale_error = splat(like, rows.block.scale - first_lane(rows.scale))
     rows.sample = rows.group_start = 0
@@ -120,8 +123,8 @@ cdef void sweep(Loss* parameters, Walk* walk, Lanes* tag, Block* block) noexcept
         elif verdict == COMPUTE and rows.block.order != CHECK:
             value = where(rows.live, rows.weight * compute(loss, walk, &rows, like), 0.0)
         put_samples(&rows, VALUES, value)
-        accumulate(value, &total)
-        accumulate(where(rows.live, rows.weight * rows.mass, 0.0), &mass)
+        accumulate(folded(value), &total)
+        accumulate(folded(where(rows.live, rows.weight * rows.mass, 0.0)), &mass)
         advance(walk, like, &rows, &tile_end)
     block.total = grand_total(like, &total)
     block.mass = grand_total(like, &mass)

@@ -37,6 +37,13 @@ ctypedef fused Loss:
     LogExpit
 
 
+cdef inline bint takes_second(Loss loss) noexcept nogil:
+    if Loss is SigmoidCrossEntropy:
+        return loss.pos_weight < 0
+    else:
+        return Loss is Gaussian
+
+
 cdef inline void formula(Loss loss, Lanes y, Lanes pred, Terms[Lanes]* t) noexcept nogil:
     if Loss is SquaredError:
         squared_error(pred - y, t)

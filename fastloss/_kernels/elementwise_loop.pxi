@@ -79,7 +79,7 @@ cdef inline void rescale(Lanes scale, Terms[Lanes]* t) noexcept nogil:
 
 
 cdef void sweep(Loss* parameters, Lanes* tag, Depth* depth, Block* block) noexcept nogil:
-    """Add a whole number of registers to the block's results."""
+    """For at least one register of samples. The last register may overlap the one before."""
     # Local copies, which the compiler knows that the stores below cannot change.
     cdef Loss loss = parameters[0]
     cdef Block b = block[0]
@@ -88,18 +88,20 @@ cdef void sweep(Loss* parameters, Lanes* tag, Depth* depth, Block* block) noexce
     cdef Lanes scale = splat(zero, b.scale), overflow = zero, weight = zero + 1.0
     cdef Lanes y, pred, values, weights
     cdef Sum[Lanes] total = empty_sum(zero), mass = empty_sum(zero)
-    cdef Terms[Lanes] t
-    cdef Py_ssize_t at = 0, stop
+    cdef Terms[Lanes] t = blank_terms(zero)
+    cdef Py_ssize_t at = 0, stop, repeated, whole = b.count - b.count % width(zero)
     while at < b.count:
-        stop = min(at + PLAIN_ADDS * width(zero), b.count)
+        repeated = max(0, at + width(zero) - b.count)
+        stop = b.count if repeated else min(at + PLAIN_ADDS * width(zero), whole)
+        at -= repeated
         values = weights = zero
-        while at < stop:
+        while True:
             t = blank_terms(zero)
             y = pred = zero
             if Loss is not WeightsOnly:
                 y = load(zero, b.at[<int>TRUTH], at)
                 pred = load(zero, b.at[<int>PRED], at)
-            if b.at[<int>SECOND]:
+            if takes_second(loss):
                 t.second = load(zero, b.at[<int>SECOND], at)
             formula(loss, y, pred, &t)
 
@@ -127,34 +129,41 @@ cdef void sweep(Loss* parameters, Lanes* tag, Depth* depth, Block* block) noexce
 
             if b.at[<int>WEIGHT]:
                 weight = load(zero, b.at[<int>WEIGHT], at)
-                weights = weights + weight
+                weights = weights + folded(weight)
                 weigh(weight, scale, &t)
             else:
                 rescale(scale, &t)
-            values = values + t.value
+            values = values + folded(t.value)
 
             if Depth is not ToCheck and b.at[<int>VALUES]:
                 store(t.value, b.at[<int>VALUES], at)
             if Depth is ToGradient or (Depth is ToCurvature and b.at[<int>GRAD]):
                 if t.grad_may_overflow or Depth is ToCurvature:
-                    overflow = overflow + t.grad
+                    overflow = overflow + folded(t.grad)
                 store(t.grad, b.at[<int>GRAD], at)
                 if t.paired:
                     store(t.second_grad, b.at[<int>SECOND_GRAD], at)
             if Depth is ToCurvature and b.at[<int>HESS]:
-                overflow = overflow + t.hess
+                overflow = overflow + folded(t.hess)
                 store(t.hess, b.at[<int>HESS], at)
                 if t.paired:
                     store(t.second_hess, b.at[<int>SECOND_HESS], at)
             at += width(zero)
+            if at == stop:
+                break
+        if repeated:
+            values = folded(where(lane_numbers(zero) < <double>repeated, 0.0, t.value))
+            if b.at[<int>WEIGHT]:
+                weight = load(zero, b.at[<int>WEIGHT], at - width(zero))
+                weights = folded(where(lane_numbers(zero) < <double>repeated, 0.0, weight))
         accumulate(values, &total)
         if b.at[<int>WEIGHT]:
             accumulate(weights, &mass)
 
     if Lanes is not wide:
         total.error = mul_add(overflow, 0.0, total.error)
-    block.total += grand_total(zero, &total)
-    block.mass += grand_total(zero, &mass) if b.at[<int>WEIGHT] else b.count
+    block.total = grand_total(zero, &total)
+    block.mass = grand_total(zero, &mass) if b.at[<int>WEIGHT] else b.count
 
 
 cdef inline void sweep_to_order(Loss* loss, FastLanes* tag, Block* block) noexcept nogil:
@@ -168,54 +177,52 @@ cdef inline void sweep_to_order(Loss* loss, FastLanes* tag, Block* block) noexce
         sweep(loss, tag, <ToCurvature*>NULL, block)
 
 
-cdef void pad_tail(Block* block, Py_ssize_t rest, FastLanes* padded, Block* tail) noexcept nogil:
-    """The samples after the block's count, filled up to one register with samples of weight 0."""
+cdef void pad(Block* block, FastLanes* padded, Block* full) noexcept nogil:
+    """Fill a short block up to one register, with samples of weight 0."""
     cdef FastLanes zero
     zero = splat(zero, 0.0)
     cdef int slot
-    tail[0] = block[0]
-    tail.count = width(zero)
+    full[0] = block[0]
+    full.count = width(zero)
     for slot in range(<int>SLOTS):
         if block.at[slot]:
-            tail.at[slot] = &padded[slot]
+            full.at[slot] = &padded[slot]
             if slot < VALUES:
-                padded[slot] = load_first(zero, block.at[slot], block.count, rest)
+                padded[slot] = load_first(zero, block.at[slot], 0, block.count)
     if not block.at[<int>WEIGHT]:
-        padded[<int>WEIGHT] = where(lane_numbers(zero) < <double>rest, 1.0, zero)
-        tail.at[<int>WEIGHT] = &padded[<int>WEIGHT]
+        padded[<int>WEIGHT] = where(lane_numbers(zero) < <double>block.count, 1.0, zero)
+        full.at[<int>WEIGHT] = &padded[<int>WEIGHT]
 
 
-cdef void unpad_tail(Block* block, Py_ssize_t rest, FastLanes* padded, Block* tail) noexcept nogil:
+cdef void unpad(Block* block, FastLanes* padded, Block* full) noexcept nogil:
     cdef int slot
     cdef FastLanes lanes
     for slot in range(<int>VALUES, <int>SLOTS):
         if block.at[slot]:
             lanes = padded[slot]
-            store_first(lanes, block.at[slot], block.count, rest)
-    block.total, block.mass = tail.total, tail.mass
+            store_first(lanes, block.at[slot], 0, block.count)
+    block.total, block.mass = full.total, full.mass
 
 
-cdef inline void sweep_with_tail(Loss* loss, FastLanes* tag, Block* block) noexcept nogil:
+cdef inline void sweep_any_count(Loss* loss, FastLanes* tag, Block* block) noexcept nogil:
     cdef FastLanes padded[<int>SLOTS]
     cdef FastLanes like
-    cdef Py_ssize_t rest = block.count % width(like)
-    cdef Block tail
-    block.count -= rest
-    if block.count:
+    cdef Block full
+    if block.count >= width(like):
         sweep_to_order(loss, tag, block)
-    if rest:
-        pad_tail(block, rest, &padded[0], &tail)
-        sweep_to_order(loss, tag, &tail)
-        unpad_tail(block, rest, &padded[0], &tail)
+    else:
+        pad(block, &padded[0], &full)
+        sweep_to_order(loss, tag, &full)
+        unpad(block, &padded[0], &full)
 
 
 cdef void run(Loss* loss, Block* block) noexcept nogil:
     if not block.at[<int>TRUTH]:  # A function of one array ignores its y.
         block.at[<int>TRUTH] = block.at[<int>PRED]
     if block.precision == SINGLE:
-        sweep_with_tail(loss, <f32*>NULL, block)
+        sweep_any_count(loss, <f32*>NULL, block)
     elif block.precision == DOUBLE:
-        sweep_with_tail(loss, <f64*>NULL, block)
+        sweep_any_count(loss, <f64*>NULL, block)
     else:
         sweep(loss, <wide*>NULL, <ToCurvature*>NULL, block)
 

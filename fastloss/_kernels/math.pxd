@@ -2,7 +2,8 @@
 #
 # Outside its range a function gives NaN or an infinity, never a finite wrong number. The loops
 # see that in their sums and redo the block on wider lanes; on `wide` every range is complete.
-# The polynomials are minimax fits of the relative error, which is under 0.04 eps for each.
+# The polynomials are minimax fits of the relative error, which is under 0.06 eps for each.
+# They are summed in pairs, not by Horner's rule: a CPU overlaps short chains far better.
 
 from libc.float cimport DBL_MIN, FLT_MIN
 from libc.math cimport INFINITY, NAN
@@ -46,56 +47,79 @@ cdef inline Lanes over(Lanes numerator, Lanes x) noexcept nogil:
     return where(numerator != 0.0, numerator / x, 0.0)
 
 
-# log(2) in two parts. The first is short, so that its product with an exponent is exact.
+# log(2) in two positive parts. The first is short, so that its product with an exponent is exact.
 
 cdef inline Lanes ln2_head(Lanes like) noexcept nogil:
-    return by_type(like, 0.693359375, 0.6931471803691238)
+    return by_type(like, 0.69287109375, 0.6931471803691238)
 
 
 cdef inline Lanes ln2_tail(Lanes like) noexcept nogil:
-    return by_type(like, -2.1219444005469057e-4, 1.9082149292705877e-10)
+    return by_type(like, 2.7608680994530943e-4, 1.9082149292705877e-10)
+
+
+cdef inline FastLanes rounder(FastLanes like) noexcept nogil:
+    """Adding x to this rounds x to a whole number, and leaves that in the low bits."""
+    return by_type(like, 12582912.0, 6755399441055744.0)
+
+
+cdef inline FastLanes exponent_bias(FastLanes like) noexcept nogil:
+    return by_type(like, 127, 1023)
 
 
 cdef inline FastLanes exponent_origin(FastLanes like) noexcept nogil:
-    """Adding x to this rounds x to a whole number and leaves it, biased, in the low bits."""
-    return by_type(like, 12582912.0 + 127, 6755399441055744.0 + 1023)
+    """A `rounder` that also adds the bias. It rounds to sixteenths where exp has a table."""
+    return rounder(like) * (0.0625 if has_exponent_instructions else 1.0) + exponent_bias(like)
+
+
+cdef inline FastLanes cubic(
+    FastLanes x, FastLanes square, double c0, double c1, double c2, double c3
+) noexcept nogil:
+    return mul_add(mul_add(x, c3, c2), square, mul_add(x, c1, c0))
 
 
 cdef inline FastLanes scaled_exp(FastLanes x, FastLanes origin) noexcept nogil:
-    """exp(x) * 2^(origin - exponent_origin), unchecked: the result must be normal. 0.8 eps."""
+    """exp(x) * 2^(origin - exponent_origin), unchecked: the result must be normal. 0.9 eps."""
     cdef FastLanes biased = mul_add(x, 1.4426950408889634, origin)
     cdef FastLanes n = biased - origin
     cdef FastLanes r = minus_mul_add(n, ln2_tail(x), minus_mul_add(n, ln2_head(x), x))
-    cdef FastLanes p
+    cdef FastLanes square = r * r, p, scale
+    if has_exponent_instructions:
+        if FastLanes is f32:
+            p = mul_add(r, 0.1666681365746522, 0.5000165034923351)
+        else:
+            p = mul_add(square, 0.001388858559674003, mul_add(r, 0.008333474707003055, 0.04166666669445882))
+            p = mul_add(p, square, mul_add(r, 0.16666666664326635, 0.4999999999999958))
+        scale = sixteenths_to_power(biased)
+        return mul_add(mul_add(p, square, r), scale, scale)
     if FastLanes is f32:
-        p = mul_add(r, 0.0013814314723832898, 0.008368851056785587)
-        p = mul_add(p, r, 0.04166840115942834)
-        p = mul_add(p, r, 0.16666519524119755)
-        p = mul_add(p, r, 0.4999999337288979)
+        p = mul_add(square, 0.0013814314723832898, mul_add(r, 0.008368851056785587, 0.04166840115942834))
+        p = mul_add(p, square, mul_add(r, 0.16666519524119755, 0.4999999337288979))
     else:
-        p = mul_add(r, 2.499985048492944e-08, 2.763052349553462e-07)
-        p = mul_add(p, r, 2.7557588444168674e-06)
-        p = mul_add(p, r, 2.4801492388204413e-05)
-        p = mul_add(p, r, 0.00019841269502717218)
-        p = mul_add(p, r, 0.0013888888944249278)
-        p = mul_add(p, r, 0.008333333333496933)
-        p = mul_add(p, r, 0.0416666666665281)
-        p = mul_add(p, r, 0.16666666666666408)
-        p = mul_add(p, r, 0.5000000000000011)
-    return mul_add(mul_add(p, r, 1.0), r, 1.0) * low_bits_to_exponent(biased)
+        p = cubic(
+            r, square,
+            2.4801492388204413e-05, 2.7557588444168674e-06, 2.763052349553462e-07, 2.499985048492944e-08,
+        )
+        p = mul_add(p, square * square, cubic(
+            r, square,
+            0.0416666666665281, 0.008333333333496933, 0.0013888888944249278, 0.00019841269502717218,
+        ))
+        p = mul_add(p, square, mul_add(r, 0.16666666666666408, 0.5000000000000011))
+    return (mul_add(p, square, r) + 1.0) * low_bits_to_exponent(biased)
 
 
 cdef inline Lanes exp_or_zero(Lanes x) noexcept nogil:
-    """exp on [-inf, 87], unchecked above; 0 for most subnormal results. 0.8 eps."""
+    """exp on [-inf, 87], unchecked above; 0 for most subnormal results. 0.9 eps."""
     if Lanes is wide:
         return wide_exp(x)
+    elif has_exponent_instructions:
+        return where(x < by_type(x, -87.35, -708.41), 0.0, scaled_exp(x, exponent_origin(x)))
     else:
         # At this floor the biased exponent is 0, which makes the power of two 0 as well.
         return scaled_exp(at_least(x, by_type(x, -88, -709)), exponent_origin(x))
 
 
 cdef inline Lanes exp(Lanes x) noexcept nogil:
-    """exp where the result is a normal number, with a little to spare. 0.8 eps."""
+    """exp where the result is a normal number, with a little to spare. 0.9 eps."""
     if Lanes is wide:
         return wide_exp(x)
     else:
@@ -108,8 +132,7 @@ cdef inline FastLanes split(FastLanes x, FastLanes* exponent) noexcept nogil:
     cdef FastLanes biased = exponent_to_low_bits(
         subtract_bits(raised, splat(x, 0.7071067811865476))
     )
-    cdef FastLanes whole = by_type(x, 12582912.0, 6755399441055744.0)
-    exponent[0] = add_bits(biased, whole) - exponent_origin(x)
+    exponent[0] = add_bits(biased, rounder(x)) - (rounder(x) + exponent_bias(x))
     return subtract_bits(raised, low_bits_to_exponent(biased))
 
 
@@ -118,33 +141,40 @@ cdef inline FastLanes square_off_zero(FastLanes s) noexcept nogil:
     return mul_add(s, s, by_type(s, 1e-10, 1e-20))
 
 
-cdef inline FastLanes atanh_excess(FastLanes s) noexcept nogil:
-    """2 * atanh(s) / s - 2 for |s| <= 0.1716, which is where (1 + s) / (1 - s) <= sqrt(2)."""
-    cdef FastLanes w = square_off_zero(s), p
+cdef inline FastLanes atanh_series(FastLanes w) noexcept nogil:
+    """(2 atanh(s) / s - 2) / w at w = s^2, for s up to 0.1716: (1 + s) / (1 - s) <= sqrt(2)."""
+    cdef FastLanes square = w * w, p
     if FastLanes is f32:
-        p = mul_add(w, 0.29872152223103027, 0.3997752706682086)
-        return mul_add(p, w, 0.666667764874374) * w
+        return mul_add(mul_add(w, 0.29872152223103027, 0.3997752706682086), w, 0.666667764874374)
     else:
-        p = mul_add(w, 0.14796441665687965, 0.15314004052585686)
-        p = mul_add(p, w, 0.18183566034532395)
-        p = mul_add(p, w, 0.22222198542520052)
-        p = mul_add(p, w, 0.2857142874266362)
-        p = mul_add(p, w, 0.3999999999941355)
-        return mul_add(p, w, 0.6666666666666734) * w
+        p = mul_add(square, 0.14796441665687965, mul_add(w, 0.15314004052585686, 0.18183566034532395))
+        return mul_add(p, square * square, cubic(
+            w, square,
+            0.6666666666666734, 0.3999999999941355, 0.2857142874266362, 0.22222198542520052,
+        ))
 
 
 cdef inline FastLanes log_of_parts(FastLanes f, FastLanes exponent) noexcept nogil:
     """log((1 + f) * 2^exponent). Leading with f leaves the division's error in a small term."""
     cdef FastLanes s = f / (f + 2.0)
-    cdef FastLanes rest = minus_mul_add(s, f - atanh_excess(s), exponent * ln2_tail(f))
+    cdef FastLanes w = square_off_zero(s)
+    cdef FastLanes rest = minus_mul_add(s, minus_mul_add(atanh_series(w), w, f), exponent * ln2_tail(f))
     return mul_add(exponent, ln2_head(f), f + rest)
 
 
 cdef inline FastLanes split_any(FastLanes x, FastLanes* exponent) noexcept nogil:
-    """`split` for subnormal x too."""
-    cdef Mask[FastLanes] subnormal = x < smallest_normal(x)
-    cdef FastLanes m = split(where(subnormal, x * 18014398509481984.0, x), exponent)
-    exponent[0] = where(subnormal, exponent[0] - 54.0, exponent[0])
+    """`split` for any x. At 0 the exponent is -inf, and outside [0, inf) one part is not finite."""
+    cdef Mask[FastLanes] chosen
+    cdef FastLanes m
+    if has_exponent_instructions:
+        m, exponent[0] = significand_of(x), exponent_of(x)
+        chosen = m > 1.4142135623730951
+        exponent[0] = where(chosen, exponent[0] + 1.0, exponent[0])
+        return where(chosen, m * 0.5, m)
+    chosen = x < smallest_normal(x)
+    m = split(where(chosen, x * 18014398509481984.0, x), exponent)
+    exponent[0] = where(chosen, exponent[0] - 54.0, exponent[0])
+    exponent[0] = where((x > 0.0) & (x < INFINITY), exponent[0], -INFINITY)
     return m
 
 
@@ -155,7 +185,7 @@ cdef inline Lanes log(Lanes x) noexcept nogil:
         return wide_log(x)
     else:
         m = split_any(x, &exponent)
-        return where((x > 0.0) & (x < INFINITY), log_of_parts(m - 1.0, exponent), -INFINITY)
+        return log_of_parts(m - 1.0, exponent)
 
 
 cdef inline Lanes log_of_sum(Lanes bit, Lanes x) noexcept nogil:
@@ -176,32 +206,34 @@ cdef inline Lanes log1p(Lanes x) noexcept nogil:
 
 cdef inline Lanes log1p_unit(Lanes x) noexcept nogil:
     """log(1 + x) on [0, 1], unchecked: one longer polynomial saves the range reduction. 1.2 eps."""
-    cdef Lanes s, w, p
+    cdef Lanes s, w, square, p
     if Lanes is wide:
         return wide_log1p(x)
     else:
         s = x / (x + 2.0)
         w = square_off_zero(s)
+        square = w * w
         if Lanes is f32:
-            p = mul_add(w, 0.28024453920016446, 0.27999141980350883)
-            p = mul_add(p, w, 0.40021699010619954)
-            p = mul_add(p, w, 0.6666641313341519)
+            p = cubic(
+                w, square,
+                0.6666641313341519, 0.40021699010619954, 0.27999141980350883, 0.28024453920016446,
+            )
         else:
-            p = mul_add(w, 0.17018574031425707, 0.08340102141632658)
-            p = mul_add(p, w, 0.12106086117504501)
-            p = mul_add(p, w, 0.13300973603301283)
-            p = mul_add(p, w, 0.15386559921652132)
-            p = mul_add(p, w, 0.18181743925003988)
-            p = mul_add(p, w, 0.22222223969728386)
-            p = mul_add(p, w, 0.2857142854785394)
-            p = mul_add(p, w, 0.40000000000157243)
-            p = mul_add(p, w, 0.6666666666666631)
+            p = cubic(
+                w, square,
+                0.13300973603301283, 0.12106086117504501, 0.08340102141632658, 0.17018574031425707,
+            )
+            p = mul_add(p, square * square, cubic(
+                w, square,
+                0.2857142854785394, 0.22222223969728386, 0.18181743925003988, 0.15386559921652132,
+            ))
+            p = mul_add(p, square, mul_add(w, 0.40000000000157243, 0.6666666666666631))
         return minus_mul_add(s, minus_mul_add(p, w, x), x)
 
 
 cdef inline Lanes log_ratio(Lanes a, Lanes b) noexcept nogil:
     """log(a / b) for a positive finite ratio, also where a is close to b. 2 eps."""
-    cdef Lanes ratio = a / b, exponent, m, s, result
+    cdef Lanes ratio = a / b, exponent, m, s, w, result
     cdef Mask[Lanes] close
     if Lanes is wide:
         if all_lanes((ratio > 0.5) & (ratio < 2.0)):
@@ -213,9 +245,9 @@ cdef inline Lanes log_ratio(Lanes a, Lanes b) noexcept nogil:
         m = split_any(ratio, &exponent)
         close = exponent == 0.0  # There a - b is exact, and the rounded ratio has lost its digits.
         s = where(close, a - b, m - 1.0) / where(close, a + b, m + 1.0)
-        result = mul_add(s, 2.0, mul_add(s, atanh_excess(s), exponent * ln2_tail(a)))
-        result = mul_add(exponent, ln2_head(a), result)
-        return where((ratio > 0.0) & (ratio < INFINITY), result, -INFINITY)
+        w = square_off_zero(s)
+        result = mul_add(s, 2.0, mul_add(s * w, atanh_series(w), exponent * ln2_tail(a)))
+        return mul_add(exponent, ln2_head(a), result)
 
 
 cdef inline Lanes power(Lanes x, double exponent) noexcept nogil:

@@ -50,29 +50,28 @@ cdef inline Lanes odds(Lanes z, Softmax[Lanes]* s) noexcept nogil:
 
 
 cdef inline void centre_on(Lanes top, Softmax[Lanes]* s) noexcept nogil:
-    cdef Lanes origin, exponent
+    cdef Lanes exponent
     s.top = top
     s.offset = s.origin = s.floor = s.rest = s.total = s.excess = splat(top, 0.0)
     s.dominant_logit = s.dominant_odds = s.total_error = s.rest
     if Lanes is not wide:
         s.offset = where(magnitude(top) < by_type(top, 256, 2048), 0.0, top)
         top = top - s.offset
-        origin = exponent_origin(top)
-        exponent = mul_add(top, 1.4426950408889634, origin) - origin
-        s.origin = origin + headroom(top) - exponent
-        s.floor = (exponent - (headroom(top) + by_type(top, 127, 1023))) * 0.6931471805599453
+        exponent = mul_add(top, 1.4426950408889634, rounder(top)) - rounder(top)
+        s.origin = exponent_origin(top) + headroom(top) - exponent
+        s.floor = (exponent - (headroom(top) + exponent_bias(top))) * 0.6931471805599453
 
 
 cdef inline Softmax[Lanes] own_softmax(
     Walk* walk, Rows[Lanes]* rows, Softmax[Lanes]* s
 ) noexcept nogil:
     cdef Softmax[Lanes] part
-    part.top, part.offset = own(walk, rows, s.top), own(walk, rows, s.offset)
-    part.origin, part.floor = own(walk, rows, s.origin), own(walk, rows, s.floor)
-    part.rest, part.total = own(walk, rows, s.rest), own(walk, rows, s.total)
-    part.excess = own(walk, rows, s.excess)
-    part.dominant_logit = own(walk, rows, s.dominant_logit)
-    part.dominant_odds = own(walk, rows, s.dominant_odds)
+    part.top, part.offset = own(walk, rows, &s.top), own(walk, rows, &s.offset)
+    part.origin, part.floor = own(walk, rows, &s.origin), own(walk, rows, &s.floor)
+    part.rest, part.total = own(walk, rows, &s.rest), own(walk, rows, &s.total)
+    part.excess = own(walk, rows, &s.excess)
+    part.dominant_logit = own(walk, rows, &s.dominant_logit)
+    part.dominant_odds = own(walk, rows, &s.dominant_odds)
     return part
 
 
@@ -81,9 +80,11 @@ cdef inline Lanes logit(Walk* walk, Rows[Lanes]* rows, Py_ssize_t step, Lanes li
 
 
 cdef inline Lanes largest_logits(Walk* walk, Rows[Lanes]* rows, Lanes like) noexcept nogil:
-    cdef Lanes top = rows.zero, even, odd  # Two chains, as each comparison waits for the last.
+    cdef Lanes even, odd  # Two chains, as each comparison waits for the last.
+    cdef Parts[Lanes] tops
     cdef const void* logits = rows.block.at[<int>PRED]
     cdef Py_ssize_t member, step, at, last
+    expect(walk, rows, &tops)
     for member in range(members(walk, rows)):
         if not enter(walk, rows, member):
             continue
@@ -97,39 +98,42 @@ cdef inline Lanes largest_logits(Walk* walk, Rows[Lanes]* rows, Lanes like) noex
             at += 2 * rows.stride
         if at < last:
             even = larger(even, load(like, logits, at))
-        top = with_max(walk, rows, top, larger(even, odd))
-    return top
+        hand_in_max(walk, rows, larger(even, odd), &tops)
+    return maxima_of(walk, rows, &tops)
 
 
-cdef inline Softmax[Lanes] normalise(
-    Walk* walk, Rows[Lanes]* rows, void* keep, Lanes like
+cdef inline void normalise(
+    Walk* walk, Rows[Lanes]* rows, void* keep, Lanes like, Softmax[Lanes]* s
 ) noexcept nogil:
     """Leaves each class's `raised_odds` in the array `keep`, unless that is NULL."""
-    cdef Softmax[Lanes] s, part
+    cdef Softmax[Lanes] part
     cdef Sum[Lanes] others
-    cdef Lanes rest = rows.zero, all_ties = splat(like, 1.0), ties, z, raised
+    cdef Parts[Lanes] rests, all_ties
+    cdef Lanes rest, ties, z, raised
     cdef Mask[Lanes] on_top, confident
     cdef Py_ssize_t member, step
-    centre_on(largest_logits(walk, rows, like), &s)
+    centre_on(largest_logits(walk, rows, like), s)
+    expect(walk, rows, &rests)
+    expect(walk, rows, &all_ties)
     for member in range(members(walk, rows)):
         if not enter(walk, rows, member):
             continue
-        part, others, ties = own_softmax(walk, rows, &s), empty_sum(like), rows.zero
+        part, others, ties = own_softmax(walk, rows, s), empty_sum(like), rows.zero
         for step in range(rows.steps):
             fetch_upcoming(walk, rows, step)
             z = logit(walk, rows, step, like)
             raised = raised_odds(z, &part)
             on_top = z == part.top
             ties = where(on_top, ties + 1.0, ties)
-            tally(where(on_top, 0.0, raised), &others, step)
+            tally(walk, where(on_top, 0.0, raised), &others, step)
             if not unlikely(keep == NULL):
                 put_into(walk, rows, keep, step, raised)
-        rest = with_sum(walk, rows, rest, &others)
-        all_ties = with_total(walk, rows, all_ties, ties)
-    raised = raised_odds(s.top, &s)
+        hand_in_sum(walk, rows, &others, &rests)
+        hand_in(walk, rows, narrowed(walk, ties), &all_ties)
+    raised, ties = raised_odds(s.top, s), sums_of(walk, rows, &all_ties)
     if Lanes is f32:  # It stops counting there.
-        all_ties = where(all_ties < 16777216.0, all_ties, NAN)
-    rest = mul_add(all_ties - 1.0, raised, rest)
+        ties = where(ties < 16777216.0, ties, NAN)
+    rest = mul_add(ties - 1.0, raised, sums_of(walk, rows, &rests))
     s.excess = log1p(rest / raised)
     s.rest = lowered(rest)
     s.total = lowered(rest + raised)
@@ -137,7 +141,6 @@ cdef inline Softmax[Lanes] normalise(
     confident = rest * 1.125 < raised
     s.dominant_logit = where(confident, s.top, NAN)
     s.dominant_odds = where(confident, s.total * 0.5, INFINITY)
-    return s
 
 
 cdef inline Mask[Lanes] dominates(Lanes its_odds, Softmax[Lanes]* s) noexcept nogil:
@@ -163,7 +166,9 @@ cdef inline Scaling[Lanes] scaling_by(Lanes factor) noexcept nogil:
     scaling.second = where(lifts, lowered(factor), factor)
     scaling.negligible = splat(factor, 0.0)
     if Lanes is not wide:
-        scaling.negligible = by_type(factor, 2.0 ** -88, 2.0 ** -944) / magnitude(factor)
+        # Subtracting bits divides, to within an eighth.
+        scaling.negligible = add_bits(by_type(factor, 2.0 ** -88, 2.0 ** -944), splat(factor, 1.0))
+        scaling.negligible = subtract_bits(scaling.negligible, magnitude(factor))
     return scaling
 
 
@@ -171,8 +176,8 @@ cdef inline Scaling[Lanes] own_scaling(
     Walk* walk, Rows[Lanes]* rows, Lanes like, Scaling[Lanes]* scaling
 ) noexcept nogil:
     cdef Scaling[Lanes] part
-    part.first, part.second = own(walk, rows, scaling.first), own(walk, rows, scaling.second)
-    part.negligible = own(walk, rows, scaling.negligible)
+    part.first, part.second = own(walk, rows, &scaling.first), own(walk, rows, &scaling.second)
+    part.negligible = own(walk, rows, &scaling.negligible)
     return part
 
 

@@ -2,10 +2,11 @@
 
 cdef enum:
     BLOCK_ELEMENTS = 4096
-    # Per array: a class kernel passes over a block several times, so it should stay in L1.
-    TILES_BYTES = 8192
-    ROWS_BYTES = 16384
-    COLUMNS_BYTES = 131072  # At most, as a tile needs all the classes.
+    # Per array. A class kernel passes over a block several times, so it should stay in cache.
+    SHORT_ROWS_BYTES = 16384
+    LONG_ROWS_BYTES = 131072
+    TRANSPOSED_ROW_BYTES = 384  # At most.
+    COLUMNS_BYTES = 524288  # At most, as a tile needs all the classes.
 
 
 cdef void sort_axes(Job* job) noexcept nogil:
@@ -100,9 +101,12 @@ cdef inline bint rows_can_join(const Job* job) noexcept nogil:
 cdef inline bint is_worth_transposing(const Job* job) noexcept nogil:
     """A short row wastes lanes, which matters less to a kernel that only picks the true class."""
     cdef bint only_picks = job.separable and job.block.labelled
+    cdef Py_ssize_t classes = job.block.classes
     if rows_can_join(job):
         return False
-    return job.block.classes <= (5 if only_picks else 32) and 2 * job.samples > job.block.classes
+    if only_picks:
+        return classes <= 4 and job.samples > 4 * classes
+    return classes * size_of(<Kind>job.precision) <= TRANSPOSED_ROW_BYTES and job.samples > classes // 2
 
 
 cdef bint is_one_tile(const Job* job, Py_ssize_t class_stride) noexcept nogil:
@@ -123,17 +127,16 @@ cdef bint is_one_tile(const Job* job, Py_ssize_t class_stride) noexcept nogil:
 cdef bint plan_columns(Job* job, const Operand* lead, Py_ssize_t size) noexcept nogil:
     """For samples that are closer in memory than classes. False if rows serve better even so."""
     cdef Py_ssize_t classes = job.block.classes, line = job.shape[job.axes - 1]
-    cdef bint can_copy = job.samples >= 8 and classes * size * MAX_WIDTH <= COLUMNS_BYTES
+    cdef Py_ssize_t group = bundle_width(job.precision), fewest = group // 4
+    cdef bint can_copy = job.samples >= fewest and classes * BUNDLE_BYTES <= COLUMNS_BYTES
     # At a pitch with a large power of two in it, the classes evict each other from the cache.
     cdef bint should_copy = line < TILE or (classes > 8 and lead.class_stride % 1024 == 0)
-    if line >= 4 and not (can_copy and should_copy) and is_one_tile(job, lead.class_stride):
+    if line >= fewest and not (can_copy and should_copy) and is_one_tile(job, lead.class_stride):
         job.layout = STRIDED
-        job.block_samples = round_up(1 + BLOCK_ELEMENTS // classes, 64 // size)
+        job.block_samples = round_up(1 + BLOCK_ELEMENTS // classes, group)
     elif can_copy:
         job.layout = COLUMNS
-        job.block_samples = MAX_WIDTH
-        if classes * size * TILE <= COLUMNS_BYTES:
-            job.block_samples = round_up(BLOCK_ELEMENTS // classes, TILE)
+        job.block_samples = round_up(BLOCK_ELEMENTS // classes, group)
     return job.layout != ROWS
 
 
@@ -152,8 +155,9 @@ cdef void plan(Job* job) noexcept nogil:
         pass
     elif is_worth_transposing(job):
         job.layout = TRANSPOSED
-        job.block_samples = TILE * max(1, TILES_BYTES // (TILE * classes * size))
+        job.block_samples = TILE * max(1, SHORT_ROWS_BYTES // (TILE * classes * size))
     else:
-        job.block_samples = max(1, ROWS_BYTES // (classes * size))
-        if job.block_samples > 64 // size:  # Whole groups.
-            job.block_samples -= job.block_samples % (64 // size)
+        job.block_samples = min(
+            round_up(1 + SHORT_ROWS_BYTES // (classes * size), bundle_width(job.precision)),
+            max(1, LONG_ROWS_BYTES // (classes * size)),
+        )

@@ -34,40 +34,42 @@ cdef inline Lanes true_class_terms(
 cdef inline Lanes all_class_terms(
     OnProbabilities loss, Walk* walk, Rows[Lanes]* rows, Lanes* derivatives
 ) noexcept nogil:
-    cdef Lanes value = rows.zero, factors = weighted(rows, rows.zero + 1.0), factor, classes
+    cdef Lanes factors = weighted(rows, rows.zero + 1.0), factor, classes
     cdef Lanes target, p
     cdef Sum[Lanes] total
+    cdef Parts[Lanes] values
     cdef Terms[Lanes] t
     cdef Py_ssize_t member, step
+    expect(walk, rows, &values)
     for member in range(members(walk, rows)):
         if not enter(walk, rows, member):
             continue
-        total, classes = empty_sum(value), first_classes(walk, value)
-        factor = own(walk, rows, factors)
+        total, classes = empty_sum(factors), first_classes(walk, factors)
+        factor = own(walk, rows, &factors)
         for step in range(rows.steps):
             fetch_upcoming(walk, rows, step)
-            p = get(walk, rows, PRED, step, splat(value, 1.0))
+            p = get(walk, rows, PRED, step, splat(factor, 1.0))
             target = target_at(loss, walk, rows, step, classes)
             t = probability_terms(loss, target, p)
             # Where the value is not wanted, or is all 0, the compiler skips the logarithm.
             if rows.block.order != CURVATURE and (
                 OnProbabilities is Entropy or any_lane(target != 0.0)
             ):
-                accumulate(t.value, &total)
-            settle_in_time(value, &total, step)
+                accumulate(narrowed(walk, t.value), &total)
+            settle_in_time(factor, &total, step)
             if rows.block.at[<int>GRAD]:
-                derivatives[0] = derivatives[0] + t.grad
+                derivatives[0] = derivatives[0] + narrowed(walk, t.grad)
                 put(walk, rows, GRAD, step, factor * t.grad)
             if unlikely(rows.block.at[<int>HESS] != NULL):
                 if rows.block.at[<int>DIRECTION]:
                     t.hess = t.hess * get(walk, rows, DIRECTION, step, rows.zero)
-                derivatives[0] = derivatives[0] + t.hess
+                derivatives[0] = derivatives[0] + narrowed(walk, t.hess)
                 put(walk, rows, HESS, step, factor * t.hess)
             classes = next_classes(walk, classes)
-        value = with_sum(walk, rows, value, &total)
+        hand_in_sum(walk, rows, &total, &values)
     if Walk is Along:
         derivatives[0] = sum_of_lanes(<Lanes>derivatives[0])
-    return value
+    return sums_of(walk, rows, &values)
 
 
 cdef inline Lanes probability_rows(

@@ -10,11 +10,11 @@
 # Along: a member is one sample, and a step is a register of its classes.
 # Across: the one member is the whole group, and a step is one class of all its samples.
 
+from libc.stdint cimport uint64_t
 from libc.string cimport memset
 
 from fastloss._kernels.block cimport *
 from fastloss._kernels.simd cimport *
-from fastloss._kernels.sums cimport *
 
 
 cdef extern from *:
@@ -35,8 +35,9 @@ ctypedef fused Walk:
 cdef cppclass Rows[V]:
     Block block
     V zero
+    bint ignores
     V ignored  # ignore_index
-    V class_count
+    V last_class
     V scale
     V scale_error  # What rounding the block's scale to these lanes lost.
     Py_ssize_t steps
@@ -51,35 +52,52 @@ cdef cppclass Rows[V]:
     V label
     V mass
     Mask[V] live
-    unsigned live_bits
+    uint64_t live_bits
 
     Py_ssize_t member
     Py_ssize_t start  # The member's place in per-class arrays.
-    V own_label
 
 
 cdef inline Py_ssize_t members(Walk* walk, Rows[Lanes]* rows) noexcept nogil:
     return rows.filled if Walk is Along else 1
 
 
-cdef inline Lanes own(Walk* walk, Rows[Lanes]* rows, Lanes of_group) noexcept nogil:
+cdef inline Lanes own(Walk* walk, Rows[Lanes]* rows, Lanes* of_group) noexcept nogil:
     """The current member's part of a per-sample quantity, to combine with its classes."""
-    return lane(of_group, rows.member) if Walk is Along else of_group
+    if Walk is Along:
+        return broadcast(rows.zero, of_group, rows.member)
+    else:
+        return of_group[0]
 
 
-cdef inline Lanes with_own(Walk* walk, Rows[Lanes]* rows, Lanes of_group, Lanes x) noexcept nogil:
-    """The inverse of `own`."""
-    if Walk is Across:
-        return x
-    return where(lane_numbers(x) == splat(x, rows.member), x, of_group)
+cdef inline uint64_t first_bits_set(Py_ssize_t count) noexcept nogil:
+    return ~<uint64_t>0 >> (64 - count)
+
+
+cdef inline bint all_live(Rows[Lanes]* rows) noexcept nogil:
+    return rows.live_bits == first_bits_set(rows.filled)
 
 
 cdef inline bint enter(Walk* walk, Rows[Lanes]* rows, Py_ssize_t member) noexcept nogil:
     """Make `member` current. False if it is a skipped sample."""
     rows.member = member
     rows.start = rows.group_start + member * rows.block.classes
-    rows.own_label = own(walk, rows, rows.label)
     return Walk is Across or rows.live_bits >> member & 1
+
+
+cdef inline Py_ssize_t spaced(Walk* walk, Rows[Lanes]* rows, Py_ssize_t turn) noexcept nogil:
+    """The even members, then the odd ones: the order for a pass that rewrites an array.
+
+    A row's last store spans the start of the next row, and a load from there would wait for it.
+    """
+    cdef Py_ssize_t member = 2 * turn
+    if Walk is Across:
+        return 0
+    return member if member < rows.filled else member - ((rows.filled - 1) | 1)
+
+
+cdef inline Mask[Lanes] is_label(Walk* walk, Rows[Lanes]* rows, Lanes classes) noexcept nogil:
+    return classes == own(walk, rows, &rows.label)
 
 
 cdef inline bint is_tail(Walk* walk, Rows[Lanes]* rows, Py_ssize_t step) noexcept nogil:
@@ -116,7 +134,7 @@ cdef inline void put(
     Walk* walk, Rows[Lanes]* rows, Slot slot, Py_ssize_t step, Lanes x
 ) noexcept nogil:
     """A result, with 0 for skipped samples. Along never enters one: see `clear_skipped`."""
-    if Walk is Across:
+    if Walk is Across and not all_live(rows):
         x = where(rows.live, x, 0.0)
     put_into(walk, rows, rows.block.at[<int>slot], step, x)
 
@@ -139,9 +157,9 @@ cdef inline void put_samples(Rows[Lanes]* rows, Slot slot, Lanes x) noexcept nog
 cdef inline void fetch_upcoming(Walk* walk, Rows[Lanes]* rows, Py_ssize_t step) noexcept nogil:
     """For the slowest pass to call, so that memory works while it computes."""
     cdef Py_ssize_t stride = rows.stride if Walk is Along else rows.block.upcoming_pitch
-    cdef Py_ssize_t at = (rows.start + step * stride) * itemsize(rows.zero)
-    prefetch(rows.block.upcoming[0], at)
-    prefetch(rows.block.upcoming[1], at)
+    cdef Py_ssize_t at = rows.start + step * stride
+    prefetch_lanes(rows.zero, rows.block.upcoming[0], at)
+    prefetch_lanes(rows.zero, rows.block.upcoming[1], at)
 
 
 cdef inline Lanes first_classes(Walk* walk, Lanes like) noexcept nogil:
@@ -170,24 +188,21 @@ cdef inline Lanes at_label(Walk* walk, Rows[Lanes]* rows, Slot slot) noexcept no
     """Each sample's entry for its true class; of the class weights, if `slot` is WEIGHT."""
     cdef Lanes picked = rows.zero + 1.0, classes = rows.zero, x
     cdef Py_ssize_t member, step
-    for member in range(members(walk, rows)):
-        if not enter(walk, rows, member):
-            continue
-        if Walk is Along:
+    if Walk is Along:
+        for member in range(rows.filled):
             step = lane_as_index(rows.label, member)
             if slot == WEIGHT:
                 x = broadcast(picked, rows.block.class_weight, step)
             else:
-                x = broadcast(picked, rows.block.at[<int>slot], rows.start + step)
-            picked = with_own(walk, rows, picked, x)
-        else:
-            for step in range(rows.steps):
-                if slot == WEIGHT:
-                    x = class_weight(walk, rows, step)
-                else:
-                    x = get(walk, rows, slot, step, picked)
-                picked = where(classes == rows.label, x, picked)
-                classes = next_classes(walk, classes)
+                step += rows.group_start + member * rows.block.classes
+                x = broadcast(picked, rows.block.at[<int>slot], step)
+            store_first_lane(x, &picked, member)
+        return picked
+    enter(walk, rows, 0)
+    for step in range(rows.steps):
+        x = class_weight(walk, rows, step) if slot == WEIGHT else get(walk, rows, slot, step, picked)
+        picked = where(classes == rows.label, x, picked)
+        classes = next_classes(walk, classes)
     return picked
 
 
@@ -200,11 +215,11 @@ cdef inline Lanes unless_label(
 
 
 cdef inline void put_at_label(
-    Walk* walk, Rows[Lanes]* rows, Slot slot, Lanes of_group
+    Walk* walk, Rows[Lanes]* rows, Slot slot, Lanes* of_group
 ) noexcept nogil:
     if Walk is Along:
-        store_lane(
-            of_group, rows.member, rows.block.at[<int>slot],
+        store_first_lane(
+            own(walk, rows, of_group), rows.block.at[<int>slot],
             rows.start + lane_as_index(rows.label, rows.member),
         )
 
@@ -220,36 +235,10 @@ cdef inline void put_one_hot(Walk* walk, Rows[Lanes]* rows, Slot slot, Lanes x) 
         )
     for member in range(members(walk, rows)):
         if enter(walk, rows, member):
-            put_at_label(walk, rows, slot, x)
+            put_at_label(walk, rows, slot, &x)
             for step in range(rows.steps if Walk is Across else 0):
                 put(walk, rows, slot, step, unless_label(walk, rows, classes, rows.zero, x))
                 classes = next_classes(walk, classes)
-
-
-cdef inline void settle_in_time(Lanes like, Sum[Lanes]* total, Py_ssize_t step) noexcept nogil:
-    if unlikely(step & 511 == 511):
-        settle(like, total)
-
-
-cdef inline void tally(Lanes x, Sum[Lanes]* total, Py_ssize_t step) noexcept nogil:
-    accumulate(x, total)
-    settle_in_time(x, total, step)
-
-
-# These finish a member's pass: its result over all classes goes to its place in `of_group`.
-
-cdef inline Lanes with_total(Walk* walk, Rows[Lanes]* rows, Lanes of_group, Lanes x) noexcept nogil:
-    return with_own(walk, rows, of_group, sum_of_lanes(x) if Walk is Along else x)
-
-
-cdef inline Lanes with_sum(
-    Walk* walk, Rows[Lanes]* rows, Lanes of_group, Sum[Lanes]* total
-) noexcept nogil:
-    return with_total(walk, rows, of_group, by_lane(of_group, total))
-
-
-cdef inline Lanes with_max(Walk* walk, Rows[Lanes]* rows, Lanes of_group, Lanes x) noexcept nogil:
-    return with_own(walk, rows, of_group, largest_lane(x) if Walk is Along else x)
 
 
 cdef inline void fill_member(Walk* walk, Rows[Lanes]* rows, Lanes x) noexcept nogil:
@@ -265,7 +254,7 @@ cdef inline void fill_member(Walk* walk, Rows[Lanes]* rows, Lanes x) noexcept no
 cdef inline void clear_skipped(Walk* walk, Rows[Lanes]* rows) noexcept nogil:
     """Zero the derivatives that no pass will write."""
     cdef Py_ssize_t member
-    if rows.live_bits == (1U << rows.filled) - 1:
+    if all_live(rows):
         return
     for member in range(members(walk, rows)):
         if not enter(walk, rows, member) or not rows.live_bits:

@@ -15,19 +15,21 @@ cdef inline Verdict refuse(
     return STOP
 
 
-cdef inline bint admits_all(
-    Lanes like, Rows[Lanes]* rows, Slot slot, Domain domain
-) noexcept nogil:
-    """The quick test for Along: the group's rows as one run, skipped samples included."""
+cdef inline bint are_plain_probabilities(FastLanes like, Rows[FastLanes]* rows, Slot slot) noexcept nogil:
+    """The quick test for Along: the group's rows as one run, skipped samples included.
+
+    From +0 to 1, and nowhere else, neither a float's bits nor those of 1 less them are negative.
+    """
     cdef const void* base = rows.block.at[<int>slot]
     cdef Py_ssize_t at = rows.group_start, stop = at + rows.filled * rows.block.classes
-    cdef Mask[Lanes] fine = rows.zero == 0.0
-    while at + width(like) <= stop:
-        fine = fine & admits(domain, load(like, base, at))
+    cdef FastLanes one = splat(like, 1.0), signs = splat(like, 0.0), x
+    while at + width(like) < stop:
+        x = load(like, base, at)
+        signs = or_bits(signs, or_bits(x, subtract_bits(one, x)))
         at += width(like)
-    if at < stop:
-        fine = fine & admits(domain, load_first(rows.zero, base, at, stop - at))
-    return all_lanes(fine)
+    x = load_first(one, base, at, stop - at)
+    signs = or_bits(signs, or_bits(x, subtract_bits(one, x)))
+    return all_lanes(times_sign(one, signs) > 0.0)
 
 
 cdef inline Verdict scan(
@@ -36,8 +38,9 @@ cdef inline Verdict scan(
     cdef Mask[Lanes] fine = rows.zero == 0.0
     cdef Py_ssize_t member, step
     cdef Lanes x
-    if Walk is Along and admits_all(like, rows, slot, domain):
-        return COMPUTE
+    if Walk is Along and Lanes is not wide:
+        if are_plain_probabilities(like, rows, slot):
+            return COMPUTE
     for member in range(members(walk, rows)):
         for step in range(rows.steps if enter(walk, rows, member) else 0):
             x = get(walk, rows, slot, step, rows.zero)
@@ -51,9 +54,12 @@ cdef inline Verdict scan(
 
 
 cdef inline Verdict screen_weight_and_label(Lanes like, Rows[Lanes]* rows) noexcept nogil:
+    cdef bint all_count = True
+    cdef Lanes given
     cdef Mask[Lanes] valid
+    rows.weight = splat(like, 1.0)
     if rows.block.at[<int>WEIGHT]:
-        rows.weight = get_samples(rows, WEIGHT, rows.zero)
+        rows.weight, all_count = get_samples(rows, WEIGHT, rows.zero), False
         if not all_lanes(admits(WEIGHT_VALUE, rows.weight)):
             return refuse(like, rows, WEIGHT_VALUE, WEIGHT, 0)
         if Lanes is not wide:  # A subnormal factor has lost digits.
@@ -61,36 +67,40 @@ cdef inline Verdict screen_weight_and_label(Lanes like, Rows[Lanes]* rows) noexc
                 return STOP
     elif unlikely(rows.filled < width(like)):
         rows.weight = where(lane_numbers(like) < <double>rows.filled, 1.0, rows.zero)
-    else:
-        rows.weight = splat(like, 1.0)
+        all_count = False
     if rows.block.labelled:
-        rows.label = get_samples(rows, TRUTH, rows.zero)
-        rows.weight = where(rows.label == rows.ignored, 0.0, rows.weight)
-        valid = (rows.label >= 0.0) & (rows.label < rows.class_count)
-        if not all_lanes((valid & (rounded(rows.label) == rows.label)) | (rows.weight == 0.0)):
+        # The nearest class, so that even a skipped sample's label is safe as an index.
+        given = get_samples(rows, TRUTH, rows.zero)
+        rows.label = where(given > 0.0, rounded(smaller(given, rows.last_class)), 0.0)
+        valid = rows.label == given
+        if rows.ignores:
+            rows.weight, all_count = where(given == rows.ignored, 0.0, rows.weight), False
+        if not (all_lanes(valid) or all_lanes(valid | (rows.weight == 0.0))):
             return refuse(like, rows, CLASS_LABEL, TRUTH, 0)
     rows.live = rows.weight != 0.0
-    rows.live_bits = mask_bits(rows.live)
+    rows.live_bits = first_bits_set(width(like)) if all_count else mask_bits(rows.live)
     return COMPUTE if rows.live_bits else SKIP
 
 
 cdef inline Lanes class_mass(Walk* walk, Lanes like, Rows[Lanes]* rows) noexcept nogil:
     """sum(class_weight * y): what a sample of weight 1 adds to the mean's denominator."""
-    cdef Lanes mass = splat(like, 1.0), y
+    cdef Lanes y
     cdef Sum[Lanes] total
+    cdef Parts[Lanes] masses
     cdef Py_ssize_t member, step
     if not rows.block.class_weight:
-        return mass
+        return splat(like, 1.0)
     if rows.block.labelled:
         return at_label(walk, rows, WEIGHT)
+    expect(walk, rows, &masses)
     for member in range(members(walk, rows)):
         if enter(walk, rows, member):
             total = empty_sum(like)
             for step in range(rows.steps):
                 y = get(walk, rows, TRUTH, step, rows.zero)
-                tally(y * class_weight(walk, rows, step), &total, step)
-            mass = with_sum(walk, rows, mass, &total)
-    return mass
+                tally(walk, y * class_weight(walk, rows, step), &total, step)
+            hand_in_sum(walk, rows, &total, &masses)
+    return sums_of(walk, rows, &masses)
 
 
 cdef inline Verdict screen(Loss loss, Walk* walk, Lanes like, Rows[Lanes]* rows) noexcept nogil:

@@ -1,6 +1,9 @@
 # Cython's view of a register. Offsets into memory count elements.
 # An argument of type A, B or C may be a register or a number.
 
+from libc.stdint cimport uint64_t
+
+
 cdef extern from "simd.hpp" namespace "simd" nogil:
     cdef cppclass Mask[V]:
         Mask[V] operator&(Mask[V])
@@ -59,6 +62,7 @@ cdef extern from "simd.hpp" namespace "simd" nogil:
 
     V splat[V, A](V like, A x)
     Py_ssize_t width[V](V like)
+    Py_ssize_t register_width[V](V like)  # Less than the width for a bundle: see bundle.hpp.
     Py_ssize_t itemsize[V](V like)
     V lane_numbers[V](V like)
 
@@ -68,6 +72,7 @@ cdef extern from "simd.hpp" namespace "simd" nogil:
     void store[V](V lanes, void* base, Py_ssize_t at)
     void store_first[V](V lanes, void* base, Py_ssize_t at, Py_ssize_t count)
     void prefetch(const void* base, Py_ssize_t nbytes)
+    void prefetch_lanes[V](V like, const void* base, Py_ssize_t at)
 
     V where[V, A, B](Mask[V] mask, A yes, B no)
     V mul_add[V, B, C](V a, B b, C c)  # a*b + c, fused where the CPU can
@@ -82,24 +87,36 @@ cdef extern from "simd.hpp" namespace "simd" nogil:
     V times_sign[V](V x, V sign)
     bint any_lane[M](M mask)
     bint all_lanes[M](M mask)
-    unsigned mask_bits[M](M mask)
+    uint64_t mask_bits[M](M mask)
 
     long double first_lane[V](V x)
-    V lane[V](V x, Py_ssize_t index)  # In every lane.
     Py_ssize_t lane_as_index[V](V x, Py_ssize_t index)
-    void store_lane[V](V x, Py_ssize_t index, void* base, Py_ssize_t at)
-    V sum_of_lanes[V](V x)  # In every lane.
+    void store_first_lane[V](V x, void* base, Py_ssize_t at)
+    V folded[V](V x)  # The sum of a bundle's registers.
+    V folded_max[V](V x)
+    void store_folded[V](V x, void* base, Py_ssize_t at)  # One register.
+    V sum_of_lanes[V](V x)  # In every lane. A bundle must be folded, as for the next.
     double widened_sum[V](V x)
     V largest_lane[V](V x)
     V zip_low[V](V a, V b)
     V zip_high[V](V a, V b)
     V even_lanes[V](V a, V b)
     V odd_lanes[V](V a, V b)
+    V zip_low_pieces[V](V a, V b)  # A piece is 16 bytes.
+    V zip_high_pieces[V](V a, V b)
+    V load_pieces[V](V like, const void* base, Py_ssize_t at, Py_ssize_t step)
+    void store_pieces[V](V* registers, void* base, Py_ssize_t at, Py_ssize_t step)
 
+    V or_bits[V](V a, V b)
     V add_bits[V](V a, V b)
     V subtract_bits[V](V a, V b)
     V low_bits_to_exponent[V](V x)
     V exponent_to_low_bits[V](V x)
+
+    const bint has_exponent_instructions  # The next three need them.
+    V sixteenths_to_power[V](V x)
+    V significand_of[V](V x)
+    V exponent_of[V](V x)
 
     wide wide_exp(wide x)
     wide wide_log(wide x)

@@ -49,7 +49,8 @@ cdef inline Terms[Lanes] terms_at(
 cdef inline Lanes add_terms(
     OnLogits loss, Walk* walk, Rows[Lanes]* rows, Lanes like, Softmax[Lanes]* s, Pull[Lanes]* pull
 ) noexcept nogil:
-    cdef Lanes values = rows.zero, major_slopes = rows.zero, classes, major_slope, bend, z
+    cdef Lanes classes, major_slope, bend, z
+    cdef Parts[Lanes] values, minor_slopes, major_slopes, bends
     cdef Sum[Lanes] value, minor_slope
     cdef Softmax[Lanes] part
     cdef Terms[Lanes] t
@@ -62,6 +63,10 @@ cdef inline Lanes add_terms(
         if rows.block.at[<int>GRAD]:
             pull.label_odds = odds(z, s)
         return t.value
+    expect(walk, rows, &values)
+    expect(walk, rows, &minor_slopes)
+    expect(walk, rows, &major_slopes)
+    expect(walk, rows, &bends)
     for member in range(members(walk, rows)):
         if not enter(walk, rows, member):
             continue
@@ -72,20 +77,25 @@ cdef inline Lanes add_terms(
             t = terms_at(loss, walk, rows, step, classes, &part)
             z = logit(walk, rows, step, like)
             if rows.block.order != CURVATURE:
-                tally(t.value, &value, step)
-            tally(where(z == part.dominant_logit, 0.0, t.grad), &minor_slope, step)
-            major_slope = where(z == part.dominant_logit, t.grad, major_slope)
-            bend = bend + t.hess
+                tally(walk, t.value, &value, step)
+            if rows.block.order != VALUE:
+                tally(walk, where(z == part.dominant_logit, 0.0, t.grad), &minor_slope, step)
+                major_slope = where(z == part.dominant_logit, t.grad, major_slope)
+                bend = bend + narrowed(walk, t.hess)
             classes = next_classes(walk, classes)
-        values = with_sum(walk, rows, values, &value)
-        if rows.block.order != VALUE:
-            pull.minor_slope = with_sum(walk, rows, pull.minor_slope, &minor_slope)
-            major_slopes = with_total(walk, rows, major_slopes, major_slope)
+        hand_in_sum(walk, rows, &value, &values)
+        hand_in_sum(walk, rows, &minor_slope, &minor_slopes)
+        hand_in(walk, rows, narrowed(walk, major_slope), &major_slopes)
+        hand_in(walk, rows, bend, &bends)
+    pull.slope = rows.zero
+    if rows.block.order != VALUE:
+        pull.minor_slope = sums_of(walk, rows, &minor_slopes)
+        major_slope = sums_of(walk, rows, &major_slopes)
+        pull.slope = pull.minor_slope + major_slope
+        pull.slope_error = addition_error(pull.minor_slope, major_slope)
         if OnLogits is SoftmaxFocal:
-            pull.bend = with_total(walk, rows, pull.bend, bend)
-    pull.slope = pull.minor_slope + major_slopes
-    pull.slope_error = addition_error(pull.minor_slope, major_slopes)
-    return values
+            pull.bend = sums_of(walk, rows, &bends)
+    return sums_of(walk, rows, &values)
 
 
 cdef inline Lanes slope_per_odds(
@@ -121,22 +131,22 @@ cdef inline void put_gradient(
         at_true_class = rarely_mul_add(pull.label_odds, per_odds, -weighted(rows, pull.slope))
         at_true_class = where(dominates(pull.label_odds, s), at_dominant, at_true_class)
         for member in range(members(walk, rows)):
-            if not enter(walk, rows, member):
+            if not enter(walk, rows, spaced(walk, rows, member)):
                 continue
             classes, scaling = first_classes(walk, like), own_scaling(walk, rows, like, &scalings)
             for step in range(rows.steps):
                 grad = scaled(get(walk, rows, GRAD, step, rows.zero), &scaling)
                 put(walk, rows, GRAD, step, unless_label(walk, rows, classes, grad, at_true_class))
                 classes = next_classes(walk, classes)
-            put_at_label(walk, rows, GRAD, at_true_class)
+            put_at_label(walk, rows, GRAD, &at_true_class)
         return
     factors = weighted(rows, splat(like, 1.0))
     for member in range(members(walk, rows)):
-        if not enter(walk, rows, member):
+        if not enter(walk, rows, spaced(walk, rows, member)):
             continue
         part, classes = own_softmax(walk, rows, s), first_classes(walk, like)
         scaling = own_scaling(walk, rows, like, &scalings)
-        factor, own_dominant = own(walk, rows, factors), own(walk, rows, at_dominant)
+        factor, own_dominant = own(walk, rows, &factors), own(walk, rows, &at_dominant)
         for step in range(rows.steps):
             grad = factor * terms_at(loss, walk, rows, step, classes, &part).grad
             # Beside a second term this small, a subnormal first one still shows.
@@ -157,8 +167,9 @@ cdef inline Lanes logit_rows(
 ) noexcept nogil:
     cdef bint product = rows.block.at[<int>DIRECTION] != NULL
     cdef void* keep = rows.block.at[<int>HESS] if product else rows.block.at[<int>GRAD]
-    cdef Softmax[Lanes] s = normalise(walk, rows, keep, like)
+    cdef Softmax[Lanes] s
     cdef Pull[Lanes] pull
+    normalise(walk, rows, keep, like, &s)
     cdef Lanes value = add_terms(loss, walk, rows, like, &s, &pull), logsumexp, overflow
     pull.z_slope = rows.zero
     if z_loss_of(loss) != 0:

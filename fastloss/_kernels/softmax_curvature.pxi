@@ -7,7 +7,7 @@ cdef inline Lanes bend_at(
 ) noexcept nogil:
     """b for one step, given the member's B."""
     if has_one_target(loss, &rows.block):
-        return where(classes == rows.own_label, total_bend, 0.0)
+        return where(is_label(walk, rows, classes), total_bend, 0.0)
     return terms_at(loss, walk, rows, step, classes, s).hess
 
 
@@ -27,8 +27,8 @@ cdef inline void put_diagonal(
         if not enter(walk, rows, member):
             continue
         part, classes = own_softmax(walk, rows, s), first_classes(walk, like)
-        factor, inverse = own(walk, rows, factors), own(walk, rows, inverses)
-        slope, total_bend = own(walk, rows, slopes), own(walk, rows, pull.bend)
+        factor, inverse = own(walk, rows, &factors), own(walk, rows, &inverses)
+        slope, total_bend = own(walk, rows, &slopes), own(walk, rows, &pull.bend)
         for step in range(rows.steps):
             its_odds = lowered(get(walk, rows, GRAD, step, rows.zero))
             p, not_p = its_odds * inverse, complement(its_odds, &part) * inverse
@@ -42,66 +42,107 @@ cdef inline void put_diagonal(
             put(walk, rows, HESS, step, factor * hess)
 
 
-cdef inline Lanes over_classes(Walk* walk, Lanes x) noexcept nogil:
-    return sum_of_lanes(x) if Walk is Along else x
-
-
-cdef inline Lanes put_own_product(
-    OnLogits loss, Walk* walk, Rows[Lanes]* rows, Softmax[Lanes]* s,
-    Lanes factor, Lanes slope, Lanes total_bend,
-) noexcept nogil:
-    cdef Lanes classes = first_classes(walk, factor), inverse = 1.0 / s.total
-    cdef Lanes anchor = splat(factor, -INFINITY), bent = rows.zero, overflow = rows.zero
-    cdef Lanes mean, v, its_odds, p, its_bent, result
-    cdef Sum[Lanes] moment = empty_sum(factor)
-    cdef Py_ssize_t step
+cdef cppclass Centre[V]:
     # Measured from the largest class's entry, v - mean(v) keeps its digits in a confident row.
-    for step in range(rows.steps):
-        v = get(walk, rows, DIRECTION, step, rows.zero)
-        anchor = where(logit(walk, rows, step, v) == s.top, v, anchor)
-    if Walk is Along:
-        anchor = largest_lane(anchor)
-    for step in range(rows.steps):
-        v = get(walk, rows, DIRECTION, step, rows.zero) - anchor
-        tally(lowered(get(walk, rows, HESS, step, rows.zero)) * v, &moment, step)
-    mean = over_classes(walk, by_lane(factor, &moment)) * inverse
-    if OnLogits is SoftmaxFocal:
+    V anchor
+    V mean  # Of v - anchor, under p.
+
+
+cdef inline Lanes direction_at(
+    Walk* walk, Rows[Lanes]* rows, Py_ssize_t step, Lanes anchor
+) noexcept nogil:
+    return get(walk, rows, DIRECTION, step, rows.zero) - anchor
+
+
+cdef inline Centre[Lanes] centre_of_direction(
+    Walk* walk, Rows[Lanes]* rows, Lanes like, Softmax[Lanes]* s
+) noexcept nogil:
+    """From the odds in HESS."""
+    cdef Centre[Lanes] centre
+    cdef Parts[Lanes] parts
+    cdef Sum[Lanes] moment
+    cdef Lanes top, anchor, v
+    cdef Py_ssize_t member, step
+    expect(walk, rows, &parts)
+    for member in range(members(walk, rows)):
+        if enter(walk, rows, member):
+            top, anchor = own(walk, rows, &s.top), splat(like, -INFINITY)
+            for step in range(rows.steps):
+                v = get(walk, rows, DIRECTION, step, rows.zero)
+                anchor = where(logit(walk, rows, step, v) == top, v, anchor)
+            hand_in_max(walk, rows, anchor, &parts)
+    centre.anchor = maxima_of(walk, rows, &parts)
+    expect(walk, rows, &parts)
+    for member in range(members(walk, rows)):
+        if enter(walk, rows, member):
+            anchor, moment = own(walk, rows, &centre.anchor), empty_sum(like)
+            for step in range(rows.steps):
+                v = direction_at(walk, rows, step, anchor)
+                tally(walk, lowered(get(walk, rows, HESS, step, rows.zero)) * v, &moment, step)
+            hand_in_sum(walk, rows, &moment, &parts)
+    centre.mean = sums_of(walk, rows, &parts) / s.total
+    return centre
+
+
+cdef inline Lanes bent_direction(
+    OnLogits loss, Walk* walk, Rows[Lanes]* rows, Lanes like, Softmax[Lanes]* s, Pull[Lanes]* pull,
+    Centre[Lanes]* centre,
+) noexcept nogil:
+    """The sum of b (v - mean(v))."""
+    cdef Parts[Lanes] parts
+    cdef Softmax[Lanes] part
+    cdef Lanes classes, bent, bend, v
+    cdef Py_ssize_t member, step
+    expect(walk, rows, &parts)
+    for member in range(members(walk, rows)):
+        if not enter(walk, rows, member):
+            continue
+        part, classes, bent = own_softmax(walk, rows, s), first_classes(walk, like), rows.zero
         for step in range(rows.steps):
-            v = (get(walk, rows, DIRECTION, step, rows.zero) - anchor) - mean
-            bent = mul_add(bend_at(loss, walk, rows, step, classes, s, total_bend), v, bent)
+            v = direction_at(walk, rows, step, own(walk, rows, &centre.anchor))
+            bend = bend_at(loss, walk, rows, step, classes, &part, own(walk, rows, &pull.bend))
+            bent = mul_add(bend, v - own(walk, rows, &centre.mean), bent)
             classes = next_classes(walk, classes)
-        bent, classes = over_classes(walk, bent), first_classes(walk, factor)
-    for step in range(rows.steps):
-        its_odds = lowered(get(walk, rows, HESS, step, rows.zero))
-        p = its_odds * inverse
-        v = (get(walk, rows, DIRECTION, step, rows.zero) - anchor) - mean
-        result = rarely_times(p, rarely_mul_add(v, slope, (anchor + mean) * (2 * z_loss_of(loss))))
-        if OnLogits is SoftmaxFocal:
-            its_bent = bend_at(loss, walk, rows, step, classes, s, total_bend) * v
-            result = result + where(
-                dominates(its_odds, s),
-                (its_bent - bent) + bent * (s.rest * inverse),
-                its_bent - bent * p,
-            )
-            classes = next_classes(walk, classes)
-        put(walk, rows, HESS, step, factor * result)
-        overflow = overflow + result
-    return overflow
+        hand_in(walk, rows, narrowed(walk, bent), &parts)
+    return sums_of(walk, rows, &parts)
 
 
 cdef inline Lanes put_product(
     OnLogits loss, Walk* walk, Rows[Lanes]* rows, Lanes like, Softmax[Lanes]* s, Pull[Lanes]* pull
 ) noexcept nogil:
     """Turns the odds in HESS into the Hessian times DIRECTION. Not finite after an overflow."""
-    cdef Lanes overflow = rows.zero
+    cdef Centre[Lanes] centre = centre_of_direction(walk, rows, like, s)
     cdef Lanes factors = weighted(rows, splat(like, 1.0)), slopes = pull.slope + pull.z_slope
+    cdef Lanes inverses = 1.0 / s.total, bents = rows.zero, overflow = rows.zero
+    cdef Lanes drifts = (centre.anchor + centre.mean) * (2 * z_loss_of(loss))
+    cdef Lanes classes, inverse, its_odds, p, v, bent, its_bent, result
     cdef Softmax[Lanes] part
-    cdef Py_ssize_t member
+    cdef Py_ssize_t member, step
+    if OnLogits is SoftmaxFocal:
+        bents = bent_direction(loss, walk, rows, like, s, pull, &centre)
     for member in range(members(walk, rows)):
-        if enter(walk, rows, member):
-            part = own_softmax(walk, rows, s)
-            overflow = overflow + put_own_product(
-                loss, walk, rows, &part,
-                own(walk, rows, factors), own(walk, rows, slopes), own(walk, rows, pull.bend),
+        if not enter(walk, rows, spaced(walk, rows, member)):
+            continue
+        part, classes = own_softmax(walk, rows, s), first_classes(walk, like)
+        inverse, bent = own(walk, rows, &inverses), own(walk, rows, &bents)
+        for step in range(rows.steps):
+            its_odds = lowered(get(walk, rows, HESS, step, rows.zero))
+            p = its_odds * inverse
+            v = direction_at(walk, rows, step, own(walk, rows, &centre.anchor))
+            v = v - own(walk, rows, &centre.mean)
+            result = rarely_times(
+                p, rarely_mul_add(v, own(walk, rows, &slopes), own(walk, rows, &drifts))
             )
-    return over_classes(walk, overflow)
+            if OnLogits is SoftmaxFocal:
+                its_bent = v * bend_at(
+                    loss, walk, rows, step, classes, &part, own(walk, rows, &pull.bend)
+                )
+                result = result + where(
+                    dominates(its_odds, &part),
+                    (its_bent - bent) + bent * (part.rest * inverse),
+                    its_bent - bent * p,
+                )
+                classes = next_classes(walk, classes)
+            put(walk, rows, HESS, step, own(walk, rows, &factors) * result)
+            overflow = overflow + narrowed(walk, result)
+    return sum_of_lanes(overflow) if Walk is Along else overflow

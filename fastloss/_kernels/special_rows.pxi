@@ -2,12 +2,13 @@
 
 
 cdef inline Lanes softmax_rows(Walk* walk, Rows[Lanes]* rows, Lanes like) noexcept nogil:
-    cdef Softmax[Lanes] s = normalise(walk, rows, rows.block.at[<int>GRAD], like)
+    cdef Softmax[Lanes] s
+    normalise(walk, rows, rows.block.at[<int>GRAD], like, &s)
     cdef Lanes inverses = 1.0 / s.total
     cdef Scaling[Lanes] scalings = scaling_by(inverses), scaling
     cdef Py_ssize_t member, step
     for member in range(members(walk, rows)):
-        enter(walk, rows, member)
+        enter(walk, rows, spaced(walk, rows, member))
         scaling = own_scaling(walk, rows, like, &scalings)
         for step in range(rows.steps):
             put(walk, rows, GRAD, step, scaled(get(walk, rows, GRAD, step, rows.zero), &scaling))
@@ -15,9 +16,10 @@ cdef inline Lanes softmax_rows(Walk* walk, Rows[Lanes]* rows, Lanes like) noexce
 
 
 cdef inline Lanes log_softmax_rows(Walk* walk, Rows[Lanes]* rows, Lanes like) noexcept nogil:
-    cdef Softmax[Lanes] s = normalise(walk, rows, NULL, like), part
+    cdef Softmax[Lanes] s, part
     cdef Py_ssize_t member, step
     cdef Lanes below_top
+    normalise(walk, rows, NULL, like, &s)
     for member in range(members(walk, rows)):
         enter(walk, rows, member)
         part = own_softmax(walk, rows, &s)
@@ -37,16 +39,20 @@ cdef inline Lanes scaled_logsumexp(Walk* walk, Rows[Lanes]* rows, Lanes like) no
     """log|sum(b * exp(z))| for b in TRUTH, with its sign in SIGNS, or else NaN if negative."""
     cdef Softmax[Lanes] s, part
     cdef Sum[Lanes] on_top, others
-    cdef Lanes tops = rows.zero, lead = rows.zero, rest = rows.zero, top, b, z, whole, result
+    cdef Parts[Lanes] tops, leads, rests
+    cdef Lanes lead, rest, top, b, z, whole, result
     cdef Py_ssize_t member, step
+    expect(walk, rows, &tops)
     for member in range(members(walk, rows)):
         enter(walk, rows, member)
         top = splat(like, -INFINITY)
         for step in range(rows.steps):
             b = get(walk, rows, TRUTH, step, rows.zero)
             top = larger(top, scaled_logit(walk, rows, step, b))
-        tops = with_max(walk, rows, tops, top)
-    centre_on(tops, &s)
+        hand_in_max(walk, rows, top, &tops)
+    centre_on(maxima_of(walk, rows, &tops), &s)
+    expect(walk, rows, &leads)
+    expect(walk, rows, &rests)
     for member in range(members(walk, rows)):
         enter(walk, rows, member)
         part = own_softmax(walk, rows, &s)
@@ -55,9 +61,11 @@ cdef inline Lanes scaled_logsumexp(Walk* walk, Rows[Lanes]* rows, Lanes like) no
             fetch_upcoming(walk, rows, step)
             b = get(walk, rows, TRUTH, step, rows.zero)
             z = scaled_logit(walk, rows, step, b)
-            tally(where(z == part.top, b, 0.0), &on_top, step)
-            tally(where(z == part.top, 0.0, b * raised_odds(z, &part)), &others, step)
-        lead, rest = with_sum(walk, rows, lead, &on_top), with_sum(walk, rows, rest, &others)
+            tally(walk, where(z == part.top, b, 0.0), &on_top, step)
+            tally(walk, where(z == part.top, 0.0, b * raised_odds(z, &part)), &others, step)
+        hand_in_sum(walk, rows, &on_top, &leads)
+        hand_in_sum(walk, rows, &others, &rests)
+    lead, rest = sums_of(walk, rows, &leads), sums_of(walk, rows, &rests)
     if Lanes is not wide:
         rest = rest / raised_odds(s.top, &s)
     elif all_lanes(s.top == -INFINITY):
@@ -80,7 +88,7 @@ cdef inline Lanes logsumexp_rows(Walk* walk, Rows[Lanes]* rows, Lanes like) noex
     cdef Lanes result
     if rows.block.at[<int>TRUTH]:
         return scaled_logsumexp(walk, rows, like)
-    s = normalise(walk, rows, NULL, like)
+    normalise(walk, rows, NULL, like, &s)
     result = s.top + s.excess
     if Lanes is wide:
         if all_lanes(s.top == -INFINITY) and scan(walk, like, rows, PRED, REAL) == COMPUTE:

@@ -14,6 +14,10 @@ cdef inline Py_ssize_t round_up(Py_ssize_t n, Py_ssize_t multiple) noexcept nogi
     return (n + multiple - 1) // multiple * multiple
 
 
+cdef inline Py_ssize_t bundle_width(Precision precision) noexcept nogil:
+    return BUNDLE_BYTES // 4 if precision == SINGLE else BUNDLE_BYTES // 8
+
+
 cdef bint reserve(Scratch* scratch, size_t size) noexcept nogil:
     if size > scratch.size:
         free(scratch.memory)
@@ -119,7 +123,7 @@ cdef Stage stage_for(
     if layout == STRIDED:
         pitch = job.operands[lead_slot(job)].class_stride // size_of(<Kind>precision)
     elif layout != ROWS:
-        pitch = TILE if layout == TRANSPOSED else round_up(count, MAX_WIDTH)
+        pitch = TILE if layout == TRANSPOSED else round_up(count, bundle_width(precision))
     return Stage(start, count, <Kind>precision, layout, pitch, NULL, NULL)
 
 

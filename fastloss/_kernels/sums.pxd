@@ -43,6 +43,7 @@ cdef inline Lanes by_lane(Lanes like, Sum[Lanes]* total) noexcept nogil:
 
 
 cdef inline long double grand_total(Lanes like, Sum[Lanes]* total) noexcept nogil:
+    """Of `folded` terms."""
     if Lanes is wide:
         return first_lane(by_lane(like, total))
     else:

@@ -25,7 +25,7 @@ cdef inline Lanes target_at(
     if Loss is Entropy:
         return rows.zero
     if rows.block.labelled:
-        target = where(classes == rows.own_label, 1.0, rows.zero)
+        target = where(is_label(walk, rows, classes), 1.0, rows.zero)
     else:
         target = get(walk, rows, TRUTH, step, rows.zero)
     if smoothing != 0:

@@ -1,74 +1,112 @@
-# Transposing TILE = 4^3 rows of any number of classes, in whole registers.
+# Between rows of a few classes and tiles, which hold TILE samples of each class side by side.
 #
-# Interleaving the four quarters of n elements sends index i to 4 i mod (n - 1). Three rounds send
-# it to 64 i, and for n = 64 K that is the transposition. So no lane is wasted, whatever K is.
+# Shuffles are cheap inside a 16-byte piece of a register, and dear across pieces. So each piece is
+# loaded from its own row, and only squares of one piece's width are transposed in registers.
 
 
-cdef inline void interleave(
-    FastLanes like, const char* source, char* target, Py_ssize_t quarter
+cdef inline void transpose_pieces(FastLanes* square) noexcept nogil:
+    cdef FastLanes a = square[0], b = square[1], c, d
+    if FastLanes is f32:
+        c, d = square[2], square[3]
+        a, c = zip_low_pieces(a, c), zip_high_pieces(a, c)
+        b, d = zip_low_pieces(b, d), zip_high_pieces(b, d)
+        square[2], square[3] = zip_low_pieces(c, d), zip_high_pieces(c, d)
+    square[0], square[1] = zip_low_pieces(a, b), zip_high_pieces(a, b)
+
+
+cdef inline Py_ssize_t piece_width(FastLanes like) noexcept nogil:
+    return 16 // itemsize(like)
+
+
+cdef inline void square_to_tile(
+    FastLanes like, const char* rows, char* tile, Py_ssize_t first, Py_ssize_t classes
 ) noexcept nogil:
-    cdef FastLanes a, b, c, d, first, second
-    cdef Py_ssize_t at = 0, lanes = width(like)
-    while at < quarter:
-        a, b = load(like, source, at), load(like, source, at + quarter)
-        c, d = load(like, source, at + 2 * quarter), load(like, source, at + 3 * quarter)
-        first, second = zip_low(a, c), zip_low(b, d)
-        store(zip_low(first, second), target, 4 * at)
-        store(zip_high(first, second), target, 4 * at + lanes)
-        first, second = zip_high(a, c), zip_high(b, d)
-        store(zip_low(first, second), target, 4 * at + 2 * lanes)
-        store(zip_high(first, second), target, 4 * at + 3 * lanes)
-        at += lanes
+    """For fewer classes than a piece holds, it reads into the next row."""
+    cdef FastLanes square[4]
+    cdef Py_ssize_t step = piece_width(like) * classes
+    square[0] = load_pieces(like, rows, first, step)
+    square[1] = load_pieces(like, rows, first + classes, step)
+    if FastLanes is f32:
+        square[2] = load_pieces(like, rows, first + 2 * classes, step)
+        square[3] = load_pieces(like, rows, first + 3 * classes, step)
+    transpose_pieces(&square[0])
+    store(<FastLanes>square[0], tile, first * TILE)
+    if classes > 1:
+        store(<FastLanes>square[1], tile, (first + 1) * TILE)
+    if FastLanes is f32 and classes > 2:
+        store(<FastLanes>square[2], tile, (first + 2) * TILE)
+    if FastLanes is f32 and classes > 3:
+        store(<FastLanes>square[3], tile, (first + 3) * TILE)
 
 
-cdef inline void deinterleave(
-    FastLanes like, const char* source, char* target, Py_ssize_t quarter
+cdef inline void square_to_rows(
+    FastLanes like, char* rows, const char* tile, Py_ssize_t first, Py_ssize_t classes
 ) noexcept nogil:
-    cdef FastLanes a, b, c, d, first, second
-    cdef Py_ssize_t at = 0, lanes = width(like)
-    while at < quarter:
-        a, b = load(like, source, 4 * at), load(like, source, 4 * at + lanes)
-        c, d = load(like, source, 4 * at + 2 * lanes), load(like, source, 4 * at + 3 * lanes)
-        first, second = even_lanes(a, b), even_lanes(c, d)
-        store(even_lanes(first, second), target, at)
-        store(odd_lanes(first, second), target, at + 2 * quarter)
-        first, second = odd_lanes(a, b), odd_lanes(c, d)
-        store(even_lanes(first, second), target, at + quarter)
-        store(odd_lanes(first, second), target, at + 3 * quarter)
-        at += lanes
+    """For fewer classes than a piece holds, it writes into the next row before that is written."""
+    cdef FastLanes square[4]
+    cdef Py_ssize_t last = classes - 1
+    square[0] = load(like, tile, first * TILE)
+    square[1] = load(like, tile, min(first + 1, last) * TILE)
+    if FastLanes is f32:
+        square[2] = load(like, tile, min(first + 2, last) * TILE)
+        square[3] = load(like, tile, min(first + 3, last) * TILE)
+    transpose_pieces(&square[0])
+    store_pieces(&square[0], rows, first, classes)
 
 
-cdef inline void to_tiles(
-    FastLanes like, char* rows, char* tiles, char* spare, Py_ssize_t count, Py_ssize_t classes
+cdef inline void move_group(
+    FastLanes like, char* rows, char* tile, Py_ssize_t classes, bint to_rows
 ) noexcept nogil:
-    cdef Py_ssize_t row_size = classes * itemsize(like), quarter = TILE // 4 * classes
-    while count > 0:
-        if count < TILE:
-            memcpy(spare, rows, count * row_size)
-            memset(spare + count * row_size, 0, (TILE - count) * row_size)
-            rows = spare
-        interleave(like, rows, tiles, quarter)
-        interleave(like, tiles, spare, quarter)
-        interleave(like, spare, tiles, quarter)
-        count -= TILE
-        rows += TILE * row_size
-        tiles += TILE * row_size
-
-
-cdef inline void to_rows(
-    FastLanes like, char* rows, char* tiles, char* spare, Py_ssize_t count, Py_ssize_t classes
-) noexcept nogil:
-    cdef Py_ssize_t row_size = classes * itemsize(like), quarter = TILE // 4 * classes
-    while count > 0:
-        deinterleave(like, tiles, spare, quarter)
-        deinterleave(like, spare, tiles, quarter)
-        deinterleave(like, tiles, spare if count < TILE else rows, quarter)
-        if count < TILE:
-            memcpy(rows, spare, count * row_size)
+    """As many rows as a register has lanes."""
+    cdef Py_ssize_t first = 0, last = max(0, classes - piece_width(like))
+    cdef FastLanes a, b
+    if classes == 2 and to_rows:
+        a, b = load(like, tile, 0), load(like, tile, TILE)
+        store(zip_low(a, b), rows, 0)
+        store(zip_high(a, b), rows, width(like))
+        return
+    if classes == 2:
+        a, b = load(like, rows, 0), load(like, rows, width(like))
+        store(even_lanes(a, b), tile, 0)
+        store(odd_lanes(a, b), tile, TILE)
+        return
+    while True:
+        if to_rows:
+            square_to_rows(like, rows, tile, first, classes)
+        else:
+            square_to_tile(like, rows, tile, first, classes)
+        if first == last:
             return
-        count -= TILE
-        rows += TILE * row_size
-        tiles += TILE * row_size
+        first = min(first + piece_width(like), last)  # The last square may overlap.
+
+
+cdef inline void move_rows(
+    FastLanes like, char* rows, char* tiles, char* spare, Py_ssize_t count, Py_ssize_t classes,
+    bint to_rows,
+) noexcept nogil:
+    cdef Py_ssize_t size = itemsize(like), row_size = classes * size, lanes = width(like)
+    cdef Py_ssize_t overreach = 0 if classes == 2 else max(0, 16 - row_size)
+    cdef Py_ssize_t left, k
+    cdef size_t sample = 0, stop = count if to_rows else count + (-count & (TILE - 1))
+    cdef char* tile
+    cdef bint direct
+    while sample < stop:
+        tile = tiles + (sample - sample % TILE) * row_size + sample % TILE * size
+        left = (count - <Py_ssize_t>sample) * row_size
+        sample += lanes
+        if left <= 0:  # Stale numbers could be slow ones.
+            for k in range(classes):
+                store(splat(like, 0.0), tile, k * TILE)
+            continue
+        direct = left >= lanes * row_size + overreach
+        left = min(left, lanes * row_size)
+        if not (direct or to_rows):
+            memcpy(spare, rows, left)
+            memset(spare + left, 0, lanes * row_size + overreach - left)
+        move_group(like, rows if direct else spare, tile, classes, to_rows)
+        if to_rows and not direct:
+            memcpy(rows, spare, left)
+        rows += left
 
 
 cdef void rows_to_tiles(
@@ -77,9 +115,9 @@ cdef void rows_to_tiles(
     cdef f32 single
     cdef f64 double_
     if kind == FLOAT32:
-        to_tiles(single, rows, tiles, spare, count, classes)
+        move_rows(single, rows, tiles, spare, count, classes, False)
     else:
-        to_tiles(double_, rows, tiles, spare, count, classes)
+        move_rows(double_, rows, tiles, spare, count, classes, False)
 
 
 cdef void tiles_to_rows(
@@ -88,6 +126,6 @@ cdef void tiles_to_rows(
     cdef f32 single
     cdef f64 double_
     if kind == FLOAT32:
-        to_rows(single, rows, tiles, spare, count, classes)
+        move_rows(single, rows, tiles, spare, count, classes, True)
     else:
-        to_rows(double_, rows, tiles, spare, count, classes)
+        move_rows(double_, rows, tiles, spare, count, classes, True)

@@ -1,0 +1,225 @@
+// The register types, with their loads, stores and arithmetic lane by lane.
+#pragma once
+
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <limits>
+
+#if defined(__aarch64__) && !defined(__clang__)
+// xsimd 13 picks each NEON intrinsic from a tuple of pointers. GCC folds that in time only inside
+// ordinary inline functions; inside forced ones, every float32 addition becomes a call.
+#include <xsimd/config/xsimd_inline.hpp>
+#pragma push_macro("XSIMD_INLINE")
+#undef XSIMD_INLINE
+#define XSIMD_INLINE inline
+#include <xsimd/xsimd.hpp>
+#pragma pop_macro("XSIMD_INLINE")
+#else
+#include <xsimd/xsimd.hpp>
+#endif
+
+#include "bundle.hpp"
+#include "wide.hpp"
+
+namespace simd {
+
+// A module asks for bundles with a `distutils: define_macros` comment. They need AVX-512's 32
+// registers, and gain nothing with AVX2's 16.
+#if defined(FASTLOSS_BUNDLES) && XSIMD_WITH_AVX512F
+template <class T> using Native = Bundle<Bundle<xsimd::batch<T>>>;
+#else
+template <class T> using Native = xsimd::batch<T>;
+#endif
+
+template <class T> struct RegisterOf { using type = Native<T>; };
+template <> struct RegisterOf<long double> { using type = Wide; };
+template <class T> using Reg = typename RegisterOf<T>::type;
+template <class V> using Scalar = typename V::value_type;
+template <class V> using Mask = typename V::batch_bool_type;
+template <class V> using Bits = xsimd::as_unsigned_integer_t<Scalar<V>>;
+template <class V> constexpr bool is_wide = std::is_same_v<V, Wide>;
+
+// A register from a register or from a number, so that formulas can pass either.
+template <class V, class X> XSIMD_INLINE V as(const X& x) {
+  if constexpr (std::is_same_v<V, X>) return x;
+  else return V(Scalar<V>(x));
+}
+
+template <class V, class X> XSIMD_INLINE V splat(const V&, X x) { return as<V>(x); }
+template <class V> XSIMD_INLINE std::ptrdiff_t width(const V&) { return V::size; }
+template <class V> XSIMD_INLINE std::ptrdiff_t register_width(const V& x) {
+  if constexpr (is_bundle<V>) return register_width(x.low);
+  else return V::size;
+}
+template <class V> XSIMD_INLINE std::ptrdiff_t itemsize(const V&) { return sizeof(Scalar<V>); }
+
+template <class V> XSIMD_INLINE V lane_numbers(const V&) {
+  static constexpr Scalar<V> numbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+  if constexpr (is_bundle<V>) {
+    const auto low = lane_numbers(typename V::half_type());
+    return {low, low + Scalar<V>(V::size / 2)};
+  } else {
+    return V::load_unaligned(numbers);
+  }
+}
+
+// Memory. Offsets count elements.
+
+template <class V> XSIMD_INLINE V load(const V&, const void* base, std::ptrdiff_t at) {
+  return V::load_unaligned(static_cast<const Scalar<V>*>(base) + at);
+}
+
+template <class V> XSIMD_INLINE void store(const V& lanes, void* base, std::ptrdiff_t at) {
+  lanes.store_unaligned(static_cast<Scalar<V>*>(base) + at);
+}
+
+template <class V> XSIMD_INLINE V broadcast(const V&, const void* base, std::ptrdiff_t at) {
+  return V(static_cast<const Scalar<V>*>(base)[at]);
+}
+
+#if XSIMD_WITH_AVX512F
+// Only the lanes whose bits are set.
+template <class V> XSIMD_INLINE V load_lanes(const V& fill, const Scalar<V>* from, std::uint64_t bits) {
+  constexpr std::size_t half = V::size / 2;
+  if constexpr (is_bundle<V>)
+    return {load_lanes(fill.low, from, bits), load_lanes(fill.high, from + half, bits >> half)};
+  else if constexpr (V::size == 16) return _mm512_mask_loadu_ps(fill, __mmask16(bits), from);
+  else return _mm512_mask_loadu_pd(fill, __mmask8(bits), from);
+}
+
+template <class V> XSIMD_INLINE void store_lanes(const V& x, Scalar<V>* to, std::uint64_t bits) {
+  constexpr std::size_t half = V::size / 2;
+  if constexpr (is_bundle<V>) {
+    store_lanes(x.low, to, bits);
+    store_lanes(x.high, to + half, bits >> half);
+  } else if constexpr (V::size == 16) {
+    _mm512_mask_storeu_ps(to, __mmask16(bits), x);
+  } else {
+    _mm512_mask_storeu_pd(to, __mmask8(bits), x);
+  }
+}
+
+XSIMD_INLINE std::uint64_t first_bits(std::ptrdiff_t count) { return _bzhi_u64(~0ull, unsigned(count)); }
+#endif
+
+// The first `count` lanes from memory and the rest from `fill`; touches nothing beyond them.
+template <class V>
+XSIMD_INLINE V load_first(const V& fill, const void* base, std::ptrdiff_t at, std::ptrdiff_t count) {
+  const auto* from = static_cast<const Scalar<V>*>(base) + at;
+  if constexpr (is_wide<V>) return count > 0 ? V(*from) : fill;
+#if XSIMD_WITH_AVX512F
+  else return load_lanes(fill, from, first_bits(count));
+#elif XSIMD_WITH_AVX2
+  else {
+    const auto inside = lane_numbers(fill) < as<V>(count);
+    if constexpr (V::size == 8)
+      return xsimd::select(inside, V(_mm256_maskload_ps(from, _mm256_castps_si256(inside))), fill);
+    else
+      return xsimd::select(inside, V(_mm256_maskload_pd(from, _mm256_castpd_si256(inside))), fill);
+  }
+#else
+  else {
+    auto lane = [&](int i) { return i < count ? from[i] : fill.get(i); };
+    if constexpr (V::size == 4) return V(lane(0), lane(1), lane(2), lane(3));
+    else return V(lane(0), lane(1));
+  }
+#endif
+}
+
+template <class V>
+XSIMD_INLINE void store_first(const V& lanes, void* base, std::ptrdiff_t at, std::ptrdiff_t count) {
+  auto* to = static_cast<Scalar<V>*>(base) + at;
+  if constexpr (is_wide<V>) {
+    if (count > 0) *to = lanes.value;
+  } else {
+#if XSIMD_WITH_AVX512F
+    store_lanes(lanes, to, first_bits(count));
+#else
+    // In pieces of 4, 2 and 1: AVX2's masked store is slow on AMD, and the others have none.
+    Scalar<V> spilled[V::size];
+    lanes.store_unaligned(spilled);
+    std::ptrdiff_t done = 0;
+    auto piece = [&](std::size_t size) {
+      if (size > V::size || !(count & size)) return;
+      std::memcpy(to + done, spilled + done, size * sizeof(*to));
+      done += size;
+    };
+    piece(8), piece(4), piece(2), piece(1);
+#endif
+  }
+}
+
+// A hint only, so the address need not be valid.
+XSIMD_INLINE void prefetch(const void* base, std::ptrdiff_t bytes) {
+  const auto* address = reinterpret_cast<const char*>(std::uintptr_t(base) + bytes);
+#if defined(__GNUC__)
+  __builtin_prefetch(address);
+#elif defined(_M_X64)
+  _mm_prefetch(address, _MM_HINT_T0);
+#endif
+}
+
+template <class V> XSIMD_INLINE void prefetch_lanes(const V& like, const void* base, std::ptrdiff_t at) {
+  if constexpr (is_bundle<V>) {
+    prefetch_lanes(like.low, base, at);
+    prefetch_lanes(like.low, base, at + V::size / 2);
+  } else {
+    prefetch(base, at * itemsize(like));
+  }
+}
+
+// Arithmetic. The unqualified calls find xsimd's function, or Wide's.
+
+template <class V, class A, class B>
+XSIMD_INLINE V where(const Mask<V>& mask, const A& yes, const B& no) {
+  return select(mask, as<V>(yes), as<V>(no));
+}
+template <class V, class B, class C> XSIMD_INLINE V mul_add(const V& a, const B& b, const C& c) {
+  return fma(a, as<V>(b), as<V>(c));
+}
+template <class V, class B, class C> XSIMD_INLINE V minus_mul_add(const V& a, const B& b, const C& c) {
+#if XSIMD_WITH_NEON64  // xsimd 13 has no fused fnma there.
+  return fma(-a, as<V>(b), as<V>(c));
+#else
+  return fnma(a, as<V>(b), as<V>(c));
+#endif
+}
+template <class V, class B> XSIMD_INLINE V larger(const V& a, const B& b) {
+  return max(a, as<V>(b));
+}
+template <class V, class B> XSIMD_INLINE V smaller(const V& a, const B& b) {
+  return min(a, as<V>(b));
+}
+template <class V> XSIMD_INLINE V magnitude(const V& x) { return abs(x); }
+template <class V> XSIMD_INLINE V minus_magnitude(const V& x) {
+  if constexpr (is_wide<V>) return -abs(x);
+  else return x | as<V>(-0.0);
+}
+
+// max that keeps a NaN in x: x86 returns its second operand then.
+template <class V, class B> XSIMD_INLINE V at_least(const V& x, const B& floor) {
+  if constexpr (is_bundle<V>) return {at_least(x.low, floor.low), at_least(x.high, floor.high)};
+#if XSIMD_WITH_AVX512F
+  else if constexpr (V::size == 16) return _mm512_max_ps(floor, x);
+  else return _mm512_max_pd(floor, x);
+#elif XSIMD_WITH_AVX
+  else if constexpr (V::size == 8) return _mm256_max_ps(floor, x);
+  else return _mm256_max_pd(floor, x);
+#else
+  else return select(x < floor, floor, x);
+#endif
+}
+
+template <class V> XSIMD_INLINE V root(const V& x) { return sqrt(x); }
+template <class V> XSIMD_INLINE V rounded(const V& x) { return nearbyint(x); }
+template <class V> XSIMD_INLINE V times_sign(const V& x, const V& sign) {
+  if constexpr (is_wide<V>) return std::signbit(sign.value) ? -x : x;
+  else return x ^ (sign & as<V>(-0.0));
+}
+template <class M> XSIMD_INLINE bool any_lane(const M& mask) { return any(mask); }
+template <class M> XSIMD_INLINE std::uint64_t mask_bits(const M& mask) { return mask.mask(); }
+template <class M> XSIMD_INLINE bool all_lanes(const M& mask) { return all(mask); }
+
+}  // namespace simd
