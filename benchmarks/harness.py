@@ -83,9 +83,18 @@ class Case:
     note: Callable[..., str] | None = None  # measures something else on the data, such as memory
 
 
+def as_written(function: Callable, *arguments: Any, **keywords: Any) -> Call:
+    """The call as a program spells it. `partial` would copy the keywords every time, in 0.15 µs."""
+    if not keywords:
+        return partial(function, *arguments)
+    named = {f"argument_{index}": value for index, value in enumerate(arguments)}
+    spelled = ", ".join([*named, *(f"{name}={name}" for name in keywords)])
+    return eval(f"lambda: function({spelled})", {"function": function, **named, **keywords})
+
+
 def direct(function: Callable, **options: Any) -> Contender:
     """The contender that calls ``function(*data, **options)``."""
-    return lambda *data: partial(function, *data, **options)
+    return lambda *data: as_written(function, *data, **options)
 
 
 def any_thread_count(call: Call) -> list[Call | Form]:

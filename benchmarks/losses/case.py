@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 import fastloss
-from benchmarks.harness import Call, Case
+from benchmarks.harness import Call, Case, as_written
 from benchmarks.losses.peers import peers
 from benchmarks.losses.task import Task
 
@@ -41,11 +41,11 @@ def with_fastloss(task: Task, as_class: bool, *data: np.ndarray) -> Call:
     if not as_class:
         if task.mode == "grad":
             keywords["return_grad"] = True
-        return partial(getattr(fastloss, task.loss), *arrays, **task.options, **keywords)
+        return as_written(getattr(fastloss, task.loss), *arrays, **task.options, **keywords)
     classes = {name.lower(): name for name in dir(fastloss) if name[0].isupper()}
     loss = getattr(fastloss, classes[task.loss.replace("_", "")])(**task.options)
     method = {"grad": "value_and_grad", "hess": "grad_and_hess", "hessp": "hessp"}.get(task.mode)
-    return partial(getattr(loss, method) if method else loss, *arrays, **keywords)
+    return as_written(getattr(loss, method) if method else loss, *arrays, **keywords)
 
 
 def _stream(task: Task, *data: np.ndarray) -> list[Call]:

@@ -17,6 +17,9 @@ cdef enum Slot:
     SECOND_HESS
     SLOTS
 
+cdef enum:
+    INPUT_SLOTS = (1 << VALUES) - 1  # As a set of bits.
+
 cdef enum Precision:
     SINGLE
     DOUBLE

@@ -9,7 +9,6 @@ cdef enum:
     # Below this, handing the GIL over would cost more than holding it does.
     GIL_FREE_NANOSECONDS = 2000
 
-cdef unsigned INPUT_SLOTS = (1U << VALUES) - 1
 cdef unsigned WEIGHT_SLOTS = 1U << WEIGHT | 1U << MASK | 1U << SECOND_MASK
 cdef cnp.ndarray UNIT_WEIGHT = np.ones((), np.float32)
 
@@ -27,7 +26,6 @@ cdef class Call:
     cdef cnp.ndarray mask, second_mask
     cdef int class_axis, truth_class_axis, weight_class_axis
     cdef bint narrow
-    cdef Outcome outcome
 
     cdef int add_input(
         self, Slot slot, cnp.ndarray array, int class_axis, bint per_class
@@ -264,15 +262,15 @@ cdef class Call:
         job.block.order, job.slots = order, all_slots & slots
         job.in_place = in_place and order >= GRADIENT
         if estimated_nanoseconds(job) < GIL_FREE_NANOSECONDS:
-            self.outcome = run_job(job)
+            run_job(job)
         else:
             with nogil:
-                self.outcome = run_job(job)
+                run_job(job)
         job.slots, job.in_place = all_slots, in_place
-        if self.outcome.out_of_memory:
+        if job.outcome.out_of_memory:
             raise MemoryError("no memory for the scratch space of a loss")
-        if self.outcome.fault.domain != REAL:
-            raise self.fault_error(self.outcome.fault)
+        if job.outcome.fault.domain != REAL:
+            raise self.fault_error(job.outcome.fault)
         return 0
 
     cdef object fault_error(self, Fault fault):
@@ -304,23 +302,23 @@ cdef class Call:
             job.kernel, job.nanoseconds, job.block.classes = kernel, nanoseconds, classes
         else:
             return job.samples
-        return self.outcome.mass
+        return job.outcome.mass
 
     cdef long double mean(self) noexcept:
-        return self.outcome.total / self.outcome.mass if self.outcome.mass else 0
+        return self.job.outcome.total / self.job.outcome.mass if self.job.outcome.mass else 0
 
     cdef bint fits_exactly(self) except -1:
         """Asks the absolute error, which cannot underflow, to spare a slow pass over zeros."""
         cdef Job* job = self.job
         cdef BlockKernel kernel = job.kernel
         cdef const double* parameters = job.parameters
-        cdef Outcome of_squares = self.outcome
+        cdef Outcome of_squares = job.outcome
         if of_squares.total:
             return False
         job.kernel, job.parameters = block_kernel(ABSOLUTE_ERROR), ABSOLUTE_ERROR.parameters
         self.run_pass(VALUE, INPUT_SLOTS)
-        cdef bint exact = self.outcome.total == 0
-        job.kernel, job.parameters, self.outcome = kernel, parameters, of_squares
+        cdef bint exact = job.outcome.total == 0
+        job.kernel, job.parameters, job.outcome = kernel, parameters, of_squares
         return exact
 
     cdef int run_to_root(self, Order order) except -1:
@@ -329,17 +327,17 @@ cdef class Call:
         cdef Precision precision = job.precision
         self.run_pass(VALUE, INPUT_SLOTS)
         # A mean this small may be made of squares that underflowed, though its root is ordinary.
-        while job.precision != EXTENDED and self.outcome.mass and (
+        while job.precision != EXTENDED and job.outcome.mass and (
             self.mean() < (1e-25 if job.precision == SINGLE else 1e-280)
         ) and not self.fits_exactly():
             job.precision = <Precision>(job.precision + 1)
             self.run_pass(VALUE, INPUT_SLOTS)
-        cdef Outcome outcome = self.outcome
+        cdef Outcome outcome = job.outcome
         if order != VALUE:
             job.block.scale = 0.5 / outcome.mass / sqrtl(self.mean()) if self.mean() else 0
             job.precision = holding(job.block.scale, precision)
             self.run_pass(order, job.slots)
-            self.outcome = outcome
+            job.outcome = outcome
         return 0
 
     cdef int run(self, Order order) except -1:
@@ -362,7 +360,7 @@ cdef class Call:
         return self.run_pass(order, job.slots)
 
     cdef object reduced(self):
-        cdef long double exact = self.mean() if self.reduction == MEAN else self.outcome.total
+        cdef long double exact = self.mean() if self.reduction == MEAN else self.job.outcome.total
         cdef double value = sqrtl(exact) if self.kernel.root else exact
         return scalar_of(&value, FLOAT64_TYPE)
 

@@ -4,8 +4,20 @@ from fastloss._kernels.block cimport *
 from fastloss._kernels.planes cimport *
 
 
+cdef extern from *:
+    """
+    #ifdef _MSC_VER
+    #include <intrin.h>
+    static inline int lowest_bit(unsigned x) { unsigned long i; _BitScanForward(&i, x); return i; }
+    #else
+    #define lowest_bit __builtin_ctz
+    #endif
+    """
+    int lowest_bit(unsigned x) nogil
+
 cdef enum:
     MAX_AXES = 64
+    LENT_BYTES = 16384
 
 cdef struct Operand:
     char* data
@@ -22,6 +34,12 @@ cdef enum Layout:
     TRANSPOSED  # Rows of few classes, turned into tiles.
     COLUMNS  # Samples are closer in memory than classes are: copied into one tile.
     STRIDED  # The same without the copy: the arrays themselves are the tile.
+
+cdef struct Outcome:
+    long double total
+    long double mass
+    Fault fault  # Its sample counts from the start of the job, in the order of the visit.
+    bint out_of_memory
 
 cdef struct Job:
     BlockKernel kernel
@@ -47,28 +65,32 @@ cdef struct Job:
     Layout layout
     Py_ssize_t block_samples
 
+    Outcome outcome  # Set by `run_job`.
+
 cdef struct Scratch:  # One per thread. Starts zeroed; the owner frees `memory`.
     char* memory
     size_t size
-
-cdef struct Outcome:
-    long double total
-    long double mass
-    Fault fault  # Its sample counts from the start of the job, in the order of the visit.
-    bint out_of_memory
+    char* lent  # Stack space of LENT_BYTES, or NULL.
 
 cdef void arrange(Job* job) noexcept nogil
 
 # Both need an arranged job; `run_range` also needs it planned, and stays on the calling thread.
 cdef void plan(Job* job) noexcept nogil
-cdef Outcome run_job(Job* job) noexcept nogil
-cdef Outcome run_range(
-    const Job* job, Py_ssize_t start, Py_ssize_t stop, Scratch* scratch
+cdef void run_job(Job* job) noexcept nogil
+cdef void run_range(
+    const Job* job, Py_ssize_t start, Py_ssize_t stop, Scratch* scratch, Outcome* outcome
 ) noexcept nogil
 
 
 cdef inline bint has(const Job* job, int slot) noexcept nogil:
     return job.slots >> slot & 1
+
+
+cdef inline int take_slot(unsigned* slots) noexcept nogil:
+    """Remove the first slot from a set that is not empty."""
+    cdef int slot = lowest_bit(slots[0])
+    slots[0] &= slots[0] - 1
+    return slot
 
 
 cdef inline Py_ssize_t size_of(Kind kind) noexcept nogil:

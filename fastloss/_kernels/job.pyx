@@ -1,7 +1,7 @@
 """Cuts a job into blocks, runs them on the pool, and redoes the rare hard one on wider lanes."""
 
 from libc.float cimport DBL_MIN, FLT_EPSILON, FLT_MIN
-from libc.math cimport NAN, fabsl, isfinite
+from libc.math cimport NAN, fabs, fabsl, isfinite
 from libc.stdlib cimport free, llabs, malloc
 
 from fastloss._kernels.block cimport *
@@ -22,9 +22,10 @@ include "staging.pxi"
 
 
 cdef struct Totals:
-    Outcome outcome
+    Outcome* outcome
     long double total_error
     long double mass_error
+    Py_ssize_t terms  # Most calls have one, and long double arithmetic would show in their time.
 
 
 cdef inline void add(long double* total, long double* error, long double x) noexcept nogil:
@@ -35,19 +36,27 @@ cdef inline void add(long double* total, long double* error, long double x) noex
     total[0] = head
 
 
-cdef inline Totals no_totals() noexcept nogil:
-    return Totals(Outcome(0, 0, Fault(REAL, TRUTH, 0, 0), False), 0, 0)
+cdef inline void begin_totals(Totals* totals, Outcome* outcome) noexcept nogil:
+    outcome.total = outcome.mass = 0
+    outcome.fault.domain, outcome.out_of_memory = REAL, False
+    totals.outcome, totals.terms = outcome, 0
 
 
 cdef inline void take_in(Totals* totals, long double total, long double mass) noexcept nogil:
+    totals.terms += 1
+    if totals.terms == 1:
+        totals.outcome.total, totals.outcome.mass = total, mass
+        return
+    if totals.terms == 2:
+        totals.total_error = totals.mass_error = 0
     add(&totals.outcome.total, &totals.total_error, total)
     add(&totals.outcome.mass, &totals.mass_error, mass)
 
 
-cdef inline Outcome finish(Totals* totals) noexcept nogil:
-    totals.outcome.total += totals.total_error
-    totals.outcome.mass += totals.mass_error
-    return totals.outcome
+cdef inline void finish(Totals* totals) noexcept nogil:
+    if totals.terms > 1:
+        totals.outcome.total += totals.total_error
+        totals.outcome.mass += totals.mass_error
 
 
 cdef inline bint has_failed(const Outcome* outcome) noexcept nogil:
@@ -57,19 +66,26 @@ cdef inline bint has_failed(const Outcome* outcome) noexcept nogil:
 cdef inline bint is_trustworthy(const Block* block, Py_ssize_t count) noexcept nogil:
     if block.precision == EXTENDED:
         return True
-    if not (isfinite(block.total) and isfinite(block.mass)):
+    cdef double total = block.total, mass = block.mass  # Doubles are all that fast lanes give.
+    if not (isfinite(total) and isfinite(mass)):
         return False
     if block.order == CHECK or block.order == CURVATURE:
         return True
     # Light weights can push terms into underflow although their mean is an ordinary number.
     cdef double light = 0.0625 if block.precision == SINGLE else 1e-12
     cdef double tiny = FLT_MIN if block.precision == SINGLE else DBL_MIN
-    return not (0 < block.mass < count * light and fabsl(block.total) < count * tiny)
+    return not (0 < mass < count * light and fabs(total) < count * tiny)
 
 
 cdef inline bint tells_apart(Precision precision, long double label) noexcept nogil:
     """Whether no other label is rounded to this one."""
     return precision == EXTENDED or fabsl(label) < (2.0 ** 24 if precision == SINGLE else 2.0 ** 53)
+
+
+cdef inline void share_settings(const Block* common, Block* block) noexcept nogil:
+    block.order, block.scale, block.stand_in = common.order, common.scale, common.stand_in
+    block.ceiling, block.stiffness = common.ceiling, common.stiffness
+    block.classes, block.labelled = common.classes, common.labelled
 
 
 cdef enum Attempt:
@@ -79,26 +95,29 @@ cdef enum Attempt:
 
 
 cdef Attempt attempt(const Job* job, Stage stage, Scratch* scratch, Totals* totals) noexcept nogil:
-    cdef Block block = job.block
-    cdef unsigned staged
+    cdef Block block
+    cdef unsigned staged, slots
     cdef int slot
     if not lay_out(job, &stage, scratch, &block, &staged):
         totals.outcome.out_of_memory = True
         return DONE
-    for slot in range(<int>VALUES if staged else 0):
-        if staged >> slot & 1 and exchange(job, slot, &stage, <char*>block.at[slot]):
+    slots = staged & INPUT_SLOTS
+    while slots:
+        slot = take_slot(&slots)
+        if exchange(job, slot, &stage, <char*>block.at[slot]):
             return TRUTH_TOO_FINE
     for slot in range(<int>MASK, <int>VALUES if staged else 0):
         if block.at[slot]:
             job.converters.apply_mask(
                 stage.kind, <char*>block.at[<int>WEIGHT], <char*>block.at[slot], stage.count
             )
+    share_settings(&job.block, &block)
     block.count, block.pitch, block.precision = stage.count, stage.pitch, <Precision>stage.kind
-    block.total = block.mass = 0
     block.padded = stage.layout != STRIDED
     block.fault.domain = REAL
     if block.classes:
         block.class_weight = job.class_weight[<int>block.precision]
+        block.ignore_index = job.block.ignore_index
         if not tells_apart(block.precision, block.ignore_index):
             block.ignore_index = NAN  # Such labels then send the block on to wider lanes.
         name_upcoming(job, &stage, &block)
@@ -116,9 +135,10 @@ cdef Attempt attempt(const Job* job, Stage stage, Scratch* scratch, Totals* tota
         return DONE
     if not is_trustworthy(&block, stage.count):
         return TOO_HARD
-    for slot in range(<int>VALUES, <int>SLOTS if staged else 0):
-        if staged >> slot & 1:
-            exchange(job, slot, &stage, <char*>block.at[slot])
+    slots = staged & ~INPUT_SLOTS
+    while slots:
+        slot = take_slot(&slots)
+        exchange(job, slot, &stage, <char*>block.at[slot])
     take_in(totals, block.total, block.mass)
     return DONE
 
@@ -134,7 +154,7 @@ cdef void run_in_pieces(
     cdef Py_ssize_t count
     cdef Stage stage
     cdef bint may_be_easy = job.precision != EXTENDED and stop - start > piece_samples(job)
-    while start < stop and not has_failed(&totals.outcome):
+    while start < stop and not has_failed(totals.outcome):
         count = min(piece_samples(job), stop - start)
         stage = stage_for(job, start, count, DOUBLE, ROWS)
         if not may_be_easy or attempt(job, stage, scratch, totals) != DONE:
@@ -142,10 +162,11 @@ cdef void run_in_pieces(
         start += count
 
 
-cdef Outcome run_range(
-    const Job* job, Py_ssize_t start, Py_ssize_t stop, Scratch* scratch
+cdef void run_range(
+    const Job* job, Py_ssize_t start, Py_ssize_t stop, Scratch* scratch, Outcome* outcome
 ) noexcept nogil:
-    cdef Totals totals = no_totals()
+    cdef Totals totals
+    begin_totals(&totals, outcome)
     cdef Precision narrowest = job.precision
     cdef Py_ssize_t count
     cdef Py_ssize_t line = job.shape[job.axes - 1]
@@ -154,7 +175,7 @@ cdef Outcome run_range(
     cdef Attempt result
     cdef Stage stage
     cdef int precision
-    while start < stop and not has_failed(&totals.outcome):
+    while start < stop and not has_failed(outcome):
         count = min(job.block_samples, stop - start)
         if job.layout == STRIDED:
             count = min(count, line - start % line)
@@ -169,7 +190,7 @@ cdef Outcome run_range(
         if result != DONE:
             run_in_pieces(job, start, start + count, scratch, &totals)
         start += count
-    return finish(&totals)
+    finish(&totals)
 
 
 cdef struct Shared:
@@ -183,7 +204,9 @@ cdef void run_task(void* context, Py_ssize_t task, int thread) noexcept nogil:
     cdef Shared* shared = <Shared*>context
     cdef Py_ssize_t start = task * shared.task_samples
     cdef Py_ssize_t stop = min(start + shared.task_samples, shared.job.samples)
-    shared.outcomes[task] = run_range(shared.job, start, stop, &shared.scratch[thread])
+    cdef Outcome outcome  # Written once, as its neighbours may be another thread's.
+    run_range(shared.job, start, stop, &shared.scratch[thread], &outcome)
+    shared.outcomes[task] = outcome
 
 
 cdef bint reserve_for_any_block(const Job* job, Scratch* scratch) noexcept nogil:
@@ -200,9 +223,10 @@ cdef bint reserve_for_any_block(const Job* job, Scratch* scratch) noexcept nogil
     )
 
 
-cdef Outcome run_tasks(const Job* job) noexcept nogil:
+cdef void run_tasks(const Job* job, Outcome* outcome) noexcept nogil:
     """The tasks depend on the input alone and add up in order: any thread count, the same bits."""
-    cdef Totals totals = no_totals()
+    cdef Totals totals
+    begin_totals(&totals, outcome)
     cdef Py_ssize_t task, tasks = <Py_ssize_t>(estimated_nanoseconds(job) / TASK_NANOSECONDS)
     cdef Shared shared
     tasks = min(tasks, <Py_ssize_t>MAX_TASKS) if tasks >= FEWEST_TASKS else 1
@@ -211,32 +235,37 @@ cdef Outcome run_tasks(const Job* job) noexcept nogil:
     tasks = (job.samples + shared.task_samples - 1) // shared.task_samples
     cdef int thread, threads = min(thread_limit(), tasks)
     for thread in range(threads):
-        shared.scratch[thread] = Scratch(NULL, 0)
+        shared.scratch[thread] = Scratch(NULL, 0, NULL)
         # In place, running out of memory half way would leave the input half overwritten.
         if job.in_place and not reserve_for_any_block(job, &shared.scratch[thread]):
-            totals.outcome.out_of_memory = True
-    if not totals.outcome.out_of_memory:
+            outcome.out_of_memory = True
+    if not outcome.out_of_memory:
         if estimated_nanoseconds(job) < BRIEF_NANOSECONDS:
             brief_parallel_for(run_task, &shared, tasks, threads)
         else:
             parallel_for(run_task, &shared, tasks, threads)
         for task in range(tasks):
             if has_failed(&shared.outcomes[task]):
-                totals.outcome = shared.outcomes[task]
+                outcome[0] = shared.outcomes[task]
                 break
             take_in(&totals, shared.outcomes[task].total, shared.outcomes[task].mass)
     for thread in range(threads):
         free(shared.scratch[thread].memory)
-    return finish(&totals)
+    finish(&totals)
 
 
-cdef Outcome run_job(Job* job) noexcept nogil:
+cdef void run_small(const Job* job, Outcome* outcome) noexcept nogil:
+    cdef char stack[<int>LENT_BYTES]
+    cdef Scratch scratch = Scratch(NULL, 0, &stack[0])
+    run_range(job, 0, job.samples, &scratch, outcome)
+    if scratch.memory:
+        free(scratch.memory)
+
+
+cdef void run_job(Job* job) noexcept nogil:
     plan(job)
     cdef bint is_large = estimated_nanoseconds(job) >= FEWEST_TASKS * TASK_NANOSECONDS
     if is_large or (job.in_place and job.samples):
-        return run_tasks(job)
-    cdef Scratch scratch = Scratch(NULL, 0)
-    cdef Outcome outcome = run_range(job, 0, job.samples, &scratch)
-    if scratch.memory:
-        free(scratch.memory)
-    return outcome
+        run_tasks(job, &job.outcome)
+    else:
+        run_small(job, &job.outcome)

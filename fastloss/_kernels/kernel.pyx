@@ -1,9 +1,11 @@
+# cython: binding=False
 """The door from Python to the kernels: a `Kernel` is a formula with its parameters."""
 
 cimport cython
 cimport numpy as cnp
 from cpython.pycapsule cimport PyCapsule_GetPointer, PyCapsule_New
 from cpython.ref cimport Py_INCREF, PyObject
+from cpython.tuple cimport PyTuple_GET_ITEM
 from libc.math cimport INFINITY, NAN, fabsl, sqrtl
 from libc.stdlib cimport llabs
 from libc.string cimport memcmp, strcpy
@@ -38,6 +40,7 @@ _runtime.follow_isa(_forget_isa)
 
 
 @functools.cache
+@cython.binding(True)
 def _entries(module):
     return module.entries()
 
@@ -184,8 +187,8 @@ cdef class Kernel:
         call.add_weight(sample_weight)
         call.run(VALUE)
         return (
-            scalar_of(&call.outcome.total, LONG_DOUBLE_TYPE),
-            scalar_of(&call.outcome.mass, LONG_DOUBLE_TYPE),
+            scalar_of(&job.outcome.total, LONG_DOUBLE_TYPE),
+            scalar_of(&job.outcome.mass, LONG_DOUBLE_TYPE),
             job.samples,
         )
 
@@ -196,7 +199,7 @@ cdef class Kernel:
         call.add_weight(sample_weight)
         arrange(&job)
         call.run_pass(CHECK, 1U << TRUTH | WEIGHT_SLOTS if self.per_class else INPUT_SLOTS)
-        return scalar_of(&call.outcome.mass, LONG_DOUBLE_TYPE)
+        return scalar_of(&job.outcome.mass, LONG_DOUBLE_TYPE)
 
     def transform(self, x, out=None):
         """For `special`: the array that the kernel writes in place of a gradient."""
@@ -234,12 +237,15 @@ cdef tuple weights_by_precision(cnp.ndarray doubles, Precision* narrowest):
 cdef enum:
     REMEMBERED = 8
 
-cdef dict recent_kernels = {}  # By loss class: a tuple of (parameters, kernel), newest first.
+cdef dict recent_kernels = {}  # By loss class: a tuple of (*parameters, kernel), newest first.
 
 
-cdef inline bint is_unchanged(object kept, object given) except -1:
-    if kept is given:
-        return True
+cdef inline bint is_kept(PyObject* entry, int index, object given) except -1:
+    cdef PyObject* kept = PyTuple_GET_ITEM(<object>entry, index)
+    return kept == <PyObject*>given or is_unchanged(<object>kept, given)
+
+
+cdef bint is_unchanged(object kept, object given) except -1:
     if type(kept) is not type(given):
         return False
     if not cnp.PyArray_CheckExact(kept):
@@ -256,15 +262,16 @@ def kernel_for(cls, a=None, b=None, c=None, d=None, e=None, /):
 
     `functools.lru_cache` would cost a tenth of a small call, and would trust mutable parameters.
     """
-    cdef tuple recent = recent_kernels.get(cls, ()), entry, kept
-    for entry in recent:
-        kept = <tuple>entry[0]
+    cdef tuple recent = recent_kernels.get(cls, ())
+    cdef PyObject* entry
+    cdef Py_ssize_t i
+    for i in range(len(recent)):
+        entry = PyTuple_GET_ITEM(recent, i)
         if (
-            is_unchanged(kept[0], a) and is_unchanged(kept[1], b)
-            and is_unchanged(kept[2], c) and is_unchanged(kept[3], d)
-            and is_unchanged(kept[4], e)
+            is_kept(entry, 0, a) and is_kept(entry, 1, b) and is_kept(entry, 2, c)
+            and is_kept(entry, 3, d) and is_kept(entry, 4, e)
         ):
-            return entry[1]
+            return <object>PyTuple_GET_ITEM(<object>entry, 5)
     kept = (a, b, c, d, e)
     kernel = cls(**dict(zip(cls._parameter_names, kept)))._kernel
     copies = []
@@ -274,7 +281,7 @@ def kernel_for(cls, a=None, b=None, c=None, d=None, e=None, /):
         elif not (parameter is None or isinstance(parameter, (float, int))):
             return kernel
         copies.append(parameter)
-    recent_kernels[cls] = ((tuple(copies), kernel),) + recent[:REMEMBERED - 1]
+    recent_kernels[cls] = ((*copies, kernel),) + recent[:REMEMBERED - 1]
     return kernel
 
 

@@ -114,7 +114,7 @@ cdef void run_task(void* context, Py_ssize_t task, int thread) noexcept nogil:
     w.tile = w.slopes + s.score_bytes
     w.running = w.tile + s.tile_bytes
     w.ones = w.running + s.parameter_bytes
-    w.job_rows, w.scratch = 0, Scratch(NULL, 0)
+    w.job_rows, w.scratch = 0, Scratch(NULL, 0, NULL)
     if sums:
         memset(sums, 0, s.sums_pitch * sizeof(double))
     if s.pointers:

@@ -70,7 +70,8 @@ cdef bint use_scores(
         shape_job(s, w, count)
     move_to(s, &w.job, TRUTH, start)
     move_to(s, &w.job, WEIGHT, start)
-    cdef Outcome outcome = run_range(&w.job, 0, w.job.samples, &w.scratch)
+    cdef Outcome outcome
+    run_range(&w.job, 0, w.job.samples, &w.scratch, &outcome)
     partial.total += outcome.total
     partial.mass += outcome.mass
     if outcome.out_of_memory or outcome.fault.domain != REAL:

@@ -31,7 +31,8 @@ cdef struct Converters:
         Plane source, Plane target, Py_ssize_t rows, Py_ssize_t columns, double tolerance
     ) noexcept nogil
     void (*apply_mask)(Kind kind, char* weights, const char* mask, Py_ssize_t count) noexcept nogil
-    # Between rows of classes and tiles of TILE samples. `spare` holds one tile.
+    # Between rows of classes and tiles of TILE samples. `spare` has 64 bytes a class, and
+    # 64 more.
     void (*rows_to_tiles)(
         Kind kind, char* rows, char* tiles, char* spare, Py_ssize_t count, Py_ssize_t classes
     ) noexcept nogil

@@ -70,6 +70,7 @@ cdef bint is_packed(const Job* job, const Operand* operand) noexcept nogil:
 
 
 cdef void arrange(Job* job) noexcept nogil:
+    cdef unsigned slots = job.slots
     cdef int axis, slot
     job.axis_order[0] = 0
     if job.axes > 1:
@@ -78,13 +79,14 @@ cdef void arrange(Job* job) noexcept nogil:
         job.axes = job.shape[0] = 1
         for slot in range(<int>SLOTS):
             job.operands[slot].strides[0] = 0
-    merge_axes(job)
+    if job.axes > 1:
+        merge_axes(job)
     job.samples = 1
     for axis in range(job.axes):
         job.samples *= job.shape[axis]
-    for slot in range(<int>SLOTS):
-        if has(job, slot):
-            job.operands[slot].packed = is_packed(job, &job.operands[slot])
+    while slots:
+        slot = take_slot(&slots)
+        job.operands[slot].packed = is_packed(job, &job.operands[slot])
 
 
 cdef inline int lead_slot(const Job* job) noexcept nogil:

@@ -7,7 +7,7 @@ cdef struct Stage:
     Layout layout
     Py_ssize_t pitch
     char* rows  # For TRANSPOSED: a block before transposing,
-    char* spare  # and one tile.
+    char* spare  # and room for `Converters.rows_to_tiles`.
 
 
 cdef inline Py_ssize_t round_up(Py_ssize_t n, Py_ssize_t multiple) noexcept nogil:
@@ -18,12 +18,16 @@ cdef inline Py_ssize_t bundle_width(Precision precision) noexcept nogil:
     return BUNDLE_BYTES // 4 if precision == SINGLE else BUNDLE_BYTES // 8
 
 
-cdef bint reserve(Scratch* scratch, size_t size) noexcept nogil:
-    if size > scratch.size:
-        free(scratch.memory)
-        scratch.memory = <char*>malloc(size + CACHE_LINE)
-        scratch.size = size if scratch.memory else 0
-    return size <= scratch.size
+cdef char* reserve(Scratch* scratch, size_t size) noexcept nogil:
+    """Memory that starts on a cache line, or NULL."""
+    cdef char* memory = scratch.lent
+    if not memory or size + CACHE_LINE > LENT_BYTES:
+        if size > scratch.size:
+            free(scratch.memory)
+            scratch.memory = <char*>malloc(size + CACHE_LINE)
+            scratch.size = size if scratch.memory else 0
+        memory = scratch.memory
+    return memory + (-<size_t>memory & (CACHE_LINE - 1))
 
 
 cdef inline bint is_usable(const Job* job, int slot, Kind kind) noexcept nogil:
@@ -137,12 +141,13 @@ cdef bint lay_out(
     cdef Py_ssize_t offsets[<int>SLOTS]
     cdef Py_ssize_t used = 0
     cdef bint per_class, transposing = False
+    cdef unsigned slots = job.slots
     cdef int slot
     staged[0] = 0
     for slot in range(<int>SLOTS):
         block.at[slot] = NULL
-        if not has(job, slot):
-            continue
+    while slots:
+        slot = take_slot(&slots)
         per_class = job.operands[slot].per_class
         if is_ready(job, slot, stage.kind) and not (per_class and stage.pitch):
             block.at[slot] = packed_at(job, slot, stage.start)
@@ -156,15 +161,16 @@ cdef bint lay_out(
         used += class_bytes if per_class else round_up(stage.count * size, CACHE_LINE)
     if not used:
         return True
-    if not reserve(scratch, used + (class_bytes + TILE * classes * size if transposing else 0)):
+    cdef Py_ssize_t spare_bytes = (classes + 1) * CACHE_LINE if transposing else 0
+    cdef char* memory = reserve(scratch, used + spare_bytes + (class_bytes if transposing else 0))
+    if not memory:
         return False
-    cdef char* memory = scratch.memory + (-<size_t>scratch.memory & (CACHE_LINE - 1))
-    for slot in range(<int>SLOTS):
-        if staged[0] >> slot & 1:
-            block.at[slot] = memory + offsets[slot]
-    if transposing:
-        stage.spare = memory + used
-        stage.rows = stage.spare + TILE * classes * size
+    slots = staged[0]
+    while slots:
+        slot = take_slot(&slots)
+        block.at[slot] = memory + offsets[slot]
+    stage.spare = memory + used
+    stage.rows = stage.spare + spare_bytes
     return True
 
 
