@@ -83,13 +83,20 @@ class Pool {
     float_mode_ = float_mode();
     rounding_ = std::fegetround();
     finished_.store(0, std::memory_order_relaxed);
-    unclaimed_.store(Range{0, std::uint64_t(count), std::uint64_t(threads)}.packed());
+    const std::uint64_t tasks = count, shares = threads;
+    for (std::uint64_t share = 0; share < shares; ++share) {
+      const Range range{(tasks * share + shares - 1) / shares,
+                        (tasks * (share + 1) + shares - 1) / shares, shares};
+      unclaimed_[share].word.store(range.packed(), std::memory_order_release);
+    }
+    // Adding 0, unlike a load, cannot pass the stores above and miss a worker that missed them.
+    const bool asleep = sleepers_.fetch_add(0) > 0;
     // Waking a worker can cost what a brief job does, so it must pay over a run of calls.
-    if (sleepers_.load() > 0 && (!brief || Clock::now() - last_end_ < spin_time)) {
+    if (asleep && (!brief || Clock::now() - last_end_ < spin_time)) {
       { std::lock_guard<std::mutex> between_check_and_wait(mutex_); }
       wake_.notify_all();
     }
-    const std::ptrdiff_t others = count - work(0);
+    const std::ptrdiff_t others = count - work(0, threads);
     auto done = [&] { return finished_.load(std::memory_order_acquire) == others; };
     while (!done() && !spin_until(done)) std::this_thread::yield();
     last_end_ = Clock::now();
@@ -108,28 +115,33 @@ class Pool {
     bool open_to(int thread) const { return first < end && std::uint64_t(thread) < threads; }
   };
 
-  // Runs tasks until none is left, and counts them. The caller takes from the front and workers
-  // from the back, so repeated calls find each part of an array in the cache that last held it.
-  std::ptrdiff_t work(int thread) {
+  // Runs tasks until none is left, and counts them. A thread goes forward through its own share,
+  // so memory streams on and repeated calls find each part of an array in the cache that last held
+  // it. Then it takes from the back of the other shares.
+  std::ptrdiff_t work(int thread, int threads) {
     std::ptrdiff_t done = 0;
-    std::uint64_t word = unclaimed_.load();
-    for (Range range; (range = Range::of(word)).open_to(thread);) {
-      const std::uint64_t claimed = thread == 0 ? range.first++ : --range.end;
-      if (!unclaimed_.compare_exchange_weak(word, range.packed())) continue;
-      if (thread != 0 && float_mode() != float_mode_) {
-        std::fesetround(rounding_);  // x86 keeps long double's setting in another register.
-        set_float_mode(float_mode_);
+    for (int turn = 0; turn < threads; ++turn) {
+      auto& share = unclaimed_[(thread + turn) % threads].word;
+      std::uint64_t word = share.load();
+      for (Range range; (range = Range::of(word)).open_to(thread);) {
+        const std::uint64_t claimed = turn == 0 ? range.first++ : --range.end;
+        if (!share.compare_exchange_weak(word, range.packed())) continue;
+        if (thread != 0 && float_mode() != float_mode_) {
+          std::fesetround(rounding_);  // x86 keeps long double's setting in another register.
+          set_float_mode(float_mode_);
+        }
+        task_(context_, std::ptrdiff_t(claimed), thread);
+        if (thread != 0) finished_.fetch_add(1, std::memory_order_release);
+        word = range.packed();
+        ++done;
       }
-      task_(context_, std::ptrdiff_t(claimed), thread);
-      if (thread != 0) finished_.fetch_add(1, std::memory_order_release);
-      word = range.packed();
-      ++done;
     }
     return done;
   }
 
   void serve(int thread) {
-    auto wanted = [&] { return Range::of(unclaimed_.load()).open_to(thread); };
+    Range own;
+    auto wanted = [&] { return (own = Range::of(unclaimed_[thread].word.load())).open_to(thread); };
     for (;;) {
       if (!spin_until(wanted)) {
         std::unique_lock<std::mutex> lock(mutex_);
@@ -137,7 +149,7 @@ class Pool {
         wake_.wait(lock, wanted);
         --sleepers_;
       }
-      work(thread);
+      work(thread, int(own.threads));
     }
   }
 
@@ -149,7 +161,10 @@ class Pool {
     }
   }
 
-  alignas(64) std::atomic<std::uint64_t> unclaimed_{0};
+  struct alignas(64) Share {
+    std::atomic<std::uint64_t> word{0};
+  };
+  Share unclaimed_[max_threads];
   Task task_ = nullptr;
   void* context_ = nullptr;
   std::uint64_t float_mode_ = 0;
