@@ -64,6 +64,10 @@ cdef struct Block:
     double ceiling  # On an elementwise stand-in, before it is weighted and scaled.
     double stiffness  # Multiplies a class loss's stand-in.
 
+    # For elementwise losses on arrays that outgrow a cache.
+    bint prefetches
+    bint streams  # Every output starts on a cache line, and the count fills whole bundles.
+
     # For class losses.
     Py_ssize_t classes
     # 0 when each sample's classes are adjacent. Otherwise the block is a run of tiles, each

@@ -23,6 +23,7 @@ ctypedef fused Depth:
 
 cdef enum:
     PLAIN_ADDS = 8  # Registers added up plainly between two compensated additions.
+    AHEAD_BYTES = 2048
 
 
 cdef inline bint diagnose(
@@ -78,6 +79,24 @@ cdef inline void rescale(Lanes scale, Terms[Lanes]* t) noexcept nogil:
     t.second_hess = scale * t.second_hess
 
 
+cdef inline void fetch_ahead(Block* block, Slot slot, Py_ssize_t at, Lanes like) noexcept nogil:
+    if block.prefetches:
+        prefetch_lanes(like, block.at[<int>slot], at + AHEAD_BYTES // itemsize(like))
+
+
+cdef inline Lanes get(Block* block, Slot slot, Py_ssize_t at, Lanes like) noexcept nogil:
+    fetch_ahead(block, slot, at, like)
+    return load(like, block.at[<int>slot], at)
+
+
+cdef inline void put(Block* block, Slot slot, Py_ssize_t at, Lanes x) noexcept nogil:
+    if block.streams:
+        stream(x, block.at[<int>slot], at)
+    else:
+        fetch_ahead(block, slot, at, x)
+        store(x, block.at[<int>slot], at)
+
+
 cdef void sweep(Loss* parameters, Lanes* tag, Depth* depth, Block* block) noexcept nogil:
     """For at least one register of samples. The last register may overlap the one before."""
     # Local copies, which the compiler knows that the stores below cannot change.
@@ -99,10 +118,9 @@ cdef void sweep(Loss* parameters, Lanes* tag, Depth* depth, Block* block) noexce
             t = blank_terms(zero)
             y = pred = zero
             if Loss is not WeightsOnly:
-                y = load(zero, b.at[<int>TRUTH], at)
-                pred = load(zero, b.at[<int>PRED], at)
+                y, pred = get(&b, TRUTH, at, zero), get(&b, PRED, at, zero)
             if takes_second(loss):
-                t.second = load(zero, b.at[<int>SECOND], at)
+                t.second = get(&b, SECOND, at, zero)
             formula(loss, y, pred, &t)
 
             if Lanes is wide:
@@ -128,7 +146,7 @@ cdef void sweep(Loss* parameters, Lanes* tag, Depth* depth, Block* block) noexce
                     apply_direction(&b, at, zero, &t)
 
             if b.at[<int>WEIGHT]:
-                weight = load(zero, b.at[<int>WEIGHT], at)
+                weight = get(&b, WEIGHT, at, zero)
                 weights = weights + folded(weight)
                 weigh(weight, scale, &t)
             else:
@@ -136,18 +154,18 @@ cdef void sweep(Loss* parameters, Lanes* tag, Depth* depth, Block* block) noexce
             values = values + folded(t.value)
 
             if Depth is not ToCheck and b.at[<int>VALUES]:
-                store(t.value, b.at[<int>VALUES], at)
+                put(&b, VALUES, at, t.value)
             if Depth is ToGradient or (Depth is ToCurvature and b.at[<int>GRAD]):
                 if t.grad_may_overflow or Depth is ToCurvature:
                     overflow = overflow + folded(t.grad)
-                store(t.grad, b.at[<int>GRAD], at)
+                put(&b, GRAD, at, t.grad)
                 if t.paired:
-                    store(t.second_grad, b.at[<int>SECOND_GRAD], at)
+                    put(&b, SECOND_GRAD, at, t.second_grad)
             if Depth is ToCurvature and b.at[<int>HESS]:
                 overflow = overflow + folded(t.hess)
-                store(t.hess, b.at[<int>HESS], at)
+                put(&b, HESS, at, t.hess)
                 if t.paired:
-                    store(t.second_hess, b.at[<int>SECOND_HESS], at)
+                    put(&b, SECOND_HESS, at, t.second_hess)
             at += width(zero)
             if at == stop:
                 break
@@ -160,6 +178,8 @@ cdef void sweep(Loss* parameters, Lanes* tag, Depth* depth, Block* block) noexce
         if b.at[<int>WEIGHT]:
             accumulate(weights, &mass)
 
+    if b.streams:
+        end_streaming()
     if Lanes is not wide:
         total.error = mul_add(overflow, 0.0, total.error)
     block.total = grand_total(zero, &total)

@@ -64,6 +64,7 @@ cdef struct Job:
     # Set by `plan`.
     Layout layout
     Py_ssize_t block_samples
+    Py_ssize_t footprint  # The bytes of an elementwise job's contiguous arrays.
 
     Outcome outcome  # Set by `run_job`.
 

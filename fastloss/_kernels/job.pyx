@@ -115,6 +115,8 @@ cdef Attempt attempt(const Job* job, Stage stage, Scratch* scratch, Totals* tota
     block.count, block.pitch, block.precision = stage.count, stage.pitch, <Precision>stage.kind
     block.padded = stage.layout != STRIDED
     block.fault.domain = REAL
+    block.streams = job.footprint >= STREAMED_BYTES and can_stream(job, &block, staged)
+    block.prefetches = job.footprint >= PREFETCHED_BYTES and not block.streams
     if block.classes:
         block.class_weight = job.class_weight[<int>block.precision]
         block.ignore_index = job.block.ignore_index

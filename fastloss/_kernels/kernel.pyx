@@ -8,7 +8,7 @@ from cpython.ref cimport Py_INCREF, PyObject
 from cpython.tuple cimport PyTuple_GET_ITEM
 from libc.math cimport INFINITY, NAN, fabsl, sqrtl
 from libc.stdlib cimport llabs
-from libc.string cimport memcmp, strcpy
+from libc.string cimport memcmp, memcpy, memset, strcpy
 
 from fastloss._kernels.block cimport *
 from fastloss._kernels.job cimport *
@@ -23,7 +23,7 @@ from fastloss import _errors, _inputs, _runtime
 cnp.import_array()
 
 include "arrays.pxi"
-include "recycling.pxi"
+include "results.pxi"
 include "call.pxi"
 
 cdef long isa_generation = 0
@@ -292,6 +292,6 @@ def check_out(out, cnp.ndarray argument):
 
 def empty_singles(Py_ssize_t count):
     """Room for float32 results, recycled as any large result is."""
-    if count * 4 < SMALLEST_KEPT:
+    if count * 4 < SMALLEST_ALIGNED:
         return np.empty(count, FLOAT32_TYPE)
-    return recycled_like(np.broadcast_to(0, count), FLOAT32_TYPE)
+    return aligned_like(np.broadcast_to(0, count), FLOAT32_TYPE)

@@ -6,6 +6,9 @@ cdef enum:
     SHORT_ROWS_BYTES = 16384
     LONG_ROWS_BYTES = 131072
     TRANSPOSED_ROW_BYTES = 384  # At most.
+    # Footprints that outgrow the usual second-level caches, and third-level.
+    PREFETCHED_BYTES = 4_000_000
+    STREAMED_BYTES = 40_000_000
     COLUMNS_BYTES = 524288  # At most, as a tile needs all the classes.
 
 
@@ -142,13 +145,25 @@ cdef bint plan_columns(Job* job, const Operand* lead, Py_ssize_t size) noexcept 
     return job.layout != ROWS
 
 
+cdef Py_ssize_t footprint_of(const Job* job) noexcept nogil:
+    cdef unsigned slots = job.slots
+    cdef const Operand* operand
+    cdef Py_ssize_t per_sample = 0
+    while slots:
+        operand = &job.operands[take_slot(&slots)]
+        per_sample += size_of(operand.kind) if operand.packed else 0
+    return per_sample * job.samples
+
+
 cdef void plan(Job* job) noexcept nogil:
     cdef Py_ssize_t classes = job.block.classes, size = size_of(<Kind>job.precision)
     cdef const Operand* operand = &job.operands[lead_slot(job)]
     cdef Py_ssize_t sample_stride = llabs(operand.strides[job.axes - 1])
-    job.layout = ROWS
+    job.layout, job.footprint = ROWS, 0
     if not classes:
         job.block_samples = BLOCK_ELEMENTS
+        if job.samples > BLOCK_ELEMENTS:
+            job.footprint = footprint_of(job)
     elif not operand.per_class:  # Labels alone. Across lanes, finding a class weight is a search.
         job.block_samples = BLOCK_ELEMENTS // 4
         if not job.class_weight[0] or classes <= 16:

@@ -151,6 +151,27 @@ XSIMD_INLINE void store_first(const V& lanes, void* base, std::ptrdiff_t at, std
   }
 }
 
+// A store that bypasses the cache, and so need not read the line first. It needs an address on a
+// cache line, and `end_streaming` before another thread may look.
+template <class V> XSIMD_INLINE void stream(const V& lanes, void* base, std::ptrdiff_t at) {
+  auto* to = static_cast<Scalar<V>*>(base) + at;
+  if constexpr (is_bundle<V>) stream(lanes.low, to, 0), stream(lanes.high, to, V::size / 2);
+#if XSIMD_WITH_AVX512F
+  else if constexpr (V::size == 16) _mm512_stream_ps(to, lanes);
+  else if constexpr (V::size == 8) _mm512_stream_pd(to, lanes);
+#elif XSIMD_WITH_AVX2
+  else if constexpr (V::size == 8) _mm256_stream_ps(to, lanes);
+  else if constexpr (V::size == 4) _mm256_stream_pd(to, lanes);
+#endif
+  else lanes.store_unaligned(to);
+}
+
+XSIMD_INLINE void end_streaming() {
+#if XSIMD_WITH_AVX2
+  _mm_sfence();
+#endif
+}
+
 // A hint only, so the address need not be valid.
 XSIMD_INLINE void prefetch(const void* base, std::ptrdiff_t bytes) {
   const auto* address = reinterpret_cast<const char*>(std::uintptr_t(base) + bytes);

@@ -71,6 +71,8 @@ cdef extern from "simd.hpp" namespace "simd" nogil:
     V broadcast[V](V like, const void* base, Py_ssize_t at)
     void store[V](V lanes, void* base, Py_ssize_t at)
     void store_first[V](V lanes, void* base, Py_ssize_t at, Py_ssize_t count)
+    void stream[V](V lanes, void* base, Py_ssize_t at)
+    void end_streaming()
     void prefetch(const void* base, Py_ssize_t nbytes)
     void prefetch_lanes[V](V like, const void* base, Py_ssize_t at)
 

@@ -174,6 +174,16 @@ cdef bint lay_out(
     return True
 
 
+cdef bint can_stream(const Job* job, const Block* block, unsigned staged) noexcept nogil:
+    cdef unsigned outputs = job.slots & ~INPUT_SLOTS
+    cdef size_t addresses = 0
+    if not outputs or outputs & staged or block.count % TILE:
+        return False
+    while outputs:
+        addresses |= <size_t>block.at[take_slot(&outputs)]
+    return addresses % CACHE_LINE == 0
+
+
 cdef void name_upcoming(const Job* job, const Stage* stage, Block* block) noexcept nogil:
     """Choose the two streams that a class kernel prefetches; by default, what it already has."""
     cdef Py_ssize_t ahead = stage.count
