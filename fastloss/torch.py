@@ -1,6 +1,7 @@
 """fastloss's losses on PyTorch's CPU tensors, with first and second derivatives."""
 
-from collections.abc import Iterable
+import math
+from collections.abc import Iterable, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
@@ -13,6 +14,7 @@ with needs_extra("torch", "torch ml_dtypes"):
     import ml_dtypes
     import torch
     from torch import Tensor
+    from torch.compiler import is_dynamo_compiling
 
 __all__ = ["wrap"]
 
@@ -50,17 +52,12 @@ class _Criterion(torch.nn.Module):
     def extra_repr(self) -> str:
         return repr(self.loss)
 
-    def _evaluate(self, y_true: Any, weight: Any, reduction: Reduction, *preds: Any) -> Tensor:
-        if torch.compiler.is_compiling():  # The compiler cannot trace into a kernel.
-            return torch.compiler.disable(_evaluate)(self.loss, y_true, weight, reduction, preds)
-        return _evaluate(self.loss, y_true, weight, reduction, preds)
-
 
 class _OfPrediction(_Criterion):
     def forward(
         self, y_true: Any, y_pred: Any, *, sample_weight: Any = None, reduction: Reduction = "mean"
     ) -> Tensor:
-        return self._evaluate(y_true, sample_weight, reduction, y_pred)
+        return _evaluate(self.loss, y_true, sample_weight, reduction, (y_pred,))
 
 
 class _OfMeanAndVariance(_Criterion):
@@ -73,35 +70,40 @@ class _OfMeanAndVariance(_Criterion):
         sample_weight: Any = None,
         reduction: Reduction = "mean",
     ) -> Tensor:
-        return self._evaluate(y_true, sample_weight, reduction, mean, log_var)
+        return _evaluate(self.loss, y_true, sample_weight, reduction, (mean, log_var))
 
 
 class _OfDistribution(_Criterion):
     def forward(
         self, p: Any, *, sample_weight: Any = None, reduction: Reduction = "mean"
     ) -> Tensor:
-        return self._evaluate(None, sample_weight, reduction, p)
+        return _evaluate(self.loss, None, sample_weight, reduction, (p,))
 
 
 def _evaluate(loss: BaseLoss, y_true: Any, weight: Any, reduction: str, preds: tuple) -> Tensor:
+    if is_dynamo_compiling():  # The compiler cannot trace into a kernel.
+        return torch.compiler.disable(_evaluate)(loss, y_true, weight, reduction, preds)
     kernel, with_grad = loss._kernel, False
     if kernel.root and reduction != "mean":
         raise ValueError(f"RMSE is the root of a mean, so it cannot have reduction={reduction!r}")
     if torch.is_grad_enabled():
-        if _requires_grad(y_true) or _requires_grad(weight):
+        if _requires_grad(y_true) or (weight is not None and _requires_grad(weight)):
             name = "y_true" if _requires_grad(y_true) else "sample_weight"
             raise ValueError(
                 f"{name} requires a gradient, but fastloss differentiates with respect to the "
                 f"prediction only; pass {name}.detach(). The arguments are (y_true, y_pred), "
                 "the reverse of PyTorch's order"
             )
-        with_grad = _requires_grad(preds[0]) | _requires_grad(preds[-1])
+        for pred in preds:
+            with_grad |= _requires_grad(pred)
     if with_grad and reduction == "none" and not kernel.per_class:
         preds = _one_per_sample(y_true, preds)
     return _Value.apply((loss, reduction, with_grad), y_true, weight, *preds)
 
 
 def _requires_grad(data: Any) -> bool:
+    if type(data) is Tensor:
+        return data.requires_grad
     if isinstance(data, list | tuple) and any(map(_requires_grad, data)):
         raise TypeError(
             "a list of tensors that require a gradient would lose it; join them with torch.stack"
@@ -126,7 +128,7 @@ def _view(data: Any, name: str) -> Any:
         )
     if data.dtype is torch.bfloat16:
         return data.view(torch.int16).numpy().view(ml_dtypes.bfloat16)
-    return data.numpy(force=data.is_neg())
+    return data.numpy(force=True) if data.is_neg() else data.numpy()
 
 
 def _views(kernel: Kernel, y_true: Any, weight: Any, *preds: Any) -> tuple:
@@ -142,31 +144,54 @@ def _tensors(derivative: Any) -> tuple[Tensor, ...]:
     return tuple([torch.from_numpy(np.asarray(part)) for part in parts])
 
 
-def _aligned(kernel: Kernel, upstream: Tensor, grad: Tensor) -> Tensor:
-    """The upstream gradient in a shape that broadcasts over each sample's own entries."""
+def _factors(ctx: Any, upstream: Tensor, grads: Sequence[Tensor]) -> list[Tensor]:
+    """The upstream gradient for each of `grads`, broadcast over each sample's own entries."""
+    loss, reduction, _ = ctx.call
+    kernel = loss._kernel
     if upstream.ndim == 0:
-        return upstream
-    return upstream.unsqueeze(kernel.axis) if kernel.per_class else upstream.reshape(grad.shape)
+        factors = [upstream] * len(grads)
+    elif kernel.per_class:
+        factors = [upstream.unsqueeze(kernel.axis)]
+    else:  # A scalar that wants no gradient has not been expanded.
+        factors = [upstream.reshape(g.shape) if g.ndim else upstream.sum() for g in grads]
+    if not upstream.requires_grad and math.isfinite(upstream.sum()):
+        return factors
+    # A skipped sample takes no part, but 0 times infinity is NaN. At a prediction of NaN, only
+    # such samples have a gradient of 0.
+    with torch.no_grad():
+        y_true, pred, weight = _views(kernel, *_saved(ctx))
+    spoilt = tuple(map(_all_nan, pred)) if kernel.paired else _all_nan(pred)
+    probes = _tensors(kernel.evaluate(y_true, spoilt, weight, reduction, True, None)[1])
+    return [factor.where(probe != 0, 0) for factor, probe in zip(factors, probes, strict=True)]
 
 
-def _wanted(ctx: Any, grads: Iterable[Tensor], scale: Any = None) -> tuple:
+@np.errstate(invalid="ignore")
+def _all_nan(pred: Any) -> Any:
+    return np.multiply(pred, np.float32(np.nan))
+
+
+def _wanted(ctx: Any, grads: Iterable[Tensor]) -> tuple:
     """What a backward returns for the call, the truth, the weight and the predictions."""
-    results: list[Tensor | None] = [None, None, None]
-    for grad, wanted in zip(grads, ctx.needs_input_grad[3:], strict=True):
-        results.append(None if not wanted else scale(grad) if scale else grad)
-    return tuple(results)
+    pairs = zip(grads, ctx.needs_input_grad[3:], strict=True)
+    return None, None, None, *[grad if wanted else None for grad, wanted in pairs]
 
 
 def _save(ctx: Any, call: _Call, inputs: tuple) -> None:
-    ctx.call, ctx.others, tensors = call, {}, list(inputs)
+    others, tensors = {}, list(inputs)
     for place, data in enumerate(inputs):
         if data is not None and not isinstance(data, Tensor):
-            ctx.others[place], tensors[place] = data, None
+            others[place], tensors[place] = data, None
+    ctx.call, ctx.others = call, others
     ctx.save_for_backward(*tensors)
 
 
 def _saved(ctx: Any) -> tuple:
     return tuple(ctx.others.get(place, tensor) for place, tensor in enumerate(ctx.saved_tensors))
+
+
+def _is_narrow(preds: tuple) -> bool:
+    dtypes = {pred.dtype for pred in preds if isinstance(pred, Tensor)}
+    return bool(dtypes) and dtypes <= _NARROW
 
 
 class _Value(torch.autograd.Function):
@@ -180,21 +205,26 @@ class _Value(torch.autograd.Function):
         if with_grad:
             value, ctx.grad = value
             _save(ctx, call, inputs)
-        result = torch.from_numpy(np.asarray(value))
-        dtypes = {pred.dtype for pred in inputs[2:] if isinstance(pred, Tensor)}
-        return result.float() if dtypes and dtypes <= _NARROW and reduction != "none" else result
+        if reduction == "none" or not _is_narrow(inputs[2:]):
+            return torch.from_numpy(np.asarray(value))
+        if 1e-37 < abs(value) < 1e38:  # NumPy rounds faster, but would warn outside this range.
+            return torch.from_numpy(np.asarray(value, np.float32))
+        return torch.from_numpy(np.asarray(value)).float()
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple:
         # Once the context lets go of the gradient, it is ours to scale and autograd's to adopt.
         grad, ctx.grad = ctx.grad, None
-        kernel = ctx.call[0]._kernel
+        multiply: Any
         if grad is None or torch.is_grad_enabled():
-            grads = _Gradient.apply(ctx.call, *_saved(ctx))
-            return _wanted(ctx, grads, lambda g: g * _aligned(kernel, upstream, g))
-        if upstream.ndim == 0 and upstream.item() == 1:
+            grads, multiply = _Gradient.apply(ctx.call, *_saved(ctx)), Tensor.mul
+        elif upstream.ndim or upstream.item() != 1:
+            grads, multiply = _tensors(grad), Tensor.mul_
+        elif ctx.call[0]._kernel.paired:
             return _wanted(ctx, _tensors(grad))
-        return _wanted(ctx, _tensors(grad), lambda g: g.mul_(_aligned(kernel, upstream, g)))
+        else:
+            return None, None, None, torch.from_numpy(np.asarray(grad))
+        return _wanted(ctx, map(multiply, grads, _factors(ctx, upstream, grads)))
 
 
 class _Gradient(torch.autograd.Function):

@@ -288,3 +288,32 @@ def test_a_list_of_tensors_does_not_silently_lose_its_gradient():
     for arguments in (zeros, listed), (listed, zeros):
         with pytest.raises(TypeError, match=r"torch\.stack"):
             SIGMOID(*arguments)
+
+
+@over(VARIANTS)
+@pytest.mark.parametrize("bad", [torch.inf, torch.nan])
+@pytest.mark.parametrize("create_graph", [False, True])
+def test_no_upstream_gradient_reaches_a_skipped_sample(variant, bad, create_graph):
+    problem = variant.draw(n=4)
+    weight = torch.tensor([1.0, 0.0, 2.0, 1.0])
+    for reduction in problem.reductions:
+        truth, preds = tensors(problem)
+        value = wrap(problem.build())(*truth, *preds, sample_weight=weight, reduction=reduction)
+        upstream = torch.full_like(value, bad)
+        grads = torch.autograd.grad(value, preds, upstream, create_graph=create_graph)
+        for grad, plain in zip(grads, problem.run(sample_weight=weight.numpy())[1:], strict=True):
+            assert not grad[1].any()
+            assert not grad[torch.tensor(plain != 0)].isfinite().any()
+
+
+def test_the_root_of_losses_of_which_some_are_skipped():
+    y, z = torch.tensor([0, -100, 1]), torch.randn(3, 2, dtype=torch.float64, requires_grad=True)
+    for loss, truth in [
+        (fastloss.SoftmaxCrossEntropy(ignore_index=-100), y),
+        (fastloss.SoftmaxCrossEntropy(), np.ma.masked_less(y.numpy(), 0)),
+    ]:
+        ours = wrap(loss)(truth, z, reduction="none").sqrt().sum()
+        theirs = F.cross_entropy(z[::2], y[::2], reduction="none").sqrt().sum()
+        assert_close(gradient(ours, z, retain_graph=True), gradient(theirs, z, retain_graph=True))
+        first = [gradient(value, z, create_graph=True) for value in (ours, theirs)]
+        assert_close(*(gradient(grad.square().sum(), z) for grad in first))
