@@ -1,7 +1,7 @@
 """Scorers for scikit-learn's model selection, under its names."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -19,7 +19,7 @@ _ANY_SCORE = ("decision_function", "predict_proba")
 class _Recipe(NamedTuple):
     metric: Callable[..., Any]
     methods: tuple[str, ...] = ("predict",)  # The first that the estimator has is called.
-    options: tuple[tuple[str, str], ...] = ()
+    options: tuple[tuple[str, Any], ...] = ()
 
 
 _RECIPES = {
@@ -46,7 +46,8 @@ _RECIPES = {
     "matthews_corrcoef": _Recipe(labels.matthews_corrcoef),
     **{
         metric.__name__.removesuffix("_score") + f"_{average}".removesuffix("_binary"): _Recipe(
-            metric, options=(("average", average),)
+            metric,
+            options=(("average", average), ("pos_label", 1 if average == "binary" else None)),
         )
         for metric in (
             labels.precision_score,
@@ -81,6 +82,10 @@ class Scorer:
 
     def __init__(self, name: str) -> None:
         self.name = name
+        # TunedThresholdClassifierCV takes a scorer apart by these three names.
+        self._score_func, self._methods, options = _RECIPES[name]
+        self._sign, self._kwargs = -1 if name.startswith("neg_") else 1, dict(options)
+        self._requests: dict[str, bool | str | None] = {}
 
     def __repr__(self) -> str:
         return f"fastloss.metrics.get_scorer({self.name!r})"
@@ -88,8 +93,7 @@ class Scorer:
     def __call__(
         self, estimator: Any, X: Any, y_true: ArrayLike, *, sample_weight: ArrayLike | None = None
     ) -> float:
-        metric, methods, fixed = _RECIPES[self.name]
-        options: dict[str, Any] = dict(fixed)
+        metric, methods, options = self._score_func, self._methods, dict(self._kwargs)
         if sample_weight is not None:
             options["sample_weight"] = sample_weight
         method = next((name for name in methods if hasattr(estimator, name)), None)
@@ -101,20 +105,26 @@ class Scorer:
         if method != "predict" and hasattr(estimator, "classes_"):
             pos_label = (metric.__kwdefaults__ or {}).get("pos_label")
             response = _positive_scores(response, method, estimator.classes_, pos_label)
-        score = metric(y_true, response, **options)
-        return -score if self.name.startswith("neg_") else score
+        return self._sign * metric(y_true, response, **options)
 
-    @property
-    def _score_func(self) -> NoReturn:
-        """`TunedThresholdClassifierCV` takes a scorer apart, starting here."""
-        raise AttributeError(
-            "this estimator needs a scorer of scikit-learn's own: use sklearn.metrics.make_scorer "
-            f"on fastloss.metrics.{_RECIPES[self.name].metric.__name__}"
-        )
+    def set_score_request(self, **requests: bool | str | None) -> Self:
+        """Ask scikit-learn's metadata routing for `sample_weight`, as with its own scorers."""
+        self._in_sklearn().set_score_request(**requests)  # For its checks.
+        self._requests = self._requests | requests
+        return self
+
+    def get_metadata_routing(self) -> Any:
+        return self._in_sklearn().get_metadata_routing()
+
+    def _in_sklearn(self) -> Any:
+        from sklearn.metrics import make_scorer
+
+        scorer = make_scorer(self._score_func)
+        return scorer.set_score_request(**self._requests) if self._requests else scorer
 
     def _accept_sample_weight(self) -> bool:
         """scikit-learn's searches ask this of every scorer in a dict."""
-        return "sample_weight" in (_RECIPES[self.name].metric.__kwdefaults__ or {})
+        return "sample_weight" in (self._score_func.__kwdefaults__ or {})
 
 
 def _positive_scores(response: Any, method: str, classes: Any, pos_label: Any) -> Any:

@@ -194,14 +194,32 @@ def test_scorer(name, fitted):
     assert compared
 
 
-def test_threshold_tuning():
+@pytest.mark.parametrize(
+    ("name", "classes"),
+    [("f1", [0, 1]), ("f1", [1, 2]), ("f1_macro", ["a", "b"]), ("neg_mean_squared_error", [0, 1])],
+)
+def test_threshold_tuning(name, classes):
     def tuned(scoring):
-        search = TunedThresholdClassifierCV(GaussianNB(), scoring=scoring, thresholds=5, cv=2)
-        return search.fit(X, BINARY).best_score_
+        search = TunedThresholdClassifierCV(GaussianNB(), scoring=scoring, thresholds=9, cv=2)
+        search.fit(X, np.array(classes)[BINARY])
+        return search.best_score_, search.best_threshold_
 
-    assert tuned(sklearn.metrics.make_scorer(metrics.f1_score)) == pytest.approx(tuned("f1"))
-    with pytest.raises(AttributeError, match=r"make_scorer on fastloss\.metrics\.f1_score"):
-        tuned(metrics.get_scorer("f1"))
+    assert tuned(metrics.get_scorer(name)) == pytest.approx(tuned(name))
+
+
+@sklearn.config_context(enable_metadata_routing=True)
+def test_weights_reach_a_scorer_through_metadata_routing():
+    def scores(get):
+        scorer = get("balanced_accuracy").set_score_request(sample_weight=True)
+        model, weighted = (
+            GaussianNB().set_fit_request(sample_weight=False),
+            {"sample_weight": WEIGHTS},
+        )
+        tuned = TunedThresholdClassifierCV(model, scoring=scorer, thresholds=9, cv=2)
+        folds = cross_val_score(model, X, BINARY, scoring=scorer, params=weighted)
+        return np.r_[folds, tuned.fit(X, BINARY, **weighted).best_score_]
+
+    np.testing.assert_allclose(scores(metrics.get_scorer), scores(sklearn.metrics.get_scorer))
 
 
 def test_scorers_in_model_selection():
