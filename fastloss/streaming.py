@@ -20,8 +20,8 @@ from fastloss.metrics._encoding import Label, positions, union
 from fastloss.metrics._label_scores import LabelScores
 from fastloss.metrics._moments import (
     Multioutput,
+    Summary,
     combine,
-    errors_and_variances,
     moments_of,
     read_pair,
     too_few_samples,
@@ -97,10 +97,8 @@ class LossMean(Accumulator):
 
     def mean(self) -> np.float64:
         """What the loss gives for all the data at once; for `RMSE`, the root of the mean."""
-        self._check_seen(1)
         with np.errstate(all="ignore"):
-            mean = self._total / self._mass if self._mass else self._mass
-            return np.float64(np.sqrt(mean) if self.loss._kernel.root else mean)
+            return np.float64(self._unrounded_mean())
 
     def sum(self) -> np.float64:
         """What `reduction="sum"` gives for all the data at once."""
@@ -108,6 +106,12 @@ class LossMean(Accumulator):
             raise TypeError(f"{type(self.loss).__name__} has no sum")
         with np.errstate(over="ignore"):
             return np.float64(self._total)
+
+    def _unrounded_mean(self) -> np.longdouble:
+        self._check_seen(1)
+        with np.errstate(all="ignore"):
+            mean = self._total / self._mass if self._mass else self._mass
+            return np.sqrt(mean) if self.loss._kernel.root else mean
 
     def _add(self, total: Any, mass: Any) -> None:
         with np.errstate(all="ignore"):
@@ -135,33 +139,29 @@ class RegressionMoments(Accumulator):
         return self
 
     def mean_squared_error(self, *, multioutput: Multioutput = "uniform_average") -> Score:
-        return combine(self._squared_errors(), multioutput)
+        return combine(self._summary()[0], multioutput)
 
     def root_mean_squared_error(self, *, multioutput: Multioutput = "uniform_average") -> Score:
-        return combine(list(map(math.sqrt, self._squared_errors())), multioutput)
+        return combine(np.sqrt(self._summary()[0]), multioutput)
 
     def r2_score(
         self, *, multioutput: Multioutput | None = "uniform_average", force_finite: bool = True
     ) -> Score:
         if multioutput is None:
             multioutput = "uniform_average"
-        errors, variances = errors_and_variances(False, self._moments())
+        errors, _, variances, _ = self._summary()
         score = variance_score(errors, variances, multioutput, force_finite)
         return score if self.n_samples > 1 else too_few_samples("R²")
 
     def explained_variance_score(
         self, *, multioutput: Multioutput = "uniform_average", force_finite: bool = True
     ) -> Score:
-        errors, variances = errors_and_variances(True, self._moments())
+        _, errors, variances, _ = self._summary()
         return variance_score(errors, variances, multioutput, force_finite)
 
-    def _moments(self) -> Floats:
+    def _summary(self) -> Summary:
         self._check_seen(0 if self._table is None else self._table.item(0))
-        assert self._table is not None
-        return self._table
-
-    def _squared_errors(self) -> list[float]:
-        return kernels("metric_sums").summarise(self._moments())[0]
+        return kernels("metric_sums").summarise(self._table)
 
     def _add(self, table: Floats) -> None:
         if self._table is not None:
@@ -224,6 +224,8 @@ class ConfusionCounts(Accumulator, LabelScores):
             or (self._is_multilabel and other.classes != self.classes)
         ):
             raise ValueError("every chunk must be labels, or every one indicators of one width")
+        if not math.isfinite(self._total + total):
+            raise ValueError("the sum of sample_weight overflows")
         classes = union(self.classes, other.classes, "the chunks")
         if other._is_multilabel or len(classes) > self.max_matrix_classes:
             self._matrix = None

@@ -11,6 +11,11 @@ cdef struct Columns:
     const Converters* converters  # NULL where the columns are contiguous float64 already.
 
 
+cdef inline const Converters* current_converters() except NULL:
+    import fastloss._runtime as runtime
+    return <const Converters*><size_t>runtime.kernels("convert").converters()
+
+
 cdef inline Columns columns_of(cnp.ndarray array) except *:
     """For one or two axes. An array of one row stands for that row repeated."""
     if not 1 <= array.ndim <= 2 or kind_of(array) == UNSUPPORTED:
@@ -26,8 +31,7 @@ cdef inline Columns columns_of(cnp.ndarray array) except *:
         and columns.plane.column_stride == sizeof(double)
         and cnp.PyArray_ISBEHAVED_RO(array)
     ):
-        import fastloss._runtime as runtime
-        columns.converters = <const Converters*><size_t>runtime.kernels("convert").converters()
+        columns.converters = current_converters()
     return columns
 
 

@@ -6,6 +6,7 @@ A bad input makes a result NaN or infinite; the caller then looks for it and nam
 cimport numpy as cnp
 from libc.math cimport INFINITY, NAN, fabs, fabsl, log as scalar_log, log1p as scalar_log1p, sqrtl
 from libc.stdint cimport uint32_t
+from libc.string cimport memset
 
 from fastloss._kernels.formulas.binary cimport BinaryCrossEntropy, binary_cross_entropy, hinge
 from fastloss._kernels.formulas.deviance cimport *
@@ -13,14 +14,30 @@ from fastloss._kernels.formulas.regression cimport Pinball, pinball, squared_err
 from fastloss._kernels.formulas.terms cimport *
 from fastloss._kernels.metric_arrays cimport *
 from fastloss._kernels.metric_columns cimport *
+from fastloss._kernels.planes cimport FLOAT64, Converters, Plane
 from fastloss._kernels.simd cimport *
 
+import numpy as np
+
 cnp.import_array()
+
+cdef double FAINT = 1e-270  # Underflow takes no digits from a sum above this.
+
+cdef struct Chunk:
+    const double* truth
+    const double* pred
+    const double* weights
+    Py_ssize_t n
 
 
 cdef inline f64 filled(double x) noexcept nogil:
     cdef f64 like
     return splat(like, x)
+
+
+cdef inline Mask[f64] is_faint(f64 total, f64 weight) noexcept nogil:
+    """Whether underflow may have taken digits from a weighted sum, or from its mean."""
+    return magnitude(total) < larger(magnitude(weight), 1.0) * FAINT
 
 
 cdef inline double* aligned(double* buffer) noexcept nogil:
@@ -43,6 +60,8 @@ cdef inline f64 weights_at(const double* weights, Py_ssize_t at, Py_ssize_t n) n
     return one if at + width(one) <= n else where(lane_numbers(one) < <double>(n - at), one, zero)
 
 
+include "metric_moments.pxi"
 include "metric_regression.pxi"
+include "metric_many_outputs.pxi"
 include "metric_classes.pxi"
 include "metric_trapezoids.pxi"

@@ -24,7 +24,10 @@ from fastloss.metrics._checks import (
 from fastloss.metrics._warnings import warn_undefined
 
 Multioutput = str | ArrayLike
-ByOutput = list[float] | Floats  # A list is faster for a few outputs, and an array for many.
+# A list is faster for a few outputs, and an array for many. An array may hold long doubles.
+ByOutput = list[float] | Floats
+# By output: the mean squared error, the residual's variance, and the truth's variance and mean.
+Summary = list[list[float]] | Floats
 Pair = tuple[np.ndarray, np.ndarray, Floats | None]  # Truth, prediction and weights.
 
 
@@ -43,7 +46,7 @@ def read_pair(
 def check_pair(
     truth: np.ndarray, pred: np.ndarray, weights: Floats | None, is_chunk: bool = False
 ) -> None:
-    """For a result that is not finite: raise, unless it merely overflowed."""
+    """For a result that is out of range: raise, unless it merely overflowed or underflowed."""
     check_finite(truth, "y_true")
     check_finite(pred, "y_pred")
     if weights is not None and checked_sum(weights, is_chunk) == 0 and not is_chunk:
@@ -62,7 +65,8 @@ def combine(scores: ByOutput, multioutput: Any, *like: Any) -> Score:
             reject("multioutput", multioutput, "'uniform_average', 'raw_values' or weights")
         dtypes = [np.asarray(array).dtype for array in like if array is not None]
         floats = [dtype.itemsize for dtype in dtypes if dtype.kind == "f"]
-        return np.array(scores, np.float32 if floats and max(floats) <= 4 else np.float64)
+        with np.errstate(over="ignore", under="ignore"):
+            return np.array(scores, np.float32 if floats and max(floats) <= 4 else np.float64)
     weights = as_numbers(multioutput, "multioutput")
     if len(scores) == 1 or weights.shape != (len(scores),):
         raise ValueError(
@@ -75,10 +79,12 @@ def combine(scores: ByOutput, multioutput: Any, *like: Any) -> Score:
 
 @np.errstate(all="ignore")
 def _weighted_mean(scores: ByOutput, weights: ByOutput) -> float:
-    total = float(np.sum(weights, dtype=np.float64))
+    shares = np.asarray(weights, np.result_type(np.asarray(weights), np.float64))
+    shares = np.ldexp(shares, -np.frexp(np.abs(shares).max())[1])  # So that no product overflows.
+    total = shares.sum()
     if total == 0:
         raise ZeroDivisionError("the weights in multioutput sum to 0")
-    return float(np.multiply(scores, weights, dtype=np.float64).sum()) / total
+    return float((scores * shares).sum() / total)
 
 
 def share_explained(error: float, baseline: float, force_finite: bool = True) -> float:
@@ -111,17 +117,17 @@ def too_few_samples(name: str) -> float:
 def moments_of(
     truth: np.ndarray, pred: np.ndarray, weights: Floats | None, is_chunk: bool = False
 ) -> Floats:
-    table = kernels("metric_sums").moments(truth, pred, weights)
-    weight, squared_error = table.item(0), sum(table[:, 1].tolist())
-    if weight == 0 or not math.isfinite(squared_error):
-        check_pair(truth, pred, weights, is_chunk)
-    return table
+    moments = kernels("metric_sums").moments
+    if (table := moments(truth, pred, weights, False)) is not None:
+        return table
+    check_pair(truth, pred, weights, is_chunk)
+    return moments(truth, pred, weights, True)
 
 
-def errors_and_variances(of_residual: bool, table: Floats) -> tuple[ByOutput, ByOutput]:
-    """Each output's mean squared error or variance `of_residual`, and its truth's variance."""
-    squared, residual, variances, _ = kernels("metric_sums").summarise(table)
-    return residual if of_residual else squared, variances
+def summary_of(truth: np.ndarray, pred: np.ndarray, weights: Floats | None) -> Summary:
+    sums = kernels("metric_sums")
+    summary = None if truth.ndim == 1 else sums.summarise_short_columns(truth, pred, weights)
+    return sums.summarise(moments_of(truth, pred, weights)) if summary is None else summary
 
 
 def variance_score(
@@ -131,5 +137,5 @@ def variance_score(
     check_flag("force_finite", force_finite)
     scores = shares_explained(errors, variances, force_finite)
     if isinstance(multioutput, str) and multioutput == "variance_weighted":
-        return _weighted_mean(scores, variances if any(variances) else [1.0] * len(scores))
+        return _weighted_mean(scores, variances if np.any(variances) else [1.0] * len(scores))
     return combine(scores, multioutput, *like)

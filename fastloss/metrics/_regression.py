@@ -11,7 +11,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastloss._runtime import kernels
-from fastloss.metrics import _many_outputs
 from fastloss.metrics._checks import (
     Floats,
     check_between,
@@ -27,34 +26,21 @@ from fastloss.metrics._moments import (
     Score,
     check_pair,
     combine,
-    errors_and_variances,
-    moments_of,
     read_pair,
     share_explained,
     shares_explained,
+    summary_of,
     too_few_samples,
     variance_score,
 )
 
 
 def _means(measure: str, parameter: float, pair: Pair, root: bool = False) -> ByOutput:
-    if _many_outputs.has_short_columns(pair[0]) and measure in ("squared", "absolute"):
-        by_rows = _many_outputs.mean_errors(measure == "squared", *pair)
-        if by_rows is not None:
-            return np.sqrt(by_rows) if root else by_rows
     means = kernels("metric_sums").mean_errors(measure, parameter, *pair, root)
-    if not math.isfinite(sum(means)):
+    if isinstance(means, list) and not math.isfinite(sum(means)):
         check_pair(*pair)
         _check_domain(measure, parameter, pair[0], pair[1])
     return means
-
-
-def _errors_and_variances(of_residual: bool, pair: Pair) -> tuple[ByOutput, ByOutput]:
-    if _many_outputs.has_short_columns(pair[0]):
-        by_rows = _many_outputs.errors_and_variances(of_residual, *pair)
-        if by_rows is not None:
-            return by_rows
-    return errors_and_variances(of_residual, moments_of(*pair))
 
 
 def _mean_error(
@@ -259,7 +245,7 @@ def r2_score(
     pair = read_pair(y_true, y_pred, sample_weight)
     if multioutput is None:
         multioutput = "uniform_average"
-    errors, variances = _errors_and_variances(False, pair)
+    errors, _, variances, _ = summary_of(*pair)
     score = variance_score(
         errors, variances, multioutput, force_finite, y_true, y_pred, sample_weight
     )
@@ -276,7 +262,7 @@ def explained_variance_score(
 ) -> Score:
     """Like `r2_score`, but with the residual's variance, so that a constant bias costs nothing."""
     pair = read_pair(y_true, y_pred, sample_weight)
-    errors, variances = _errors_and_variances(True, pair)
+    _, errors, variances, _ = summary_of(*pair)
     return variance_score(
         errors, variances, multioutput, force_finite, y_true, y_pred, sample_weight
     )
@@ -324,11 +310,16 @@ def d2_tweedie_score(
         check_pair(*pair)
         _check_one_output(truth)
         return too_few_samples("D²")
+    if is_real(power) and power == 0:
+        _check_one_output(truth)
+        errors, _, variances, _ = summary_of(*pair)
+        return float(shares_explained(errors, variances)[0])
     deviance = _deviance(power, pair)
-    _, _, (baseline,), (mean,) = kernels("metric_sums").summarise(moments_of(truth, truth, weights))
-    if power != 0 and baseline != 0:
+    _, _, (baseline,), (mean,) = summary_of(truth, truth, weights)
+    if baseline != 0:
         # A negative power admits a mean of at most 0, and the best prediction is then just above.
-        baseline = _deviance(power, (truth, np.array([max(mean, sys.float_info.min)]), weights))
+        constant = np.array([max(float(mean), sys.float_info.min)])
+        baseline = _deviance(power, (truth, constant, weights))
     return share_explained(deviance, baseline)
 
 

@@ -1,4 +1,4 @@
-"""Few samples of many outputs, which NumPy sums along the rows."""
+"""Few samples of many outputs, which are summed along the rows."""
 
 import numpy as np
 import pytest
@@ -14,6 +14,8 @@ NAMES = [
     "root_mean_squared_error",
     "mean_absolute_error",
     "median_absolute_error",
+    "mean_absolute_percentage_error",
+    "mean_pinball_loss",
     "r2_score",
     "explained_variance_score",
     "d2_absolute_error_score",

@@ -168,3 +168,53 @@ def test_accumulators_that_do_not_fit():
         ConfusionCounts().update([1], [1]).update(["a"], ["a"])
     with pytest.raises(ValueError, match="one width"):
         ConfusionCounts().update(np.eye(2), np.eye(2)).update(np.eye(3), np.eye(3))
+
+
+@pytest.mark.skipif(np.finfo(np.longdouble).maxexp <= 1024, reason="needs a wide long double")
+@pytest.mark.parametrize("shape", [(9,), (3000, 2), (9, 100)], ids=str)
+@pytest.mark.parametrize(
+    ("unit", "weight"),
+    [(1e200, 1), (1e-200, 1), (1e100, 1e250), (1e-100, 1e-250), (1e-200, 1e200), (1e200, 1e-200)],
+)
+def test_scores_that_fit_although_their_squares_do_not(shape, unit, weight):
+    rng = np.random.default_rng(0)
+    y, pred = rng.normal(size=(2, *shape))
+    weights = rng.random(len(y))
+    scaled = y * unit, pred * unit
+    moments = streamed(rng, RegressionMoments, *scaled, weights=weights * weight)
+    choices = ["raw_values", "uniform_average"]
+    for name, factor, multioutputs in [
+        ("root_mean_squared_error", unit, choices),
+        ("mean_squared_error", unit * unit, choices),
+        ("r2_score", 1, [*choices, "variance_weighted"]),
+        ("explained_variance_score", 1, [*choices, "variance_weighted"]),
+    ]:
+        for multioutput in multioutputs:
+            metric = functools.partial(getattr(metrics, name), multioutput=multioutput)
+            expected = factor * metric(y, pred, sample_weight=weights)
+            one_shot = metric(*scaled, sample_weight=weights * weight)
+            for got in one_shot, getattr(moments, name)(multioutput=multioutput):
+                np.testing.assert_allclose(got, expected, rtol=1e-12, strict=True)
+    root = LossMean(fastloss.RMSE())
+    for half in slice(4), slice(4, None):
+        root.update(*(a[half] for a in scaled), sample_weight=weights[half] * weight)
+    expected = unit * fastloss.rmse(y, pred, sample_weight=weights)
+    assert root.mean() == pytest.approx(expected, rel=1e-14, abs=0)
+
+
+@pytest.mark.skipif(np.finfo(np.longdouble).maxexp <= 1024, reason="needs a wide long double")
+@pytest.mark.parametrize("unit", [1e200, 1e-200])
+def test_squares_that_leave_the_range_only_when_merged(unit):
+    moments = RegressionMoments().update([unit], [unit]).update([3 * unit], [3 * unit])
+    assert moments.update([2 * unit], [3 * unit]).r2_score() == pytest.approx(0.5)
+    y, pred = unit * np.array([[1, 3, 2], [1, 3, 3]])
+    assert metrics.d2_tweedie_score(y, pred) == pytest.approx(0.5)
+    heavy = RegressionMoments().update([0], [3], sample_weight=[1e308])
+    assert (heavy + heavy).root_mean_squared_error() == 3
+
+
+def test_counts_refuse_a_total_weight_that_overflows():
+    counts = ConfusionCounts().update([0, 1], [0, 0], sample_weight=[6e307, 6e307])
+    with pytest.raises(ValueError, match="overflows"):
+        counts.update([2], [2], sample_weight=[1e308])
+    assert (counts.classes, counts.accuracy_score()) == ([0, 1], 0.5)
