@@ -1,5 +1,6 @@
 """The messages for arguments that do not fit."""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,12 @@ _DOMAINS = (
     "class indices, whole numbers from 0 to {last_class}",
     "finite weights that are not negative",
 )
+
+
+def renamed(error: Exception, **names: str) -> Exception:
+    """The error, reworded in place for a caller whose arguments have other names."""
+    error.args = (re.sub(rf"\b({'|'.join(names)})\b", lambda old: names[old[0]], str(error)),)
+    return error
 
 
 def sample_index(position: int, shape: Shape, axis_order: list[int]) -> list[int]:

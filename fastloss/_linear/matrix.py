@@ -43,8 +43,11 @@ def pieces(length: int, size: int) -> Iterator[slice]:
     return (slice(start, min(start + size, length)) for start in range(0, length, size))
 
 
-def as_matrix(X: Any) -> tuple[Matrix, NDArray[np.bool_] | None]:
-    """The matrix, and which of its rows have a masked entry, if any has."""
+def as_matrix(X: Any, is_checked: bool = False) -> tuple[Matrix, NDArray[np.bool_] | None]:
+    """The matrix, and which of its rows have a masked entry, if any has.
+
+    A CSR matrix that `is_checked` has been here before. The kernels notice later damage to it.
+    """
     # Whoever holds a sparse matrix has imported SciPy.
     sparse = sys.modules.get("scipy.sparse")
     is_sparse = sparse is not None and sparse.issparse(X)
@@ -55,12 +58,13 @@ def as_matrix(X: Any) -> tuple[Matrix, NDArray[np.bool_] | None]:
             f"X must have a row for each sample and at least one column, but has shape {X.shape}"
         )
     if is_sparse:
+        if not (is_checked and X.format == "csr" and X.indptr.shape == (X.shape[0] + 1,)):
+            _check_sparse(X)  # SciPy's conversions trust the indices too, so this comes first.
         return _as_csr(X), None
     return np.asarray(X), X.mask.any(axis=1) if hasattr(X, "mask") else None
 
 
-def _as_csr(X: Any) -> Csr:
-    # SciPy's conversions trust the indices too, so the check comes first.
+def _check_sparse(X: Any) -> None:
     if X.format in ("csr", "csc", "bsr"):
         _check_compressed(X)
     elif X.format == "coo":
@@ -68,6 +72,9 @@ def _as_csr(X: Any) -> Csr:
             if indices.shape != X.data.shape:
                 raise _malformed(f"{name} has shape {indices.shape}, but data {X.data.shape}")
             _check_indices(name, indices, length)
+
+
+def _as_csr(X: Any) -> Csr:
     X = X.tocsr()
     values = as_array(X.data, "X")
     index_type = np.int32 if X.indices.dtype == X.indptr.dtype == np.int32 else np.int64

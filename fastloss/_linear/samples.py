@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from fastloss import _errors
 from fastloss._inputs import as_array
 from fastloss._kernels import linear
 from fastloss._linear import blocks
@@ -86,6 +87,13 @@ def check_loss(loss: Any) -> None:
         )
 
 
+def _for_one_column(weight: NDArray[Any], count: int) -> NDArray[Any]:
+    """The weights that a loss takes for a vector of scores, which here is a column."""
+    if weight.shape not in ((), (1,), (count,), (count, 1)):
+        raise _errors.bad_weight_shape(weight.shape, (count,))
+    return weight.reshape(()) if weight.shape == (1,) != (count,) else weight
+
+
 class Samples:
     """X and its targets, validated once and held by reference. There may be no rows."""
 
@@ -115,6 +123,8 @@ class Samples:
                 f"n_classes is for losses with a class axis, but {loss!r} has one output for "
                 "each column of y"
             )
+        if not self.output_shape and sample_weight is not None:
+            sample_weight = _for_one_column(as_array(sample_weight, "sample_weight"), self.count)
         shape = (self.count, math.prod(self.output_shape))
         self.targets, self.mass = read_targets(loss, y, sample_weight, shape, masked)
         self.spoilt = self._skipped_rows_not_finite()
@@ -206,5 +216,6 @@ class Samples:
         try:
             loss(truth, scores(self.matrix, None, w, outputs, narrow), sample_weight=weight)
         except ValueError as error:
-            return ValueError(f"{loss!r} refused y, or the model's scores as y_pred: {error}")
+            cause = _errors.renamed(error, y_true="y", y_pred="scores")
+            return ValueError(f"{loss!r} refused y or the model's scores: {cause}")
         return ValueError(f"{loss!r} refused one of the model's scores")

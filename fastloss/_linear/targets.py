@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fastloss import _inputs
+from fastloss import _errors, _inputs
 from fastloss._linear.matrix import Rows
 from fastloss._losses.base import Loss
 
@@ -60,7 +60,10 @@ def read_targets(
         mask = np.expand_dims(skipped, class_axis)
         scores = np.ma.MaskedArray(scores, np.broadcast_to(mask, shape))
         skipped = skipped if kernel.per_class else mask
-    mass = kernel.checked_mass(y, scores, weight)
+    try:
+        mass = kernel.checked_mass(y, scores, weight)
+    except ValueError as error:
+        raise _errors.renamed(error, y_true="y", y_pred="the table of scores") from None
 
     distributions = kernel.per_class and y.shape == shape
     if distributions:

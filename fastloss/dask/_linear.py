@@ -45,12 +45,14 @@ class LinearObjective(Objective):
             raise TypeError(f"X must be a dask array with two axes, got {X!r:.200}")
         named = {"X": X, "y": y, "sample_weight": sample_weight}
         arrays = {n: None if a is None else as_sized(a, n, as_array) for n, a in named.items()}
+        shared = None  # A weight that is the same for all rows goes to every chunk as it is.
         if (weight := arrays["sample_weight"]) is not None and weight.shape[:1] in ((), (1,)):
-            arrays["sample_weight"] = da.broadcast_to(weight, (len(X), *weight.shape[1:]))
+            (shared,), arrays["sample_weight"] = dask.compute(weight), None
         X, y, weight = dask.persist(*row_chunks(arrays))
         count, self._edges = X.numblocks[0], np.cumsum((0, *X.chunks[0]))
         self._matrices = pieces(X, count)
-        chunks = list(zip(self._matrices, pieces(y, count), pieces(weight, count), strict=True))
+        weights = [shared] * count if weight is None else pieces(weight, count)
+        chunks = list(zip(self._matrices, pieces(y, count), weights, strict=True))
         if n_classes is None and loss._kernel.per_class:
             counts = [dask.delayed(_classes)(loss, *arrays) for arrays in chunks]
             n_classes = tree(_largest, counts).compute()
@@ -107,7 +109,7 @@ class _Chunk:
     def totals(self, X: Any, w: Vector, v: Vector | None, **options: Any) -> Totals:
         with in_task(self.number):
             samples = copy.copy(self.samples)
-            samples.matrix = as_matrix(X)[0]
+            samples.matrix = as_matrix(X, is_checked=True)[0]
             return samples.totals(w, v, **options)
 
 

@@ -1,6 +1,7 @@
 """A loss's methods on dask arrays."""
 
 import operator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -15,6 +16,7 @@ from fastloss._losses.base import BaseLoss, Reduction
 from fastloss._losses.regression import MSE, _less_projection
 from fastloss.dask._arguments import Arguments, Block, positional, with_shape
 from fastloss.dask._chunks import added
+from fastloss.streaming import LossMean
 
 
 def wrap(loss: BaseLoss) -> "LazyLoss":
@@ -113,10 +115,32 @@ def _through_root(curvature: da.Array, grad: da.Array, factor: da.Array, run: "_
     return da.map_blocks(_less_projection, curvature, grad, factor, run.value(), meta=grad._meta)
 
 
-def _inverse(denominator: Any, factor: Any = 1) -> np.float64:
+def _inverse(denominator: Any, factor: Any = 1) -> np.longdouble:
     if not np.isfinite(factor):
-        return np.float64(np.nan)
-    return np.float64(1 / (np.longdouble(denominator) * factor) if denominator and factor else 0)
+        return np.longdouble(np.nan)
+    with np.errstate(all="ignore"):
+        return np.longdouble(
+            1 / np.longdouble(denominator) / factor if denominator and factor else 0
+        )
+
+
+def _scaled(weight: Any, scale: np.longdouble) -> tuple[Any, int]:
+    """The product in float64, but for a power of two that float64 has no room for."""
+    if 1e-300 < scale < 1e300:
+        with suppress(FloatingPointError), np.errstate(all="raise"):
+            return np.multiply(weight, float(scale), dtype=np.float64), 0
+    with np.errstate(all="ignore"):
+        product = np.multiply(weight, scale, dtype=np.longdouble)
+        exponent = int(np.frexp(np.max(np.ma.filled(product, 0), initial=0))[1])
+        excess = exponent - min(max(exponent, -1000), 1000)
+        return np.ldexp(product, -excess).astype(np.float64), excess
+
+
+@np.errstate(all="ignore")
+def _shifted(result: Any, exponent: int) -> Any:
+    if isinstance(result, tuple):
+        return tuple(_shifted(part, exponent) for part in result)
+    return np.ldexp(result, exponent)
 
 
 class _Pass:
@@ -127,9 +151,11 @@ class _Pass:
         if reduction == "mean":
             factor: Any = 1
             if arguments.loss._kernel.root:  # The gradient of the squares, over twice the root.
-                root = arguments.loss_mean().mean(pure=True)
-                self.root, factor = _scalar(root), 2 * root
-            scale = _scalar(dask.delayed(_inverse, pure=True)(arguments.mass(), factor))
+                mean = arguments.loss_mean()
+                self.root = _scalar(mean.mean(pure=True))
+                factor = 2 * dask.delayed(LossMean._unrounded_mean, pure=True)(mean)
+            inverse = dask.delayed(_inverse, pure=True)(arguments.mass(), factor)
+            scale = da.from_delayed(inverse, (), np.longdouble)
         call = partial(_call, method, reduction == "none", arguments.declared_masks())
         self.results = arguments.map(call, scale)
 
@@ -180,21 +206,23 @@ def _part(results: Any, path: tuple[int, ...], dtype: Any) -> Any:
 def _call(
     method: str, unreduced: bool, declared: frozenset[str], loss: Any, block: Block, scale: Any
 ) -> tuple:
-    weight = block.get("sample_weight")
+    weight, excess = block.get("sample_weight"), 0
     if scale is not None:
         if np.isnan(scale):  # A root that is not finite spoils the slope of every sample.
-            block, scale = {**block, "y_pred": block["y_pred"] * np.nan}, 1.0
+            block, scale = {**block, "y_pred": block["y_pred"] * np.nan}, np.longdouble(1)
         for name, array in block.items():
             if np.ma.is_masked(array) and (name not in declared or name.startswith("v ")):
                 raise ValueError(
                     f"{name} has masked entries that the mean's denominator has not seen; masks "
                     "belong on the loss's own arrays, with a masked array as their dask meta"
                 )
-        weight = scale if weight is None else np.multiply(weight, scale, dtype=np.float64)
+        weight, excess = _scaled(1 if weight is None else weight, scale)
     arrays, kernel = positional(loss, block), loss._kernel
     if method == "hessp":
         v = [block[f"v for {name}"] for name in kernel.pred_names]
         arrays.append(v if kernel.paired else v[0])
     function = getattr(MSE() if kernel.root else loss, method)
     result = function(*arrays, sample_weight=weight, reduction="none" if unreduced else "sum")
+    if excess:
+        result = _shifted(result, excess)
     return (result,) if method in ("__call__", "hessp") else result

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fastloss._errors import renamed
 from fastloss.metrics._checks import check_flag
 from fastloss.metrics._counting import read_targets
 from fastloss.metrics._encoding import Label
@@ -126,10 +127,12 @@ def cohen_kappa_score(
     `weights`, "linear" or "quadratic", charges a disagreement by how far apart its classes are
     in `labels`.
     """
-    targets = read_targets(y1, y2, sample_weight)
-    return targets.cohen_kappa_score(
-        labels=labels, weights=weights, replace_undefined_by=replace_undefined_by
-    )
+    try:
+        return read_targets(y1, y2, sample_weight).cohen_kappa_score(
+            labels=labels, weights=weights, replace_undefined_by=replace_undefined_by
+        )
+    except (TypeError, ValueError) as error:
+        raise renamed(error, y_true="y1", y_pred="y2") from None
 
 
 def precision_recall_fscore_support(

@@ -261,3 +261,39 @@ def test_a_scalar_prediction_takes_a_scalar_direction():
 def test_the_label_of_a_masked_row_adds_no_classes():
     X = lazy(np.ma.masked_invalid([[1.0], [np.nan], [2.0]]), 2)
     assert LinearObjective(fastloss.SoftmaxCrossEntropy(), X, [0, 99, 1]).x0.shape == (4,)
+
+
+@pytest.mark.skipif(np.finfo(np.longdouble).maxexp <= 1024, reason="needs a wide long double")
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("weight", [5e-324, 1e-310, 1e307])
+def test_a_total_weight_whose_inverse_float64_cannot_hold(weight, dtype, rng):
+    y, pred = rng.random((2, 7, 3)).astype(dtype)
+    weights = weight * np.arange(7)
+    for loss in fastloss.Huber(), fastloss.RMSE():
+        check(loss, y, pred, sample_weight=weights, reductions=["mean"])
+    by_class = fastloss.SoftmaxCrossEntropy(class_weight=weights[1:4])
+    check(by_class, y.argmax(1), pred, reductions=["mean"], methods=METHODS[:2])
+    ours, whole = (
+        make(fastloss.Huber(), X, y, sample_weight=weights)
+        for make, X in [(LinearObjective, lazy(pred, 3)), (fastloss.LinearObjective, pred)]
+    )
+    assert_allclose(np.r_[*ours(ours.x0)], np.r_[*whole(whole.x0)], rtol=1e-14)
+
+
+@pytest.mark.skipif(np.finfo(np.longdouble).maxexp <= 1024, reason="needs a wide long double")
+@pytest.mark.parametrize(
+    ("dtype", "unit"),
+    [("float64", 1e-312), ("float64", 1e308), ("float32", 1e38), ("float32", 1e-37)],
+)
+def test_the_gradient_of_rmse_in_any_unit(dtype, unit, rng):
+    y, pred = (unit * rng.random((2, 700))).astype(dtype)
+    got = wrap(fastloss.RMSE()).value_and_grad(y, lazy(pred, 300))[1]
+    assert_same(got, fastloss.RMSE().value_and_grad(y, pred)[1], dtype)
+
+
+def test_one_weight_for_all_rows_has_the_shapes_that_the_loss_takes():
+    X, y = da.ones((4, 2), chunks=2), np.arange(4.0)
+    assert LinearObjective(fastloss.MSE(), X, y, sample_weight=da.ones(1)).value([0, 0, 0]) == 3.5
+    for truth, weight in (y, [[1]]), (X, [1]):
+        with pytest.raises(ValueError, match=r"sample_weight has shape \(1,"):
+            LinearObjective(fastloss.MSE(), X, truth, sample_weight=weight)

@@ -1,5 +1,7 @@
 """What LinearObjective refuses, and how it says so."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -31,14 +33,14 @@ X, Y = np.arange(12.0).reshape(4, 3), np.array([0, 1, 2, 1])
         ({"X": pd.DataFrame({"a": list("abcd")})}, TypeError, r"X\[0, 0\] is 'a'"),
         ({"X": pd.DataFrame({"a": [1, None, 3, 4]}, dtype="Int64")}, ValueError, r"X\[1, 0\]"),
         ({"y": Y[:3]}, ValueError, r"X has 4 rows.*shape \(3,\)"),
-        ({"y": [0, 1, -1, 1]}, ValueError, r"\[2\] is -1"),
+        ({"y": [0, 1, -1, 1]}, ValueError, r"^y must .* y\[2\] is -1"),
         ({"y": [0, 1.5, 2, 1]}, ValueError, r"\[1\] is 1.5"),
         ({"y": [0, np.nan, 2, 1]}, ValueError, r"\[1\] is nan"),
         ({"y": list("abab")}, TypeError, "y must hold real numbers"),
         ({"n_classes": 2}, ValueError, r"from 0 to 1, but .*\[2\] is 2"),
         ({"n_classes": 0}, ValueError, "n_classes must be at least 1"),
         ({"n_classes": 3.5}, TypeError, "n_classes must be an integer"),
-        ({"y": np.eye(4), "n_classes": 5}, ValueError, r"shape \(4, 4\)"),
+        ({"y": np.eye(4), "n_classes": 5}, ValueError, r"^y has shape \(4, 4\), but the table"),
         ({"sample_weight": [1, 1, -1, 1]}, ValueError, r"sample_weight\[2\] is -1"),
         ({"sample_weight": [1, 1]}, ValueError, r"sample_weight has shape \(2,\)"),
         ({"l2": -1}, ValueError, "l2 must be finite and not negative"),
@@ -48,6 +50,33 @@ X, Y = np.arange(12.0).reshape(4, 3), np.array([0, 1, 2, 1])
 def test_bad_arguments(arguments, error, message):
     with pytest.raises(error, match=message):
         LinearObjective(**{"loss": SoftmaxCrossEntropy(), "X": X, "y": Y, **arguments})
+
+
+@pytest.mark.parametrize(
+    "shape", [(), (1,), (1, 1), (4,), (4, 1), (1, 2), (4, 2), (1, 1, 1)], ids=str
+)
+@pytest.mark.parametrize("masked", [False, True])
+@pytest.mark.parametrize(
+    ("loss", "y", "outputs"),
+    [
+        (MSE(), Y, ()),
+        (MSE(), X[:, :1], (1,)),
+        (MSE(), X[:, :2], (2,)),
+        (SoftmaxCrossEntropy(), Y, (3,)),
+    ],
+    ids=["vector", "column", "table", "classes"],
+)
+def test_weights_have_the_shapes_that_the_loss_takes(loss, y, outputs, masked, shape):
+    weight = np.arange(1.0, np.prod(shape) + 1).reshape(shape)
+    weight = np.ma.masked_equal(weight, 1) if masked else weight
+    try:
+        expected = loss(y, np.zeros((4, *outputs)), sample_weight=weight)
+    except ValueError as error:
+        with pytest.raises(ValueError, match=re.escape(str(error))):
+            LinearObjective(loss, X, y, sample_weight=weight)
+    else:
+        objective = LinearObjective(loss, X, y, sample_weight=weight)
+        assert objective.value(objective.x0) == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(
@@ -93,7 +122,7 @@ def test_data_spoilt_after_construction(outputs):
     loss, X, y = draw(900, 5, outputs)
     objective = LinearObjective(loss, X, y)
     y[800] = -3
-    with pytest.raises(ValueError, match=r"\[800\] is -3"):
+    with pytest.raises(ValueError, match=r" y\[800\] is -3"):
         objective(objective.x0)
     y[800], X[7, 1] = 0, np.nan
     with pytest.raises(ValueError, match=r"X\[7, 1\] is nan"):
@@ -102,7 +131,7 @@ def test_data_spoilt_after_construction(outputs):
 
 def test_scores_that_are_not_probabilities():
     objective = LinearObjective(fastloss.BinaryCrossEntropy(), X, Y > 0)
-    with pytest.raises(ValueError, match=r"model's scores.*sigmoid_.*y_pred\[3, 0\] is 9"):
+    with pytest.raises(ValueError, match=r"model's scores.*sigmoid_.*scores\[3, 0\] is 9"):
         objective([1, 0, 0, 0], rows=[0, 3])
 
 

@@ -238,3 +238,8 @@ def test_matches_in_dtypes_that_are_equal_but_not_plain(dtypes):
         np.array([1, 1, 2, 2]).astype(dtypes[1]),
     )
     assert metrics.accuracy_score(y_true, y_pred) == 0.75
+
+
+def test_kappa_names_its_own_arguments():
+    with pytest.raises(ValueError, match="y1 has 2 samples, but y2 has 1"):
+        metrics.cohen_kappa_score([0, 1], [0])
