@@ -5,18 +5,18 @@ Their pickles are for passing between processes that run one version of fastloss
 
 import copy
 import math
-from collections import Counter
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastloss._kernels.metric_hashing import encode_by_bytes
+from fastloss._kernels.metric_hashing import merge_classes, recode
+from fastloss._kernels.metric_indicators import add_distinct_rows
 from fastloss._losses.base import BaseLoss
 from fastloss._runtime import kernels
 from fastloss.metrics._checks import Floats, Score, check_whole
-from fastloss.metrics._counting import Targets, read_targets
-from fastloss.metrics._encoding import Label, positions, union
+from fastloss.metrics._counting import read_targets
+from fastloss.metrics._encoding import Label, check_same_kind, positions
 from fastloss.metrics._label_scores import LabelScores
 from fastloss.metrics._moments import (
     Multioutput,
@@ -27,9 +27,12 @@ from fastloss.metrics._moments import (
     too_few_samples,
     variance_score,
 )
-from fastloss.metrics._ratios import TN
+from fastloss.metrics._ratios import FN
 
 __all__ = ["Accumulator", "ConfusionCounts", "LossMean", "RegressionMoments"]
+
+_Lookup = tuple[int, int, np.ndarray | None]
+_NO_CLASS = 2**16 - 1
 
 
 class Accumulator:
@@ -85,7 +88,7 @@ class LossMean(Accumulator):
         """Take the arrays that the loss takes: two, but one for `Entropy` and three for
         `GaussianNLL`."""
         kernel = self.loss._kernel
-        if (y_pred is not None, log_var is not None) != (kernel.takes_truth, kernel.paired):
+        if (y_pred is None) == kernel.takes_truth or (log_var is None) == kernel.paired:
             count = 1 + kernel.takes_truth + kernel.paired
             raise TypeError(f"{type(self.loss).__name__} takes {count} array(s)")
         pred: Any = (y_pred, log_var) if kernel.paired else y_pred
@@ -114,6 +117,9 @@ class LossMean(Accumulator):
             return np.sqrt(mean) if self.loss._kernel.root else mean
 
     def _add(self, total: Any, mass: Any) -> None:
+        if -1e290 < float(total) < 1e290 and float(mass) < 1e290:  # Then NumPy cannot warn.
+            self._total, self._mass = self._total + total, self._mass + mass
+            return
         with np.errstate(all="ignore"):
             self._total, self._mass = self._total + total, self._mass + mass
 
@@ -187,38 +193,69 @@ class ConfusionCounts(Accumulator, LabelScores):
         check_whole("max_matrix_classes", max_matrix_classes, 0)
         self.max_matrix_classes = max_matrix_classes
         self.classes = []
-        self._true_classes = []
+        self._true_classes: set[Label] = set()
         self._is_multilabel = False
         self._weight_kind = ""
         self._total = 0.0
+        # The tables have the classes in order of arrival, and room for more, so that a new class
+        # moves no counts. For labels, the true negatives are filled in when they are asked for.
+        self._rows = np.zeros(0, np.uint32)  # Of each of the classes.
         self._by_class = np.zeros((0, 4))
         self._matrix: Floats | None = np.zeros((0, 0))
-        self._by_sample: Counter[tuple[float, ...]] = Counter()  # The weight of each outcome row.
+        self._lookup: _Lookup | None = None
+        self._by_sample: dict[tuple[int, ...], float] = {}  # The weight of each row of outcomes.
 
     def update(
         self, y_true: ArrayLike, y_pred: ArrayLike, *, sample_weight: ArrayLike | None = None
     ) -> Self:
+        counting = kernels("metric_labels")
+        # Most chunks bring no new class. One with weights must bring none to the truth either, as
+        # a sample of weight 0 would leave no trace of that.
+        if self._lookup and (sample_weight is None or len(self._true_classes) == len(self.classes)):
+            total = counting.add_known_numbers(
+                self._by_class,
+                self._matrix,
+                self._lookup,
+                y_true,
+                y_pred,
+                sample_weight,
+                self._total,
+            )
+            if math.isfinite(total):
+                self._total = total
+                self.n_samples += len(y_true)  # type: ignore[arg-type]
+                if sample_weight is not None:
+                    self._weight_kind = "f"
+                return self
         chunk = read_targets(y_true, y_pred, sample_weight, is_chunk=True)
-        if chunk.n:
-            rows = self._add_outcomes(chunk, *chunk._outcomes())
-            if self._is_multilabel:
-                self._by_sample.update(_distinct_rows(*chunk._sample_outcomes(None)))
-            elif self._matrix is not None:
-                _add_pairs(self._matrix, rows, chunk)
-            self.n_samples += chunk.n
+        if not chunk.n:
+            return self
+        if chunk._is_multilabel:
+            (outcomes, total), by_sample = chunk._outcomes(), chunk._sample_outcomes(None)
+            self._make_room(chunk, total)
+            self._by_class += outcomes
+            add_distinct_rows(self._by_sample, *by_sample)
+        else:
+            rows = self._make_room(chunk, chunk._check_weights())
+            truth, pred = recode(chunk.truth, rows), recode(chunk.pred, rows)
+            counting.add_codes(self._by_class, self._matrix, truth, pred, chunk.weights, 0)
+        self.n_samples += chunk.n
         return self
 
     def _merge(self, other: Self) -> None:
-        if other.n_samples:
-            rows = self._add_outcomes(other, other._by_class, other._total)
-            self._by_sample.update(dict(other._by_sample))
-            if other._matrix is None:
-                self._matrix = None
-            elif self._matrix is not None:
-                self._matrix[np.ix_(rows, rows)] += other._matrix
+        if not other.n_samples:
+            return
+        rows, theirs = self._make_room(other, other._total), other._rows
+        self._by_class[rows] += other._by_class[theirs]
+        for outcomes, weight in list(other._by_sample.items()):
+            self._by_sample[outcomes] = self._by_sample.get(outcomes, 0) + weight
+        if other._matrix is None:
+            self._matrix = None
+        elif self._matrix is not None:
+            self._matrix[rows[:, None], rows] += other._matrix[theirs[:, None], theirs]
 
-    def _add_outcomes(self, other: LabelScores, outcomes: Floats, total: float) -> list[int]:
-        """Returns where the other's classes now are."""
+    def _make_room(self, other: LabelScores, total: float) -> np.ndarray:
+        """Take in all but the counts. Returns the rows of the other's classes."""
         if self.n_samples and (
             other._is_multilabel != self._is_multilabel
             or (self._is_multilabel and other.classes != self.classes)
@@ -226,37 +263,58 @@ class ConfusionCounts(Accumulator, LabelScores):
             raise ValueError("every chunk must be labels, or every one indicators of one width")
         if not math.isfinite(self._total + total):
             raise ValueError("the sum of sample_weight overflows")
-        classes = union(self.classes, other.classes, "the chunks")
-        if other._is_multilabel or len(classes) > self.max_matrix_classes:
-            self._matrix = None
-        old, new = positions(self.classes, classes), positions(other.classes, classes)
-        if self._matrix is not None and len(classes) > len(self.classes):
-            matrix = np.zeros((len(classes), len(classes)))
-            matrix[np.ix_(old, old)] = self._matrix
-            self._matrix = matrix
-        self._by_class = _spread(self._by_class, self._total, old, len(classes)) + _spread(
-            outcomes, total, new, len(classes)
-        )
+        rows = self._rows
+        if other.classes != self.classes:
+            check_same_kind(self.classes, other.classes, "the chunks")
+            classes, old, places = merge_classes(self.classes, other.classes)
+            if len(classes) > len(self.classes):
+                self._add_classes(classes, old, other._is_multilabel)
+            rows = self._rows[places]
         self._total += total
-        self.classes, self._is_multilabel = list(classes), other._is_multilabel
-        self._true_classes = union(self._true_classes, other._true_classes, "the chunks")
-        self._weight_kind = max(self._weight_kind, other._weight_kind, key=["", "i", "f"].index)
-        return new
+        self._true_classes.update(other._true_classes)
+        if self._weight_kind != "f":
+            self._weight_kind = other._weight_kind or self._weight_kind
+        return rows
+
+    def _add_classes(self, classes: list[Label], old: np.ndarray, is_multilabel: bool) -> None:
+        """`old` has the places of the present classes among these."""
+        count, known, by_class = len(classes), len(old), self._by_class
+        matrix = None if is_multilabel or count > self.max_matrix_classes else self._matrix
+        if count > len(by_class):
+            size = max(count, 2 * known)
+            if matrix is not None:
+                size = min(size, self.max_matrix_classes)
+                matrix = _enlarged(matrix[:known, :known], (size, size))
+            by_class = _enlarged(by_class, (size, 4))
+        rows, is_new = np.empty(count, np.uint32), np.ones(count, bool)
+        rows[old], is_new[old] = self._rows, False
+        rows[is_new] = np.arange(known, count)
+        self._lookup = None if is_multilabel else _lookup_of(classes, rows)
+        self.classes, self._is_multilabel, self._rows = classes, is_multilabel, rows
+        self._by_class, self._matrix = by_class, matrix
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        if self._matrix is not None:  # It is updated in place, and a pickle's buffer is not ours.
-            self._matrix = self._matrix.copy()
+        # The kernels need arrays that are aligned and ours to write, unlike a pickle's buffers.
+        self._by_class = self._by_class.copy()
+        self._matrix = None if self._matrix is None else self._matrix.copy()
+        self._lookup = copy.deepcopy(self._lookup)
+
+    def _classes_in_truth(self) -> set[Label]:
+        counted = np.flatnonzero(self._by_class[self._rows, FN:].any(1)).tolist()
+        return self._true_classes.union(self.classes[place] for place in counted)
 
     def _outcomes(self) -> tuple[Floats, float]:
         self._check_seen(self._total)
-        return self._by_class, self._total
+        if self._is_multilabel:
+            return self._by_class, self._total
+        return kernels("metric_labels").with_true_negatives(self._by_class[self._rows])
 
     def _sample_outcomes(self, columns: list[int] | None) -> tuple[Floats, Floats]:
         self._check_seen(self._total)
         if columns not in (None, self.classes):
             raise ValueError("average='samples' cannot pick labels afterwards: pick the columns")
-        return np.array(list(self._by_sample)), np.array(list(self._by_sample.values()), float)
+        return np.array(list(self._by_sample), float), np.array(list(self._by_sample.values()))
 
     def _pairs(self, labels: list[Label]) -> Floats:
         self._check_seen(self._total)
@@ -265,32 +323,30 @@ class ConfusionCounts(Accumulator, LabelScores):
                 f"{len(self.classes)} classes are too many for the confusion matrix to have been "
                 "kept: raise max_matrix_classes"
             )
-        rows = positions(self.classes, labels)  # Those left out go to a spare row and column.
+        count = len(self.classes)
+        places = np.empty(count, np.intp)  # Those left out go to a spare row and column.
+        places[self._rows] = positions(self.classes, labels)
         matrix = np.zeros((len(labels) + 1, len(labels) + 1))
-        matrix[np.ix_(rows, rows)] = self._matrix
+        matrix[places[:, None], places] = self._matrix[:count, :count]
         return matrix[:-1, :-1].copy()
 
 
-def _spread(outcomes: Floats, total: float, rows: list[int], size: int) -> Floats:
-    """Outcomes among more classes; for one that a chunk lacks, every sample is a true negative."""
-    spread = np.zeros((size, 4))
-    spread[:, TN] = total
-    spread[rows] = outcomes
-    return spread
+def _enlarged(table: Floats, shape: tuple[int, int]) -> Floats:
+    larger = np.zeros(shape)
+    larger[: table.shape[0], : table.shape[1]] = table
+    return larger
 
 
-def _add_pairs(matrix: Floats, rows: list[int], chunk: Targets) -> None:
-    if len(rows) ** 2 <= chunk.n:
-        matrix[np.ix_(rows, rows)] += chunk._pairs(chunk.classes)
-    else:
-        places = np.array(rows)
-        weights = 1.0 if chunk.weights is None else chunk.weights
-        np.add.at(matrix, (places[chunk.truth], places[chunk.pred]), weights)
-
-
-def _distinct_rows(outcomes: Floats, weights: Floats | None) -> dict[tuple[float, ...], float]:
-    rows, codes = encode_by_bytes(outcomes.view("V32")[:, 0], sorted)
-    totals = np.bincount(codes, weights).tolist()
-    return {
-        tuple(np.frombuffer(row).tolist()): total for row, total in zip(rows, totals, strict=True)
-    }
+def _lookup_of(classes: list[Label], rows: np.ndarray) -> _Lookup | None:
+    """What `add_known_numbers` takes, if the classes are numbers that lie close together."""
+    if isinstance(classes[0], str):
+        return None
+    low, high = int(classes[0]), int(classes[-1])
+    if max(-low, high) > 2**31 or high - low >= min(_NO_CLASS, 1024 * len(classes)):
+        return None
+    numbers = np.array(classes, np.int64)
+    if (numbers == rows).all():
+        return low, high, None
+    codes = np.full(high - low + 1, _NO_CLASS, np.uint16)
+    codes[numbers - low] = rows
+    return low, high, codes

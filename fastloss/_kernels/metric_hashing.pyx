@@ -249,6 +249,27 @@ def encode_objects(tuple labels not None, sort_classes):
     return classes, result
 
 
+def merge_classes(list first not None, list second not None):
+    """The classes of two sorted lists together, and the places that those of each list get."""
+    cdef Py_ssize_t i = 0, j = 0
+    cdef cnp.ndarray first_places = empty(len(first), cnp.NPY_UINT32)
+    cdef cnp.ndarray second_places = empty(len(second), cnp.NPY_UINT32)
+    cdef Py_ssize_t firsts = first_places.shape[0], seconds = second_places.shape[0]
+    cdef list classes = []
+    cdef bint from_first, from_second
+    while i < firsts or j < seconds:
+        from_first = j == seconds or (i < firsts and not second[j] < first[i])
+        from_second = not from_first or (j < seconds and not first[i] < second[j])
+        if from_first:
+            (<uint32_t*>first_places.data)[i] = len(classes)
+        if from_second:
+            (<uint32_t*>second_places.data)[j] = len(classes)
+        classes.append(first[i] if from_first else second[j])
+        i += from_first
+        j += from_second
+    return classes, first_places, second_places
+
+
 def recode(cnp.ndarray codes not None, table):
     """`table[codes]`, for a table with an entry for every code."""
     cdef Py_ssize_t n = cnp.PyArray_SIZE(codes), i

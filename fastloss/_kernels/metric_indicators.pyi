@@ -8,3 +8,6 @@ def count_dense(
 def count_sparse(
     truth: Any, pred: Any, weights: np.ndarray | None, by_sample: bool
 ) -> np.ndarray: ...
+def add_distinct_rows(
+    totals: dict[tuple[int, ...], float], outcomes: np.ndarray, weights: np.ndarray | None
+) -> None: ...

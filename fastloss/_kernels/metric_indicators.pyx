@@ -5,20 +5,80 @@ sample. Weights apply to the counts by label only.
 """
 
 cimport numpy as cnp
-from libc.stdint cimport int64_t, uint8_t
+from libc.stdint cimport int64_t, uint8_t, uint64_t
+from libc.string cimport memcmp, memset
 
 from fastloss._kernels.metric_arrays cimport *
 
 cnp.import_array()
 
+cdef enum:
+    SLOTS = 1024
 
-cdef inline void set_sample(
-    double* outcomes, Py_ssize_t labels, Py_ssize_t true, Py_ssize_t predicted, Py_ssize_t both
+
+cdef inline void set_outcomes(
+    double* outcomes, Py_ssize_t cases, Py_ssize_t true, Py_ssize_t predicted, Py_ssize_t both
 ) noexcept nogil:
-    outcomes[0] = labels - true - predicted + both
+    outcomes[0] = cases - true - predicted + both
     outcomes[1] = predicted - both
     outcomes[2] = true - both
     outcomes[3] = both
+
+
+cdef inline Py_ssize_t byte_sum(uint64_t word) noexcept nogil:
+    return word * 0x0101010101010101ULL >> 56
+
+
+cdef void count_by_sample(
+    const uint8_t* t, const uint8_t* p, Py_ssize_t n, Py_ssize_t labels, double* outcomes
+) noexcept nogil:
+    cdef Py_ssize_t true, predicted, both, i, j, at, end = n * labels
+    cdef uint64_t true_word, predicted_word, tail = 0
+    memset(&tail, 0xFF, labels % 8)
+    for i in range(n):
+        true = predicted = both = 0
+        at, j = i * labels, 0
+        while j < labels and at + j + 8 <= end:
+            true_word, predicted_word = word_at(<char*>t + at + j), word_at(<char*>p + at + j)
+            if j + 8 > labels:
+                true_word, predicted_word = true_word & tail, predicted_word & tail
+            true += byte_sum(true_word)
+            predicted += byte_sum(predicted_word)
+            both += byte_sum(true_word & predicted_word)
+            j += 8
+        for at in range(at + j, at + labels):
+            true += t[at]
+            predicted += p[at]
+            both += t[at] & p[at]
+        set_outcomes(outcomes + 4 * i, labels, true, predicted, both)
+
+
+cdef void count_by_label(
+    const uint8_t* t, const uint8_t* p, Py_ssize_t n, Py_ssize_t labels, double* outcomes
+) noexcept nogil:
+    """Adds up lines of whole rows in bytes, for as long as a byte can count them."""
+    cdef uint8_t[CHUNK] true, predicted, both
+    cdef Py_ssize_t rows = max(1, 128 // labels), pitch = rows * labels, end = n * labels
+    cdef Py_ssize_t first, start, at, j, length, label
+    cdef double[4] part
+    for first from 0 <= first < end by 255 * pitch:
+        for start from 0 <= start < pitch by CHUNK:
+            length = min(<Py_ssize_t>CHUNK, pitch - start)
+            for j in range(length):
+                true[j] = predicted[j] = both[j] = 0
+            for at from first + start <= at < min(first + 255 * pitch, end) by pitch:
+                for j in range(min(length, end - at)):
+                    true[j] += t[at + j]
+                    predicted[j] += p[at + j]
+                    both[j] += t[at + j] & p[at + j]
+            label = start
+            for j in range(length):
+                set_outcomes(part, 0, true[j], predicted[j], both[j])
+                for at in range(4):
+                    outcomes[4 * label + at] += part[at]
+                label = label + 1 if label + 1 < labels else 0
+    for label in range(labels):
+        outcomes[4 * label] += n
 
 
 def count_dense(
@@ -32,24 +92,46 @@ def count_dense(
     cdef const double* w = weight_data(weights, n)
     cdef cnp.ndarray result = zeros(n if by_sample else labels, 4, cnp.NPY_DOUBLE)
     cdef double* outcomes = <double*>result.data
-    cdef double weight
-    cdef Py_ssize_t true, predicted, both
     with nogil:
-        for i in range(n):
-            if by_sample:
-                true = predicted = both = 0
+        if by_sample:
+            count_by_sample(t, p, n, labels, outcomes)
+        elif not w and labels:
+            count_by_label(t, p, n, labels, outcomes)
+        else:
+            for i in range(n):
                 for j in range(labels):
-                    true += t[j]
-                    predicted += p[j]
-                    both += t[j] & p[j]
-                set_sample(outcomes + 4 * i, labels, true, predicted, both)
-            else:
-                weight = w[i] if w else 1
-                for j in range(labels):
-                    outcomes[4 * j + ((2 * t[j] + p[j]) & 3)] += weight
-            t += labels
-            p += labels
+                    outcomes[4 * j + ((2 * t[j] + p[j]) & 3)] += w[i]
+                t += labels
+                p += labels
     return result
+
+
+cdef inline int add_row(dict totals, const double* row, double weight) except -1:
+    key = (<Py_ssize_t>row[0], <Py_ssize_t>row[1], <Py_ssize_t>row[2], <Py_ssize_t>row[3])
+    totals[key] = <double>totals.get(key, 0.0) + weight
+    return 0
+
+
+def add_distinct_rows(dict totals not None, cnp.ndarray outcomes not None, cnp.ndarray weights):
+    """Add each sample's weight to `totals[tuple(its outcomes)]`."""
+    cdef Py_ssize_t n = len(outcomes), i, slot
+    cdef const double* row = <const double*>vector_data(outcomes, cnp.NPY_DOUBLE, 4 * n)
+    cdef const double* w = weight_data(weights, n)
+    # Few rows are common, so each waits in a slot until another needs that.
+    cdef const double* waiting[SLOTS]
+    cdef double[SLOTS] sums
+    memset(waiting, 0, sizeof(waiting))
+    for i in range(n):
+        slot = <Py_ssize_t>((row[1] * 11 + row[2]) * 11 + row[3]) & (SLOTS - 1)
+        if not waiting[slot] or memcmp(waiting[slot], row, 4 * sizeof(double)):
+            if waiting[slot]:
+                add_row(totals, waiting[slot], sums[slot])
+            waiting[slot], sums[slot] = row, 0
+        sums[slot] += w[i] if w else 1
+        row += 4
+    for slot in range(SLOTS):
+        if waiting[slot]:
+            add_row(totals, waiting[slot], sums[slot])
 
 
 cdef struct Rows:
@@ -106,7 +188,7 @@ def count_sparse(truth, pred, cnp.ndarray weights, bint by_sample):
                 outcomes[4 * j + 2 * unmatched[j]] += weight
                 unmatched[j] = 0
             if by_sample:
-                set_sample(
+                set_outcomes(
                     samples + 4 * i, labels,
                     t.starts[i + 1] - t.starts[i], p.starts[i + 1] - p.starts[i], both,
                 )

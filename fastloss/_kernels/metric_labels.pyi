@@ -10,3 +10,21 @@ def count_pairs(
 def count_outcomes(
     truth: np.ndarray, pred: np.ndarray, weights: np.ndarray | None, classes: int
 ) -> tuple[np.ndarray, float]: ...
+def with_true_negatives(table: np.ndarray) -> tuple[np.ndarray, float]: ...
+def add_codes(
+    outcomes: np.ndarray,
+    matrix: np.ndarray | None,
+    truth: np.ndarray,
+    pred: np.ndarray,
+    weights: np.ndarray | None,
+    total: float,
+) -> float: ...
+def add_known_numbers(
+    outcomes: np.ndarray,
+    matrix: np.ndarray | None,
+    lookup: tuple[int, int, np.ndarray | None],
+    y_true: object,
+    y_pred: object,
+    weights: object,
+    total: float,
+) -> float: ...

@@ -1,7 +1,7 @@
 """Encodes whole-number labels, and counts pairs of labels."""
 
 cimport numpy as cnp
-from libc.math cimport fabs
+from libc.math cimport INFINITY, NAN, fabs
 from libc.stdint cimport (
     int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 )
@@ -127,24 +127,64 @@ cdef void mark_present(Narrowing job, uint16_t* present, Py_ssize_t span) noexce
         start = stop
 
 
-def encode_close_numbers(cnp.ndarray labels not None):
-    """The sorted classes and the codes, or None unless the labels are whole and close together."""
+cdef cnp.ndarray low_bits(cnp.ndarray labels, Narrowing* job, Extent* whole):
+    """None unless the labels are whole numbers within SPAN of each other."""
     cdef int dtype = cnp.PyArray_TYPE(labels)
-    cdef Py_ssize_t n = cnp.PyArray_SIZE(labels), tasks = pieces(n, TASK), i, span
+    cdef Py_ssize_t n = cnp.PyArray_SIZE(labels), tasks = pieces(n, TASK), i
     if n == 0 or not cnp.NPY_BOOL <= dtype <= cnp.NPY_DOUBLE:
         return None
     labels = packed(labels, dtype)
-    cdef cnp.ndarray codes = empty(n, cnp.NPY_UINT16), extents = empty(2 * tasks, cnp.NPY_INT64)
-    cdef Narrowing job = Narrowing(
+    cdef cnp.ndarray codes = empty(n, cnp.NPY_UINT16)
+    cdef cnp.ndarray extents
+    job[0] = Narrowing(
         labels.data, n, cnp.PyArray_ITEMSIZE(labels), labels.descr.kind,
-        <uint16_t*>codes.data, <Extent*>extents.data, NULL, 0,
+        <uint16_t*>codes.data, whole, NULL, 0,
     )
-    run(narrow_task, &job, tasks)
+    if tasks > 1:
+        extents = empty(2 * tasks, cnp.NPY_INT64)
+        job.extents = <Extent*>extents.data
+    run(narrow_task, job, tasks)
     cdef int64_t low = job.extents[0].low, high = job.extents[0].high
     for i in range(1, tasks):
         low, high = min(low, job.extents[i].low), max(high, job.extents[i].high)
+    whole[0] = Extent(low, high)
     if <uint64_t>high - <uint64_t>low >= SPAN or (job.kind == b"u" and low < 0):
         return None
+    return codes
+
+
+cdef cnp.ndarray known_codes(object labels, tuple lookup):
+    """`codes[labels - low]`, or None unless the labels are a vector of known numbers."""
+    if not (cnp.PyArray_CheckExact(labels) and (<cnp.ndarray>labels).ndim == 1):
+        return None
+    cdef Narrowing job
+    cdef Extent extent
+    cdef int64_t low = lookup[0], high = lookup[1]
+    cdef Py_ssize_t i
+    cdef uint16_t highest = 0
+    codes = low_bits(labels, &job, &extent)
+    if codes is None or extent.low < low or extent.high > high:
+        return None
+    if job.kind == b"b" and extent.high > 1:
+        return None
+    if lookup[2] is not None:
+        job.low = <uint16_t>low
+        job.ranks = <const uint16_t*>vector_data(lookup[2], cnp.NPY_UINT16, high - low + 1)
+        run(rank_task, &job, pieces(job.n, TASK))
+        for i in range(job.n):
+            highest = max(highest, job.codes[i])
+    return codes if highest < SPAN - 1 else None
+
+
+def encode_close_numbers(cnp.ndarray labels not None):
+    """The sorted classes and the codes, or None unless the labels are whole and close together."""
+    cdef Narrowing job
+    cdef Extent extent
+    cdef Py_ssize_t i, span
+    codes = low_bits(labels, &job, &extent)
+    if codes is None:
+        return None
+    cdef int64_t low = extent.low, high = extent.high
     if job.kind == b"b" and high > 1:  # A view of other bytes as bool.
         return encode_close_numbers(labels.view("u1") != 0)
 
@@ -159,7 +199,7 @@ def encode_close_numbers(cnp.ndarray labels not None):
             ranks[i] = len(classes)
             classes.append(low + i)
     if low != 0 or len(classes) != span:
-        run(rank_task, &job, tasks)
+        run(rank_task, &job, pieces(job.n, TASK))
     if job.kind == b"f" or job.kind == b"b":
         classes = list(map(float if job.kind == b"f" else bool, classes))
     return classes, codes
@@ -265,117 +305,4 @@ def count_matches(cnp.ndarray first not None, cnp.ndarray second not None, cnp.n
     return equal, unequal
 
 
-cdef struct Tally:
-    Codes truth
-    Codes pred
-    const double* weights
-    Py_ssize_t n
-    Py_ssize_t columns  # Of the table of pairs; 0 for a table of outcomes by class.
-    Py_ssize_t cells
-    Py_ssize_t copies  # Of the table in one task, so that a run of one label is no chain of adds.
-    Py_ssize_t per_task
-    Py_ssize_t table_stride
-    double* tables
-
-
-cdef inline void add_to_cells(
-    double* table, const Py_ssize_t* cells, const double* weights, Py_ssize_t n
-) noexcept nogil:
-    cdef Py_ssize_t i
-    if weights:
-        for i in range(n):
-            table[cells[i]] += weights[i]
-    else:
-        for i in range(n):
-            table[cells[i]] += 1
-
-
-cdef void tally_task(void* context, Py_ssize_t task, int thread) noexcept nogil:
-    cdef Tally job = (<Tally*>context)[0]
-    cdef uint32_t[CHUNK] truth_buffer, pred_buffer
-    cdef Py_ssize_t[CHUNK] cells
-    cdef const uint32_t* truth
-    cdef const uint32_t* pred
-    cdef const double* weights
-    cdef double* table = job.tables + task * job.table_stride
-    cdef Py_ssize_t start, i, n, stop = min((task + 1) * job.per_task, job.n)
-    cdef Py_ssize_t last_copy = job.copies - 1, shift = 3 if job.copies == COPIES else 0
-    cdef uint64_t columns = <uint32_t>job.columns
-    for start from task * job.per_task <= start < stop by CHUNK:
-        n = min(<Py_ssize_t>CHUNK, stop - start)
-        truth = read_codes(job.truth, start, n, truth_buffer)
-        pred = read_codes(job.pred, start, n, pred_buffer)
-        weights = job.weights + start if job.weights else NULL
-        if columns:
-            for i in range(n):
-                cells[i] = ((truth[i] * columns + pred[i]) << shift) + (i & last_copy)
-        else:
-            for i in range(n):
-                cells[i] = 4 * <Py_ssize_t>truth[i] + 2 + (truth[i] == pred[i])
-                cells[i] = (cells[i] << shift) + (i & last_copy)
-            add_to_cells(table, cells, weights, n)
-            for i in range(n):
-                cells[i] = 4 * <Py_ssize_t>pred[i] + (truth[i] != pred[i])
-                cells[i] = (cells[i] << shift) + (i & last_copy)
-        add_to_cells(table, cells, weights, n)
-
-
-cdef cnp.ndarray tally(
-    cnp.ndarray truth, cnp.ndarray pred, cnp.ndarray weights, Py_ssize_t rows, Py_ssize_t columns
-):
-    cdef Py_ssize_t n = cnp.PyArray_SIZE(truth), task, cell, copy
-    cdef cnp.ndarray result = zeros(rows, columns or 4, cnp.NPY_DOUBLE), tables = result
-    cdef Py_ssize_t cells = cnp.PyArray_SIZE(result)
-    cdef Py_ssize_t copies = COPIES if cells <= min(512, n // 64) else 1
-    cdef Py_ssize_t per_task = max(<Py_ssize_t>TASK, 4 * cells * copies, pieces(n, MAX_TABLES))
-    cdef Py_ssize_t tasks = pieces(n, per_task)
-    cdef Py_ssize_t stride = cells * copies + 16  # No two threads write to one cache line.
-    if tasks * copies > 1:
-        tables = zeros(tasks, stride, cnp.NPY_DOUBLE)
-    cdef Tally job = Tally(
-        codes_of(truth, n), codes_of(pred, n), weight_data(weights, n),
-        n, columns, cells, copies, per_task, stride, <double*>tables.data,
-    )
-    cdef double* total = <double*>result.data
-    run(tally_task, &job, tasks)
-    if tables is not result:
-        for task in range(tasks):
-            for copy in range(copies):
-                for cell in range(cells):
-                    total[cell] += job.tables[task * stride + cell * copies + copy]
-    return result
-
-
-def count_pairs(
-    cnp.ndarray truth not None, cnp.ndarray pred not None, cnp.ndarray weights, Py_ssize_t classes
-):
-    """The confusion matrix of codes below `classes`, in float64."""
-    return tally(truth, pred, weights, classes, classes)
-
-
-def count_outcomes(
-    cnp.ndarray truth not None, cnp.ndarray pred not None, cnp.ndarray weights, Py_ssize_t classes
-):
-    """Each class's true negatives, false positives, false negatives and true positives, and the
-    total weight."""
-    cdef cnp.ndarray result, pairs
-    cdef double* outcomes
-    cdef double weight, total = 0
-    cdef Py_ssize_t i, j
-    if classes <= 16:  # One add for each sample instead of two.
-        pairs = tally(truth, pred, weights, classes, classes)
-        result = zeros(classes, 4, cnp.NPY_DOUBLE)
-        outcomes = <double*>result.data
-        for i in range(classes):
-            for j in range(classes):
-                weight = (<double*>pairs.data)[i * classes + j]
-                outcomes[4 * i + 2 + (i == j)] += weight
-                outcomes[4 * j + (i != j)] += weight
-    else:
-        result = tally(truth, pred, weights, classes, 0)
-        outcomes = <double*>result.data
-    for i in range(classes):
-        total += outcomes[4 * i + 2] + outcomes[4 * i + 3]
-    for i in range(classes):
-        outcomes[4 * i] = total - (outcomes[4 * i + 2] + outcomes[4 * i + 3]) - outcomes[4 * i + 1]
-    return result, total
+include "metric_tallies.pxi"

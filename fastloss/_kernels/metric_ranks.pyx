@@ -247,23 +247,28 @@ cdef class Ranking:
         return results[0], results[1]
 
     def resampled_areas(self, cnp.ndarray seeds not None, double max_fpr):
-        """A row of `areas` for the bootstrap resample of each seed."""
+        """For the bootstrap resample of each seed, the two `areas`, and the positives' and the
+        negatives' weight."""
         cdef Py_ssize_t count = cnp.PyArray_SIZE(seeds)
-        cdef int threads = max(1, min(thread_limit(), count))
-        cdef cnp.ndarray places = empty(3 * self.positives.n, cnp.NPY_INTP)
-        cdef cnp.ndarray counts = empty(threads * self.n, cnp.NPY_UINT32), sums
-        cdef cnp.ndarray results = zeros(count, 2, cnp.NPY_DOUBLE)
-        cdef Resampling job = Resampling(
-            self.negatives, self.positives, self.n, max_fpr, <Place*>places.data,
-            <const uint64_t*>vector_data(seeds, cnp.NPY_UINT64, count),
-            <uint32_t*>counts.data, NULL, <double*>results.data,
-        )
-        cdef Place last = Place(0, 0, 0)
-        sums = empty(threads * sums_per_thread(&job), cnp.NPY_DOUBLE)
-        job.sums = <double*>sums.data
-        locate(self.negatives, self.positives, 0, self.positives.n, &last, <Place*>places.data)
-        run_on(resample_task, &job, count, threads)
-        return results
+        cdef Resampling job
+        job.negatives, job.positives = self.negatives, self.positives
+        job.n, job.max_fpr = self.n, max_fpr
+        job.seeds = <const uint64_t*>vector_data(seeds, cnp.NPY_UINT64, count)
+        job.table = NULL
+        return run_resamples(&job, count)
+
+    def reweighed_areas(self, cnp.ndarray weights not None, double max_fpr):
+        """The same for each row of `weights`. The samples must have been ranked with their
+        columns there, counted from 1, as their weights."""
+        cdef Py_ssize_t count, n
+        count, n = (<object>weights).shape
+        if not (is_numbered(self.negatives, n) and is_numbered(self.positives, n)):
+            raise ValueError("the samples were not ranked with their numbers as weights")
+        cdef Resampling job
+        job.negatives, job.positives = self.negatives, self.positives
+        job.n, job.max_fpr = n, max_fpr
+        job.table = weight_data(weights, count * n)
+        return run_resamples(&job, count)
 
     def curve(self, bint for_roc, bint drop):
         """False positive rate, recall and falling thresholds; or precision, recall and rising ones.

@@ -1,6 +1,7 @@
 """Percentile bootstrap intervals. A resample is a count for each sample, not a copy of the data."""
 
 import functools
+import itertools
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -20,14 +21,15 @@ from fastloss.metrics._checks import (
     is_sparse,
     reject,
 )
-from fastloss.metrics._class_scores import positive_code
-from fastloss.metrics._encoding import Labels, as_labels, is_matrix, read_target, union
-from fastloss.metrics._warnings import warn_undefined
+from fastloss.metrics._class_scores import among_labels, positive_code, read_truth
+from fastloss.metrics._encoding import Labels, among_both, as_labels, is_matrix, read_target
+from fastloss.metrics._warnings import warn, warn_undefined
 
 Metric = Callable[..., Any]
 
 _FAMILIES = {module.__name__ for module in (_classification, _probability, _ranking, _regression)}
 _RESAMPLES_PER_CALL = 128  # Between two calls, Ctrl-C gets through.
+_WEIGHTS_PER_CALL = 1 << 22
 
 
 @dataclass(frozen=True)
@@ -144,8 +146,8 @@ class _Resampler:
         scores = as_numbers(y_pred, "y_pred")
         if family == _ranking.__name__ and scores.size == len(scores):
             return self._of_ranking(truth, scores.reshape(-1))
-        if isinstance(truth, Labels) and self.options.get("multi_class") == "ovo":
-            return self._of_class_pairs(truth, scores)
+        if family == _ranking.__name__ and self.options.get("average") != "samples":
+            return self._of_columns(read_truth(truth), _ranking.exact_scores(scores)[0])
         return self._by_weighing(truth, scores, shape)
 
     def _seeds(self) -> np.ndarray:
@@ -183,22 +185,51 @@ class _Resampler:
             areas = ranking.resampled_areas(seeds[start : start + _RESAMPLES_PER_CALL], max_fpr)
             yield from _ranking.standardised(areas[:, 0], max_fpr) if is_roc else areas[:, 1]
 
-    def _of_class_pairs(self, truth: Labels, scores: np.ndarray) -> Iterator[float]:
-        """One against one takes no weights. The classes stay, so the columns still match."""
-        for counts in self._counts(len(truth)):
-            drawn = Labels(truth.classes, truth.codes.repeat(counts))
-            yield self.metric(drawn, scores.repeat(counts, 0), **self.options)
+    def _of_columns(self, truth: Labels | np.ndarray, scores: np.ndarray) -> Iterator[Any]:
+        """Several binary problems, each sorted once, that share each resample's counts."""
+        n, average = len(scores), self.options.get("average", "macro")
+        numbers, by_pairs = np.arange(1.0, n + 1), False
+        if isinstance(truth, Labels):
+            truth = among_labels(truth, self.options.get("labels"), "raise")
+            by_pairs = self.options.get("multi_class") == "ovo"
+        if by_pairs and isinstance(truth, Labels):
+            rankings = list(_pair_rankings(truth, scores, numbers))
+        else:
+            rankings = list(_ranking.column_rankings(truth, scores, numbers, average == "micro"))
+        max_fpr, draws = self.options.get("max_fpr") or 1, self._counts(n)
+        size = min(max(2, _WEIGHTS_PER_CALL // n), _RESAMPLES_PER_CALL)
+        while counts := list(itertools.islice(draws, size)):
+            weights = np.array(counts, np.float64)
+            if self.weights is not None:
+                weights *= self.weights
+            areas = [ranking.reweighed_areas(weights, max_fpr) for ranking in rankings]
+            heights, precisions, positives, negatives = np.reshape(areas, (-1, len(weights), 4)).T
+            if self.metric is _ranking.roc_auc_score:
+                values = _ranking.standardised(heights, max_fpr)
+            else:
+                values = np.where(positives == 0, 0, np.maximum(precisions, 0))
+                if not positives.all():
+                    warn("a resample has no positive sample in a column, which then scores 0")
+            if by_pairs:  # A class that a resample lacks has no part in its mean.
+                shares = (positives > 0) & (negatives > 0)
+                shares = shares * (positives + negatives if average == "weighted" else 1)
+                values = _row_means(values, shares)
+            elif average == "weighted":
+                values = np.where(positives.any(1), _row_means(values, positives), 0)
+            elif average is not None:
+                values = values.mean(1)
+            values[~weights.any(1)] = math.nan
+            yield from values
 
     def _of_labels(self, truth: Labels, pred: Labels, shape: tuple[int, ...]) -> Iterator[Any]:
-        classes = union(truth.classes, pred.classes, "y_true and y_pred")
+        classes, *codes = among_both(truth, pred)
         n, size = len(truth), len(classes)
-        codes = truth.codes_among(classes), pred.codes_among(classes)
         kernel = kernels("metric_labels")
         draws: Iterator[np.ndarray]
         if self.weights is None and 16 * size**2 < n:  # Draw the confusion matrix's cells directly.
             matrix = kernel.count_pairs(*codes, None, size)
             cells = matrix.nonzero()
-            shares, codes = matrix[cells] / n, (cells[0].astype("u4"), cells[1].astype("u4"))
+            shares, codes = matrix[cells] / n, [side.astype("u4") for side in cells]
             draws = (self.rng.multinomial(n, shares) for _ in range(self.n_resamples))
         else:
             draws = self._counts(n)
@@ -214,6 +245,18 @@ class _Resampler:
                     Labels(kept, side.codes_among(kept) * (counts > 0)) for side in (truth, pred)
                 )
             yield self._weighed(truth, pred, counts, shape)
+
+
+def _pair_rankings(truth: Labels, scores: np.ndarray, weights: Floats) -> Iterator[Any]:
+    members = _ranking.class_members(truth)
+    for own, rival in itertools.permutations(members, 2):
+        rows = np.concatenate((members[own], members[rival]))
+        yield _ranking.ranking_of(truth.codes[rows], own, scores[rows, own], weights[rows])
+
+
+@np.errstate(invalid="ignore")
+def _row_means(values: Floats, shares: Floats) -> Floats:
+    return (np.where(shares == 0, 0, values) * shares).sum(1) / shares.sum(1)
 
 
 def _encoded(target: Any, name: str) -> Any:

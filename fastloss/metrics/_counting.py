@@ -1,5 +1,6 @@
 """Reads true and predicted labels, and counts them when a score asks."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -18,11 +19,11 @@ from fastloss.metrics._checks import (
 from fastloss.metrics._encoding import (
     Label,
     Labels,
+    among_both,
     as_indicators,
     as_labels,
     is_matrix,
     read_target,
-    union,
 )
 from fastloss.metrics._label_scores import LabelScores
 
@@ -78,10 +79,9 @@ class EncodedTargets(ComparableTargets):
         self, truth: Labels, pred: Labels, sample_weight: ArrayLike | None, is_chunk: bool
     ) -> None:
         check_lengths(len(truth.codes), len(pred.codes), "y_pred", is_chunk)
-        classes = self.classes = union(truth.classes, pred.classes, "y_true and y_pred")
+        self.classes, true_codes, pred_codes = among_both(truth, pred)
         self._true_classes = truth.classes
-        codes = truth.codes_among(classes), pred.codes_among(classes)
-        Targets.__init__(self, *codes, len(truth.codes), sample_weight, is_chunk)
+        Targets.__init__(self, true_codes, pred_codes, len(true_codes), sample_weight, is_chunk)
 
     def _outcomes(self) -> tuple[Floats, float]:
         if self._counted is None:
@@ -91,25 +91,37 @@ class EncodedTargets(ComparableTargets):
             self._counted = counted
         return self._counted
 
-    def _pairs(self, labels: list[Label]) -> Floats:
-        truth, pred, size = self.truth, self.pred, len(labels)
-        if labels != self.classes:  # One more row and column take the labels left out.
-            truth, pred = (Labels(self.classes, c).codes_among(labels) for c in (truth, pred))
-            size += 1
+    def _matrix_by(self, count: Callable[..., np.ndarray], labels: list[Label]) -> np.ndarray:
+        if labels == self.classes:
+            return count(self.truth, self.pred, len(labels))
+        # One more row and column take the labels left out.
+        truth, pred = (Labels(self.classes, c).codes_among(labels) for c in (self.truth, self.pred))
+        return count(truth, pred, len(labels) + 1)[:-1, :-1].copy()
+
+    def _count_in_floats(self, truth: np.ndarray, pred: np.ndarray, size: int) -> Floats:
         matrix = kernels("metric_labels").count_pairs(truth, pred, self.weights, size)
         if self.weights is not None:
             with np.errstate(all="ignore"):
                 check_total(matrix.sum(), self.weights, self.is_chunk)
-        return matrix if size == len(labels) else matrix[:-1, :-1].copy()
+        return matrix
+
+    def _count_in_integers(self, truth: np.ndarray, pred: np.ndarray, size: int) -> np.ndarray:
+        if (
+            self.weights is not None or size * size < 8 * self.n + 10_000
+        ):  # Else it is mostly zeros.
+            matrix = self._count_in_floats(truth, pred, size)
+            if self.weights is None or np.abs(matrix).max() < 2**53:
+                return matrix.astype(np.int64)
+        exact = np.zeros(size * size, np.int64)
+        weights = 1 if self.weights is None else self.given_weights.astype(np.int64)
+        np.add.at(exact, truth * np.intp(size) + pred, weights)
+        return exact.reshape(size, size)
+
+    def _pairs(self, labels: list[Label]) -> Floats:
+        return self._matrix_by(self._count_in_floats, labels)
 
     def _whole_pairs(self, labels: list[Label]) -> np.ndarray:
-        matrix = self._pairs(labels)
-        if self.weights is None or np.abs(matrix).max() < 2**53:
-            return matrix.astype(np.int64)
-        exact = np.zeros((len(labels) + 1, len(labels) + 1), np.int64)
-        cells = tuple(Labels(self.classes, c).codes_among(labels) for c in (self.truth, self.pred))
-        np.add.at(exact, cells, self.given_weights.astype(np.int64))
-        return exact[:-1, :-1].copy()
+        return self._matrix_by(self._count_in_integers, labels)
 
 
 class IndicatorTargets(Targets):

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastloss._kernels.metric_hashing import encode_by_bytes, encode_objects, recode
+from fastloss._kernels.metric_hashing import encode_by_bytes, encode_objects, merge_classes, recode
 from fastloss._runtime import kernels
 from fastloss.metrics._checks import as_array, as_numbers, as_vector, check_everywhere, is_sparse
 
@@ -54,11 +54,18 @@ def check_same_kind(first: list[Label], second: list[Label], names: str) -> None
         raise ValueError(f"{names} mix strings and numbers: {first[0]!r} and {second[0]!r}")
 
 
-def union(first: list[Label], second: list[Label], names: str) -> list[Label]:
-    if first == second:
-        return first
-    check_same_kind(first, second, names)
-    return sorted(dict.fromkeys(first + second))
+def among_both(truth: Labels, pred: Labels) -> tuple[list[Label], np.ndarray, np.ndarray]:
+    """The classes of both together, and the codes of each among those."""
+    if truth.classes == pred.classes:
+        return truth.classes, truth.codes, pred.codes
+    check_same_kind(truth.classes, pred.classes, "y_true and y_pred")
+    classes, *places = merge_classes(truth.classes, pred.classes)
+    return classes, _moved(truth.codes, places[0]), _moved(pred.codes, places[1])
+
+
+def _moved(codes: np.ndarray, places: np.ndarray) -> np.ndarray:
+    """`places[codes]`, for places that rise."""
+    return codes if not len(places) or places[-1] == len(places) - 1 else recode(codes, places)
 
 
 def as_label_list(labels: ArrayLike) -> list[Label]:

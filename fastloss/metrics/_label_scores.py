@@ -34,7 +34,7 @@ class LabelScores:
     __slots__ = ()
 
     classes: list[Label]  # Sorted; for indicator matrices, the column numbers.
-    _true_classes: list[Label]
+    _true_classes: Collection[Label]
     _is_multilabel: bool
     _weight_kind: str  # "" without weights, "i" for integers, otherwise "f".
 
@@ -49,6 +49,9 @@ class LabelScores:
     def _pairs(self, labels: list[Label]) -> Floats:
         """The confusion matrix of these labels, as a new array."""
         raise NotImplementedError
+
+    def _classes_in_truth(self) -> Collection[Label]:
+        return self._true_classes
 
     def _whole_pairs(self, labels: list[Label]) -> np.ndarray:
         return self._pairs(labels).astype(np.int64)
@@ -260,7 +263,7 @@ class LabelScores:
 
     def _matrix_labels(self, labels: ArrayLike | None) -> list[Label]:
         chosen = self.classes if labels is None else as_label_list(labels)
-        if labels is not None and set(chosen).isdisjoint(self._true_classes):
+        if labels is not None and set(chosen).isdisjoint(self._classes_in_truth()):
             raise ValueError(f"labels must name a class that is in y_true, got {chosen}")
         self._check_single_label(chosen)
         return chosen

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -89,6 +89,34 @@ def _read(
     return truth, scores, _read_weights(sample_weight, len(scores))
 
 
+def _entry_codes(truth: Labels | np.ndarray, scores: np.ndarray) -> np.ndarray:
+    if isinstance(truth, Labels):
+        truth = truth.codes[:, None] == np.arange(scores.shape[1])
+    return codes_of_indicators(truth)
+
+
+def column_rankings(
+    truth: Labels | np.ndarray, scores: np.ndarray, weights: Floats | None, as_one: bool
+) -> Iterator[Ranking]:
+    """The binary problem of each column, or that of all the entries `as_one`."""
+    width = scores.shape[1]
+    if as_one:
+        repeated = None if weights is None else weights.repeat(width)
+        yield ranking_of(_entry_codes(truth, scores), 1, scores.ravel(), repeated)
+    elif isinstance(truth, Labels):
+        yield from (ranking_of(truth.codes, j, scores[:, j], weights) for j in range(width))
+    else:
+        for j in range(width):
+            yield ranking_of(codes_of_indicators(truth[:, j]), 1, scores[:, j], weights)
+
+
+def class_members(truth: Labels) -> dict[int, np.ndarray]:
+    """The samples of each code that occurs."""
+    counts = np.bincount(truth.codes)
+    members = np.split(truth.codes.argsort(kind="stable"), counts.cumsum()[:-1])
+    return {code: members[code] for code in np.flatnonzero(counts).tolist()}
+
+
 def _average(
     score: Callable[[Ranking], float],
     truth: Labels | np.ndarray,
@@ -97,30 +125,19 @@ def _average(
     average: str | None,
 ) -> Score:
     """Score each column, or each row, as a binary problem of its own."""
-    n, width = scores.shape
     scores = exact_scores(scores)[0]
-    if average in ("micro", "samples"):
-        if isinstance(truth, Labels):
-            truth = truth.codes[:, None] == np.arange(width)
-        codes = codes_of_indicators(truth)
-        if average == "micro":
-            repeated = None if weights is None else weights.repeat(width)
-            return score(ranking_of(codes, 1, scores.ravel(), repeated))
-        rows = zip(codes.reshape(n, width), scores, strict=True)
+    if average == "samples":
+        rows = zip(_entry_codes(truth, scores).reshape(scores.shape), scores, strict=True)
         results = [score(ranking_of(row, 1, row_scores, None)) for row, row_scores in rows]
         return _mean(results, weights)
 
     results, support = [], []
-    for j in range(width):
-        if isinstance(truth, Labels):
-            ranking = ranking_of(truth.codes, j, scores[:, j], weights)
-        else:
-            ranking = ranking_of(codes_of_indicators(truth[:, j]), 1, scores[:, j], weights)
+    for ranking in column_rankings(truth, scores, weights, average == "micro"):
         results.append(score(ranking))
         support.append(ranking.positive_weight)
     if average is None:
         return np.array(results)
-    if average == "macro":
+    if average != "weighted":
         return _mean(results, None)
     return _mean(results, np.array(support)) if any(support) else 0.0
 
@@ -157,14 +174,12 @@ def _average_precision(ranking: Ranking) -> float:
 
 def _one_against_one(truth: Labels, scores: np.ndarray, by_prevalence: bool) -> float:
     """Hand and Till's mean over pairs of classes, with each column sorted once."""
-    counts = np.bincount(truth.codes)
-    members = np.split(truth.codes.argsort(kind="stable"), counts.cumsum()[:-1])
-    present = np.flatnonzero(counts).tolist()
+    members = class_members(truth)
     areas, prevalence = [], []
-    for a in present:
+    for a in members:
         column = scores[:, a]
         own = ranking_of(None, 0, column[members[a]], None)
-        for b in present:
+        for b in members:
             if b != a:
                 areas.append(own.areas(1, ranking_of(None, 0, column[members[b]], None))[0])
                 prevalence.append(len(members[a]) + len(members[b]))

@@ -42,18 +42,14 @@ def format_report(
 
     width = max(digits, *(len(str(name)) for name in [*names, *summary]))
 
-    def line(name: Any, *cells: Any) -> str:
-        return f"{name!s:>{width}} " + "".join(f" {cell:>9}" for cell in cells) + "\n"
-
-    def rounded(scores: Any) -> list[str]:
-        return [f"{score:.{digits}f}" for score in scores]
-
-    lines = [line("", *_COLUMNS), "\n"]
-    lines += [line(name, *rounded(scores), count) for name, *scores, count in rows]
+    score = f" %9.{digits}f"
+    scored, accuracy = (f"%{width}s {cells} %9s\n" for cells in (3 * score, " " * 20 + score))
+    lines = [" " * (width + 1), *(f" {column:>9}" for column in _COLUMNS), "\n\n"]
+    lines += [scored % row for row in rows]
     lines.append("\n")
     for name, scores in summary.items():
-        cells = ["", "", *rounded(scores[2:])] if name == "accuracy" else rounded(scores)
-        lines.append(line(name, *cells, support))
+        template, shown = (accuracy, scores[2:]) if name == "accuracy" else (scored, scores)
+        lines.append(template % (name, *shown, support))
     return "".join(lines)
 
 

@@ -13,6 +13,7 @@ import pytest
 import scipy.sparse
 import sklearn.exceptions
 import sklearn.metrics
+from differential import assert_agrees
 
 from fastloss import metrics
 
@@ -238,6 +239,12 @@ def test_matches_in_dtypes_that_are_equal_but_not_plain(dtypes):
         np.array([1, 1, 2, 2]).astype(dtypes[1]),
     )
     assert metrics.accuracy_score(y_true, y_pred) == 0.75
+
+
+@pytest.mark.parametrize("labels", [None, list(range(300, 0, -2))])
+def test_a_confusion_matrix_of_mostly_zeros(labels):
+    y, pred = np.random.default_rng(0).integers(400, size=(2, 500))
+    assert assert_agrees("confusion_matrix", y, pred, labels=labels)
 
 
 def test_kappa_names_its_own_arguments():

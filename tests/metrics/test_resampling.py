@@ -73,6 +73,43 @@ def test_ranking_counts_equal_copies(metric, weights):
     assert fast.low < fast.estimate < fast.high
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("weights", [None, WEIGHTS])
+@pytest.mark.parametrize("average", ["macro", "weighted", "micro", "samples", None])
+@pytest.mark.parametrize(
+    "metric",
+    [
+        metrics.roc_auc_score,
+        functools.partial(metrics.roc_auc_score, max_fpr=0.3),
+        metrics.average_precision_score,
+    ],
+)
+def test_counts_equal_copies_for_columns_that_resamples_may_lack(metric, average, weights):
+    y = np.c_[INDICATORS[:, :2], np.arange(N) == WEIGHTS.argmax()]
+    options = {"average": average, "n_resamples": 20, "rng": 1, "sample_weight": weights}
+    fast, slow = (
+        metrics.bootstrap(m, y, ROWS.round(1), **options) for m in (metric, by_copying(metric))
+    )
+    np.testing.assert_allclose(fast.distribution, slow.distribution, rtol=1e-12, strict=True)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("average", ["macro", "weighted"])
+@pytest.mark.parametrize("scheme", ["ovr", "ovo"])
+@pytest.mark.parametrize("y", [CLASSES, np.r_[2, BINARY[1:]], 2 * BINARY, 0 * BINARY])
+def test_counts_equal_copies_for_classes(y, scheme, average):
+    options = {
+        "multi_class": scheme,
+        "average": average,
+        "labels": [0, 1, 2],
+        "n_resamples": 130,
+        "rng": 1,
+    }
+    metric = metrics.roc_auc_score
+    fast, slow = (metrics.bootstrap(m, y, ROWS, **options) for m in (metric, by_copying(metric)))
+    np.testing.assert_allclose(fast.distribution, slow.distribution, rtol=1e-12)
+
+
 def test_counts_are_multinomial():
     counts = np.array([kernels("metric_ranks").resample_counts(seed, 7) for seed in range(20_000)])
     assert (counts.sum(1) == 7).all()

@@ -72,6 +72,53 @@ def test_indicator_counts(seed, form):
         counts.f1_score(average="samples", labels=[1])
 
 
+@pytest.mark.parametrize("limit", [0, 2048])
+@pytest.mark.parametrize("classes", [[0, 1, 2], [-1, 1], [3, 5, 900], [2**40, 2**40 + 2]])
+def test_chunks_of_known_classes_and_then_a_stranger(classes, limit):
+    rng = np.random.default_rng(0)
+    low, high = classes[0], classes[-1]
+    for stranger in low - 1, low + 1, high + 1, high + 65536:
+        chunks = [(np.array([low] * len(classes)), np.array(classes))]
+        chunks += [
+            tuple(rng.choice(classes, (2, n)).astype(t)) for n, t in [(5, "i8"), (70_000, "f8")]
+        ]
+        counts = ConfusionCounts(max_matrix_classes=limit)
+        for chunk in [*chunks, last := (np.array([low, high]), np.array([stranger, high]))]:
+            counts.update(*chunk)
+        y, pred = np.hstack([*chunks, last])
+        assert counts.n_samples == len(y)
+        assert_one_shot(counts, "multilabel_confusion_matrix", y, pred, None)
+        for labels in [None, [high, stranger + 7]] * (limit > 0):
+            assert_one_shot(counts, "confusion_matrix", y, pred, None, labels=labels)
+    for bad, message in [([low], "2 samples"), ([low, 0.5], "whole"), (["a", "b"], "strings")]:
+        with pytest.raises(ValueError, match=message):
+            counts.update(np.array([low, low]), np.array(bad))
+    assert_one_shot(counts, "multilabel_confusion_matrix", y, pred, None)
+
+
+def test_weights_on_known_classes():
+    y, pred, weights = np.array([1, 0, 1]), np.array([0, 0, 1]), np.array([0.5, 2, 0.25])
+    counts = ConfusionCounts().update(y, pred).update(y, pred, sample_weight=weights)
+    for bad, message in [(weights * np.inf, "finite"), (weights[:2], "shape")]:
+        with pytest.raises(ValueError, match=message):
+            counts.update(y, pred, sample_weight=bad)
+    np.testing.assert_array_equal(counts.confusion_matrix(), [[3, 0], [1.5, 1.25]], strict=True)
+    assert counts.n_samples == 6
+
+
+@pytest.mark.parametrize("shape", [(1, 2), (3, 3), (5000, 8), (4000, 19), (300, 129), (260, 1100)])
+def test_indicators_of_any_width(shape):
+    rng = np.random.default_rng(0)
+    y, pred = rng.random((2, *shape)) < rng.random((shape[0], 1))
+    y[:, 0] = pred[:, 0] = True  # More than a byte can count.
+    cells = np.stack([~y & ~pred, ~y & pred, y & ~pred, y & pred], -1)
+    counts = ConfusionCounts().update(y, pred)
+    np.testing.assert_array_equal(counts.multilabel_confusion_matrix().reshape(-1, 4), cells.sum(0))
+    by_sample = metrics.multilabel_confusion_matrix(y, pred, samplewise=True)
+    np.testing.assert_array_equal(by_sample.reshape(-1, 4), cells.sum(1))
+    assert_one_shot(counts, "f1_score", y, pred, None, average="samples")
+
+
 def test_many_classes_keep_their_scores_but_no_matrix():
     y = np.arange(100_000)
     counts = ConfusionCounts().update(y[:10], y[:10]) + ConfusionCounts().update(y[10:], y[10:] | 1)
