@@ -138,19 +138,31 @@ rare = partial(scores, positives=0.01)
 single = partial(scores, dtype=np.float32)
 
 
-def sklearn_bootstrap(y, score):
+def sklearn_bootstrap(y, score, resamples=1000, **options):
     from sklearn.metrics import roc_auc_score
 
     def interval():
         rng = np.random.default_rng(0)
-        resamples = (rng.integers(len(y), size=len(y)) for _ in range(1000))
-        return np.quantile([roc_auc_score(y[i], score[i]) for i in resamples], [0.025, 0.975])
+        draws = (rng.integers(len(y), size=len(y)) for _ in range(resamples))
+        areas = [roc_auc_score(y[i], score[i], **options) for i in draws]
+        return np.quantile(areas, [0.025, 0.975])
 
     return interval
 
 
+def scoring(module, name):
+    def contender(y, score):
+        from sklearn.linear_model import LogisticRegression
+
+        model = LogisticRegression().fit(score[:, None], y)
+        return partial(import_module(module).get_scorer(name), model, score[:, None], y)
+
+    return contender
+
+
 def same_interval(theirs, ours):
-    assert np.abs(theirs - [ours.low, ours.high]).max() < 0.6 * ours.standard_error
+    noise = 19 / np.sqrt(len(ours.distribution))  # Five standard errors of the ends' difference.
+    assert np.abs(theirs - [ours.low, ours.high]).max() < noise * ours.standard_error
 
 
 CASES = [
@@ -168,6 +180,14 @@ CASES = [
         for n in (THOUSAND, MILLION)
     ),
     other("f1_score", partial(labels, classes=1000), MILLION, 50, "1000 classes", average="macro"),
+    *(
+        other(name, partial(labels, classes=1000), THOUSAND, 5, "1000 classes", **options)
+        for name, options in [
+            ("f1_score", {"average": "macro"}),
+            ("confusion_matrix", {}),
+            ("classification_report", {}),
+        ]
+    ),
     other("f1_score", objects, 100_000, 10, "string objects", average="macro"),
     other("f1_score", labels, MILLION, 50, weighted=True),
     other("accuracy_score", labels, MILLION, 50, weighted=True),
@@ -179,6 +199,7 @@ CASES = [
     other("log_loss", single, MILLION, 50, "float32"),
     other("r2_score", partial(amounts, dtype=np.float32), MILLION, 4, "float32"),
     other("r2_score", partial(amounts, outputs=(3,)), MILLION, 4, "3 outputs"),
+    other("r2_score", partial(amounts, outputs=(100,)), 10_000, 3, "100 outputs"),
     other("r2_score", amounts, MILLION, 4, weighted=True),
     other("mean_squared_error", partial(amounts, dtype=np.float32), MILLION, 4, "float32"),
     other("mean_squared_error", amounts, MILLION, 4, weighted=True),
@@ -206,6 +227,31 @@ CASES = [
         )
         for n in (1000, 10_000)
     ),
+    Case(
+        "bootstrap",
+        "ROC AUC of 10 classes, 100 resamples of 2k",
+        lambda rng: probabilities(rng, near(rng, 2000)),
+        lambda *data: partial(
+            metrics.bootstrap, metrics.roc_auc_score, *data, n_resamples=100, multi_class="ovr",
+            rng=0,
+        ),
+        {"scikit-learn in a loop": lambda *data: sklearn_bootstrap(*data, 100, multi_class="ovr")},
+        target=50,
+        check=same_interval,
+    ),
+    *(
+        Case(
+            "metrics, other inputs",
+            f"get_scorer {name} 1k",
+            lambda rng: scores(rng, near(rng, THOUSAND)),
+            scoring("fastloss.metrics", name),
+            {"scikit-learn": scoring("sklearn.metrics", name)},
+        )
+        for name in ("f1", "roc_auc")
+    ),
 ]  # fmt: skip
+
+TIMED = {*LABEL_METRICS, *OTHER_METRICS, "bootstrap", "get_scorer", "get_scorer_names"}
+assert TIMED.issuperset(filter(str.islower, metrics.__all__)), "a new metric needs a case"
 
 test_speed = speed_test(CASES)

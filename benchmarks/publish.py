@@ -11,6 +11,18 @@ from benchmarks.results import Result
 PAGE = Path(__file__).parent.parent / "docs" / "performance.md"
 CHART = PAGE.with_suffix(".svg")
 LISTED_IN_FULL = 12
+PREFACES = {
+    "scaling": (
+        "Each case runs at one size and at about ten times that, both beyond a 32 MB cache.\n"
+        "**Per element** divides the larger run's cost for one element by the smaller run's, so\n"
+        "1x is linear. Extra memory is the peak that `tracemalloc` sees, beyond the result."
+    ),
+    "streaming": (
+        "The shape is batches x samples. A time covers all the batches and one score. The NumPy\n"
+        "loops check no input and know the classes in advance."
+    ),
+    "dask": "The threaded scheduler, on chunks in memory. A time includes building the graph.",
+}
 
 
 def headline(losses: Sequence[Result]) -> str:
@@ -45,10 +57,12 @@ def other_groups(results: Sequence[Result]) -> str:
     parts = []
     for section, members in report.by_section(results).items():
         parts.append(f"### {section[0].upper()}{section[1:]}")
-        if len(members) > LISTED_IN_FULL:
+        if members[0].file in PREFACES:
+            parts.append(PREFACES[members[0].file])
+        if members[0].file != "scaling" and len(members) > LISTED_IN_FULL:
             parts.append(f"The five of {len(members)} cases with the least lead for their target:")
             members = report.smallest_leads(members, 5) or members[:5]
-        parts.append(report.case_table(members))
+        parts.append(report.section_table(members))
     return "\n\n".join(parts)
 
 

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from statistics import geometric_mean
 
-from benchmarks.results import Result
+from benchmarks.results import TENFOLD, Result
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
@@ -57,6 +57,32 @@ def case_table(results: Sequence[Result]) -> str:
     return table(header, rows)
 
 
+def scaling_table(results: Sequence[Result]) -> str:
+    """A row for each case that was timed at both sizes. Their notes come from bench_scaling.py."""
+    by_name, rows = {result.name: result for result in results}, []
+    for name, small in by_name.items():
+        if large := by_name.get(name + TENFOLD):
+            notes = (map(int, result.note.split()) for result in (small, large))
+            elements, inputs, extra = zip(*notes, strict=True)
+            growth = elements[1] / elements[0]
+            rows.append(
+                [
+                    name,
+                    " to ".join(f"{size / 1e6:.0f}" for size in inputs),
+                    f"{duration(small.seconds)} to {duration(large.seconds)}",
+                    times(large.seconds / small.seconds / growth),
+                    " to ".join(figure(size / 1e6) for size in extra),
+                    times(extra[1] / extra[0] / growth) if extra[1] >= 1e4 and extra[0] else "",
+                ]
+            )
+    header = ["case", "input, MB", "time", "per element", "extra memory, MB", "per element"]
+    return table(header, rows)
+
+
+def section_table(results: Sequence[Result]) -> str:
+    return scaling_table(results) if results[0].file == "scaling" else case_table(results)
+
+
 def summary_table(results: Sequence[Result]) -> str:
     rows = []
     for section, members in by_section(results).items():
@@ -90,7 +116,7 @@ def untimed_peers(results: Sequence[Result]) -> str:
 def show(results: Sequence[Result]) -> None:
     if not results:
         return
-    parts = {section: case_table(members) for section, members in by_section(results).items()}
+    parts = {section: section_table(members) for section, members in by_section(results).items()}
     parts["Geometric means"] = summary_table(results)
     if len(results) > 20:
         limited = sorted((r for r in results if r.limits), key=lambda r: -r.over_limit)

@@ -9,7 +9,9 @@ from pathlib import Path
 
 STORAGE = Path(__file__).parent.parent / ".benchmarks"
 LIBRARIES = {"numpy", "scipy", "scikit-learn", "torch", "jax", "optax", "numba"}
-LIBRARIES |= {"lightgbm", "xgboost", "scors"}
+LIBRARIES |= {"lightgbm", "xgboost", "scors", "dask", "torchmetrics"}
+# Ends the name of a scaling case at its larger size.
+TENFOLD = ", ten times the size"
 # A case this close to its limit has met its target, whatever the peers do.
 NEAR_LIMIT = 1.15
 # A shorter limit is mostly the cost of calling Numba, so it excuses nothing.
