@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from fastloss._errors import not_a_loss
 from fastloss._inputs import as_array
 from fastloss._kernels.kernel import empty_singles
 from fastloss._losses.base import Array, BaseLoss, Loss
@@ -24,7 +25,7 @@ _FEWEST_PROBED = 32
 
 def check_metric(loss: BaseLoss) -> None:
     if not isinstance(loss, BaseLoss):
-        raise TypeError(f"loss must be a loss object such as fastloss.Huber(), got {loss!r}")
+        raise not_a_loss(loss)
     if not isinstance(loss, Loss | RMSE):
         raise TypeError(f"a booster needs a loss of one truth and one prediction, got {loss!r}")
     if loss._kernel.per_class and loss._kernel.axis not in (-1, 1):

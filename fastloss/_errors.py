@@ -47,6 +47,10 @@ def bad_value(
     return ValueError(f"{name} must hold {expected}, but {place} is {np.asarray(array)[own]!s}")
 
 
+def not_a_loss(given: object) -> TypeError:
+    return TypeError(f"loss must be a loss object such as fastloss.Huber(), got {given!r}")
+
+
 def shapes_differ(name: str, shape: Shape, other_name: str, other_shape: Shape) -> ValueError:
     return ValueError(
         f"{name} has shape {shape}, but {other_name} has shape {other_shape}; shapes must match, "

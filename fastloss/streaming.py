@@ -10,6 +10,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fastloss._errors import not_a_loss
 from fastloss._kernels.metric_hashing import merge_classes, recode
 from fastloss._kernels.metric_indicators import add_distinct_rows
 from fastloss._losses.base import BaseLoss
@@ -73,7 +74,7 @@ class LossMean(Accumulator):
 
     def __init__(self, loss: BaseLoss) -> None:
         if not isinstance(loss, BaseLoss):
-            raise TypeError(f"loss must be a loss object, such as fastloss.MSE(), got {loss!r}")
+            raise not_a_loss(loss)
         self.loss = loss
         self._total = self._mass = np.longdouble(0)
 

@@ -6,6 +6,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from fastloss._errors import not_a_loss
 from fastloss._extras import needs_extra
 from fastloss._kernels.kernel import Kernel
 from fastloss._losses.base import BaseLoss, Reduction
@@ -38,7 +39,7 @@ def wrap(loss: BaseLoss) -> torch.nn.Module:
     tensor([ 0.2500, -0.2500])
     """
     if not isinstance(loss, BaseLoss):
-        raise TypeError(f"loss must be a loss object such as fastloss.Huber(), got {loss!r}")
+        raise not_a_loss(loss)
     if loss._kernel.paired:
         return _OfMeanAndVariance(loss)
     return _OfPrediction(loss) if loss._kernel.takes_truth else _OfDistribution(loss)

@@ -12,6 +12,8 @@ import numpy as np
 from dask.delayed import Delayed
 
 from fastloss import _inputs
+from fastloss._errors import not_a_loss
+from fastloss._linear.matrix import float_type
 from fastloss._losses.base import BaseLoss, Reduction
 from fastloss._losses.regression import MSE, _less_projection
 from fastloss.dask._arguments import Arguments, Block, positional, with_shape
@@ -27,7 +29,7 @@ def wrap(loss: BaseLoss) -> "LazyLoss":
     (np.float64(5.0), array([1., 3.]))
     """
     if not isinstance(loss, BaseLoss):
-        raise TypeError(f"loss must be a loss object such as fastloss.Huber(), got {loss!r}")
+        raise not_a_loss(loss)
     return LazyLoss(loss)
 
 
@@ -192,9 +194,7 @@ class _Pass:
 
 
 def _result_type(*preds: Any) -> np.dtype[Any]:
-    leading = [pred for pred in preds if pred.ndim] or preds
-    narrow = all(pred.dtype.name in ("float32", "float16", "bfloat16") for pred in leading)
-    return np.dtype(np.float32 if narrow else np.float64)
+    return np.dtype(float_type(*[pred for pred in preds if pred.ndim] or preds))
 
 
 def _part(results: Any, path: tuple[int, ...], dtype: Any) -> Any:

@@ -134,7 +134,10 @@ def as_indicators(matrix: Any, name: str) -> Any:
     if matrix.dtype.kind == "b":
         return matrix
     matrix = as_numbers(matrix, name)
-    values = as_labels(matrix.ravel("K"), name).classes
+    entries = as_labels(matrix.ravel("K"), name)
+    values = entries.classes
+    if values == [0, 1] and matrix.flags.c_contiguous:  # The codes are fewer bytes to read.
+        return entries.codes.astype(bool).reshape(matrix.shape)
     if values in ([-1], [-1, 1]):
         return matrix == 1
     if len(set(values) - {0}) > 1:

@@ -51,7 +51,7 @@ def weighted(function, y, pred, weight):
 
 
 def streamed(start, read, y, pred):
-    return read(start().update(y, pred).merge(start().update(y, pred)))
+    return read(start().update(y, pred).update(y, pred).merge(start().update(y, pred)))
 
 
 def resampled(metric, y, pred):
@@ -69,6 +69,8 @@ def regression_calls(n, classes, dtype):
     yield partial(streamed, moments, moments.r2_score), y, pred
     yield partial(streamed, partial(mean, fastloss.Huber()), mean.mean), y, pred
     yield partial(resampled, metrics.mean_squared_error), *vectors
+    short = (np.resize(array, (classes + 1, 65 + n % 64)) for array in (y, pred))
+    yield from metric_calls(["r2_score", "root_mean_squared_error"], *short)
 
 
 def label_calls(n, classes, dtype):
@@ -84,6 +86,8 @@ def label_calls(n, classes, dtype):
         )
     yield from metric_calls(["confusion_matrix"], y << 40, pred << 40)
     yield partial(streamed, counts, counts.confusion_matrix), y, pred
+    indicators = rng.random((2, n + 1, classes + 1)) < 0.5
+    yield partial(streamed, counts, counts.multilabel_confusion_matrix), *indicators
     yield partial(resampled, metrics.accuracy_score), y, pred
 
 
@@ -100,3 +104,4 @@ def score_calls(n, classes, dtype):
     yield partial(metrics.roc_auc_score, max_fpr=0.4), *binary
     yield metrics.auc, np.sort(binary[1]), binary[1]
     yield partial(resampled, metrics.roc_auc_score), *binary
+    yield partial(resampled, partial(metrics.roc_auc_score, multi_class="ovo")), y, scores
