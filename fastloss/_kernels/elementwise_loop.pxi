@@ -80,7 +80,7 @@ cdef inline void rescale(Lanes scale, Terms[Lanes]* t) noexcept nogil:
 
 
 cdef inline void fetch_ahead(Block* block, Slot slot, Py_ssize_t at, Lanes like) noexcept nogil:
-    if block.prefetches:
+    if unlikely(block.prefetches):
         prefetch_lanes(like, block.at[<int>slot], at + AHEAD_BYTES // itemsize(like))
 
 
@@ -90,7 +90,7 @@ cdef inline Lanes get(Block* block, Slot slot, Py_ssize_t at, Lanes like) noexce
 
 
 cdef inline void put(Block* block, Slot slot, Py_ssize_t at, Lanes x) noexcept nogil:
-    if block.streams:
+    if unlikely(block.streams):
         stream(x, block.at[<int>slot], at)
     else:
         fetch_ahead(block, slot, at, x)

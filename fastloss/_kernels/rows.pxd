@@ -17,10 +17,6 @@ from fastloss._kernels.block cimport *
 from fastloss._kernels.simd cimport *
 
 
-cdef extern from *:
-    bint unlikely(bint condition) nogil  # Cython defines it.
-
-
 cdef struct Along:
     char unused
 

@@ -33,6 +33,9 @@ cdef extern from "simd.hpp" namespace "simd" nogil:
         Mask[Reg[T]] operator!=(Reg[T])
         Mask[Reg[T]] operator!=(double)
 
+cdef extern from *:
+    bint unlikely(bint condition) nogil  # Cython defines it.
+
 ctypedef Reg[float] f32
 ctypedef Reg[double] f64
 ctypedef Reg[long double] wide  # One lane: see wide.hpp.
