@@ -7,7 +7,7 @@ from itertools import product
 
 import numpy as np
 
-from benchmarks.harness import Call, Case, near, speed_test
+from benchmarks.harness import Call, Case, as_written, near, speed_test
 from benchmarks.losses.case import shape_name
 
 ELEMENTWISE = [((30,), {}), ((1_000_000,), {})]
@@ -35,7 +35,7 @@ def draw(shape: tuple[int, ...], dtype: str, with_b: bool, rng: np.random.Genera
 
 def call(module: str, name: str, options: dict, x: np.ndarray, b: np.ndarray | None = None) -> Call:
     function = getattr(import_module(module), name)
-    return partial(function, x, **(options if b is None else options | {"b": b}))
+    return as_written(function, x, **(options if b is None else options | {"b": b}))
 
 
 def stream(name: str, *data: np.ndarray) -> list[Call]:

@@ -37,6 +37,15 @@ ctypedef fused Loss:
     LogExpit
 
 
+# A CPU overlaps two short loops better than one long one. So these formulas get their exponential
+# from a loop of its own, as `Terms.odds`.
+ctypedef fused OnLogit:
+    SigmoidCrossEntropy
+    SigmoidFocal
+    Expit
+    LogExpit
+
+
 cdef inline bint takes_second(Loss loss) noexcept nogil:
     if Loss is SigmoidCrossEntropy:
         return loss.pos_weight < 0

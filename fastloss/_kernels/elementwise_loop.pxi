@@ -106,19 +106,27 @@ cdef void sweep(Loss* parameters, Lanes* tag, Depth* depth, Block* block) noexce
     zero = splat(zero, 0.0)
     cdef Lanes scale = splat(zero, b.scale), overflow = zero, weight = zero + 1.0
     cdef Lanes y, pred, values, weights
+    cdef Lanes odds[<int>PLAIN_ADDS]
     cdef Sum[Lanes] total = empty_sum(zero), mass = empty_sum(zero)
     cdef Terms[Lanes] t = blank_terms(zero)
-    cdef Py_ssize_t at = 0, stop, repeated, whole = b.count - b.count % width(zero)
+    cdef Py_ssize_t at = 0, first, stop, repeated, whole = b.count - b.count % width(zero)
     while at < b.count:
         repeated = max(0, at + width(zero) - b.count)
         stop = b.count if repeated else min(at + PLAIN_ADDS * width(zero), whole)
-        at -= repeated
+        first = at = at - repeated
+        if Loss in OnLogit:
+            while at < stop:
+                store(lesser_odds(load(zero, b.at[<int>PRED], at)), &odds[0], at - first)
+                at += width(zero)
+            at = first
         values = weights = zero
         while True:
             t = blank_terms(zero)
             y = pred = zero
             if Loss is not WeightsOnly:
                 y, pred = get(&b, TRUTH, at, zero), get(&b, PRED, at, zero)
+            if Loss in OnLogit:
+                t.odds = load(zero, &odds[0], at - first)
             if takes_second(loss):
                 t.second = get(&b, SECOND, at, zero)
             formula(loss, y, pred, &t)

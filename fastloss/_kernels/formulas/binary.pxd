@@ -60,9 +60,12 @@ cdef cppclass Sigmoid[V]:
     V softplus  # -log(likely)
 
 
-cdef inline Sigmoid[Lanes] sigmoid(Lanes z) noexcept nogil:
+cdef inline Lanes lesser_odds(Lanes z) noexcept nogil:
+    return exp_or_zero(minus_magnitude(z))
+
+
+cdef inline Sigmoid[Lanes] sigmoid(Lanes z, Lanes odds) noexcept nogil:
     cdef Sigmoid[Lanes] s
-    cdef Lanes odds = exp_or_zero(minus_magnitude(z))
     s.negative = z < 0.0
     s.unlikely = odds / (odds + 1.0)
     s.likely = 1.0 - s.unlikely
@@ -92,7 +95,7 @@ cdef struct SigmoidCrossEntropy:
 cdef inline void sigmoid_cross_entropy(
     SigmoidCrossEntropy loss, Lanes y, Lanes z, Terms[Lanes]* t
 ) noexcept nogil:
-    cdef Sigmoid[Lanes] s = sigmoid(z)
+    cdef Sigmoid[Lanes] s = sigmoid(z, t.odds)
     cdef Lanes on_one = y, on_zero = 1.0 - y, both = splat(y, 1.0)
     if loss.has_options:
         on_one = mul_add(on_one, loss.kept, loss.spread)
@@ -111,7 +114,7 @@ cdef struct SigmoidFocal:
 
 
 cdef inline void sigmoid_focal(SigmoidFocal loss, Lanes y, Lanes z, Terms[Lanes]* t) noexcept nogil:
-    cdef Sigmoid[Lanes] s = sigmoid(z)
+    cdef Sigmoid[Lanes] s = sigmoid(z, t.odds)
     cdef Lanes not_y = 1.0 - y
     cdef Lanes p = where(s.negative, s.unlikely, s.likely)
     cdef Lanes not_p = where(s.negative, s.likely, s.unlikely)
@@ -165,7 +168,7 @@ cdef struct Expit:
 
 
 cdef inline void expit(Lanes z, Terms[Lanes]* t) noexcept nogil:
-    cdef Sigmoid[Lanes] s = sigmoid(z)
+    cdef Sigmoid[Lanes] s = sigmoid(z, t.odds)
     t.value = t.grad = where(s.negative, s.unlikely, s.likely)
 
 
@@ -174,4 +177,4 @@ cdef struct LogExpit:
 
 
 cdef inline void log_expit(Lanes z, Terms[Lanes]* t) noexcept nogil:
-    t.value = t.grad = smaller(z, 0.0) - sigmoid(z).softplus
+    t.value = t.grad = smaller(z, 0.0) - sigmoid(z, t.odds).softplus

@@ -20,6 +20,7 @@ cdef cppclass Terms[V]:
     bint has_stand_in
     V stand_in  # A positive curvature for boosting, where `hess` can be zero or negative.
 
+    V odds  # An input for the losses on a logit: its `lesser_odds`.
     V second  # An input: the block's SECOND array, if it has one.
     bint paired  # The second input is a prediction, with these derivatives.
     V second_grad
@@ -30,7 +31,7 @@ cdef cppclass Terms[V]:
 cdef inline Terms[Lanes] blank_terms(Lanes like) noexcept nogil:
     cdef Terms[Lanes] t
     t.value = t.grad = t.hess = t.stand_in = splat(like, 0.0)
-    t.second = t.second_grad = t.second_hess = t.cross_hess = splat(like, 0.0)
+    t.odds = t.second = t.second_grad = t.second_hess = t.cross_hess = splat(like, 0.0)
     t.truth_domain = t.pred_domain = REAL
     t.has_stand_in = t.paired = t.grad_may_overflow = t.has_doubts = False
     return t
