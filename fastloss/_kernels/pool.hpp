@@ -58,15 +58,20 @@ inline void set_float_mode(std::uint64_t) {}
 using Clock = std::chrono::steady_clock;
 constexpr std::chrono::microseconds spin_time{50};  // About what waking a sleeping thread takes.
 
+// After this a spinning thread offers its core. When BLAS holds the others, a woken worker often
+// lands on the caller's, and the caller would sit out the whole spin.
+constexpr std::chrono::microseconds yield_time{3};
+
 // Spins until `ready()`, or false after `spin_time`.
 template <class Ready> bool spin_until(Ready ready) {
-  const auto deadline = Clock::now() + spin_time;
-  do {
+  const auto start = Clock::now();
+  for (auto now = start; now - start < spin_time; now = Clock::now()) {
     for (int turn = 0; turn < 16; ++turn) {
       if (ready()) return true;
       relax();
     }
-  } while (Clock::now() < deadline);
+    if (now - start > yield_time) std::this_thread::yield();
+  }
   return false;
 }
 
@@ -98,7 +103,7 @@ class Pool {
     }
     const std::ptrdiff_t others = count - work(0, threads);
     auto done = [&] { return finished_.load(std::memory_order_acquire) == others; };
-    while (!done() && !spin_until(done)) std::this_thread::yield();
+    while (!done() && !spin_until(done)) continue;
     last_end_ = Clock::now();
     busy_.store(false, std::memory_order_release);
     return true;
