@@ -8,18 +8,6 @@ from numpy.typing import NDArray
 
 Shape = tuple[int, ...]
 
-# In the order of `Domain` in _kernels/block.pxd.
-_DOMAINS = (
-    "real numbers",
-    "probabilities in [0, 1] (for logits, use a loss that starts with sigmoid_ or softmax_)",
-    "numbers that are not negative",
-    "numbers above 0",
-    "targets in [0, 1]",
-    "labels that are 0 or 1, or -1 or 1",
-    "class indices, whole numbers from 0 to {last_class}",
-    "finite weights that are not negative",
-)
-
 
 def renamed(error: Exception, **names: str) -> Exception:
     """The error, reworded in place for a caller whose arguments have other names."""
@@ -36,14 +24,11 @@ def sample_index(position: int, shape: Shape, axis_order: list[int]) -> list[int
     return index
 
 
-def bad_value(
-    name: str, array: NDArray[Any], index: list[int], domain: int, classes: int
-) -> ValueError:
+def bad_value(name: str, array: NDArray[Any], index: list[int], expected: str) -> ValueError:
     """`index` is over the leading axes, and may run past those along which `array` repeats."""
     index = [*index, *[0] * array.ndim]
     own = tuple(min(i, length - 1) for i, length in zip(index, array.shape, strict=False))
     place = f"{name}[{', '.join(map(str, own))}]" if own else name
-    expected = _DOMAINS[domain].format(last_class=classes - 1)
     return ValueError(f"{name} must hold {expected}, but {place} is {np.asarray(array)[own]!s}")
 
 

@@ -242,3 +242,8 @@ def test_values_tell_indices_from_distributions(options, y, keywords, counts):
 def test_ambiguous_or_inconsistent_classes(options, y, keywords, message):
     with pytest.raises((ValueError, TypeError), match=message):
         fastloss.SoftmaxCrossEntropy(**options).best_constant(y, **keywords)
+
+
+def test_distributions_over_one_class():
+    constant = fastloss.CategoricalCrossEntropy().best_constant([[1.0], [0.5]], n_classes=1)
+    assert constant.tolist() == [1]

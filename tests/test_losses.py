@@ -11,7 +11,7 @@ from table import LOSSES
 import fastloss
 from fastloss import reference
 
-WIDEST_REGISTER = 16
+WIDEST_BUNDLE = 64
 TILE = 64  # of samples, when each lane holds one
 
 
@@ -74,7 +74,7 @@ def test_wide_ranges(variant, dtype):
 @over(PLAIN)
 @both_dtypes
 def test_every_short_length(variant, dtype):
-    whole = variant.draw(2 * WIDEST_REGISTER + 1, dtype, classes=3)
+    whole = variant.draw(2 * WIDEST_BUNDLE + 1, dtype, classes=3)
     for n in range(1, len(whole.pred) + 1):
         problem = whole.map(lambda array, n=n: array[:n])
         problem.check(sample_weight=weights_for(problem) if n % 3 == 0 else None)
@@ -84,7 +84,7 @@ def test_every_short_length(variant, dtype):
 @both_dtypes
 def test_lengths_around_block_borders(variant, dtype):
     base = variant.draw(29, dtype, classes=3)
-    borders = (TILE, 2 * TILE, 704, 1344, 2048) if variant.loss.rows else (2048, 4096, 8192)
+    borders = (TILE, 2 * TILE, 640, 1344, 2048) if variant.loss.rows else (2048, 4096, 8192)
     for n in (border + step for border in borders for step in (-1, 0, 1)):
         check_long(base, n, weighted=n % 3 == 0)
 
@@ -100,8 +100,23 @@ def test_enough_for_several_threads(variant, dtype):
 @over(PLAIN, lambda loss: loss.rows)
 @both_dtypes
 def test_every_small_number_of_classes(variant, dtype):
-    for classes in range(1, 2 * WIDEST_REGISTER + 2):
+    for classes in range(1, WIDEST_BUNDLE + 2):
         variant.draw(3, dtype, classes=classes).check(reduction="none")
+
+
+@over(PLAIN, lambda loss: loss.rows)
+@both_dtypes
+def test_many_rows_of_every_transposed_width(variant, dtype):
+    for classes in (*range(1, 12), 47, 48, 49, 95, 96, 97):
+        check_long(variant.draw(5, dtype, classes=classes), 2 * TILE + classes % 3, classes % 2)
+
+
+@over(VARIANTS, lambda loss: loss.rows)
+@both_dtypes
+def test_whole_groups_of_long_rows(variant, dtype):
+    base = variant.draw(5, dtype, classes=101)
+    for n in (WIDEST_BUNDLE, 2 * WIDEST_BUNDLE + 9):
+        check_long(base, n, weighted=n % 2)
 
 
 @over(VARIANTS, lambda loss: loss.rows)

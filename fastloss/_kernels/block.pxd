@@ -31,7 +31,7 @@ cdef enum Order:
     GRADIENT
     CURVATURE  # Derivatives only: the total then tells no more than whether it is finite.
 
-# The values that an argument may hold. `_errors.py` has their descriptions, in this order.
+# The values that an argument may hold.
 cdef enum Domain:
     REAL
     PROBABILITY

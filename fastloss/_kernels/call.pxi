@@ -11,6 +11,17 @@ cdef enum:
 
 cdef unsigned WEIGHT_SLOTS = 1U << WEIGHT | 1U << MASK | 1U << SECOND_MASK
 cdef cnp.ndarray UNIT_WEIGHT = np.ones((), np.float32)
+cdef dict EXPECTED = {
+    PROBABILITY: (
+        "probabilities in [0, 1] (for logits, use a loss that starts with sigmoid_ or softmax_)"
+    ),
+    NON_NEGATIVE: "numbers that are not negative",
+    POSITIVE: "numbers above 0",
+    TARGET_PROBABILITY: "targets in [0, 1]",
+    SIGN_LABEL: "labels that are 0 or 1, or -1 or 1",
+    CLASS_LABEL: "class indices, whole numbers from 0 to {last_class}",
+    WEIGHT_VALUE: "finite weights that are not negative",
+}
 
 
 @cython.final
@@ -285,7 +296,8 @@ cdef class Call:
             name, array, class_axis = self.kernel.pred_names[0], self.pred, self.class_axis
         if class_axis >= 0:
             sample.insert(class_axis, fault.class_index)
-        return _errors.bad_value(name, array, sample, fault.domain, self.job.block.classes)
+        expected = EXPECTED[fault.domain].format(last_class=self.job.block.classes - 1)
+        return _errors.bad_value(name, array, sample, expected)
 
     cdef long double mass_in_advance(self) except? -1:
         """The mean's denominator, read from no more of the inputs than it depends on."""

@@ -100,6 +100,23 @@ cdef inline bint move_small_integers(
     return large >> 25 == 0
 
 
+cdef inline bint move_singles(const char* source, float* target, Py_ssize_t count) noexcept nogil:
+    """False unless every float64 keeps its bits through float32."""
+    cdef double x, back
+    cdef uint64_t bits, back_bits, differing = 0
+    cdef float converted
+    cdef Py_ssize_t i
+    for i in range(count):
+        memcpy(&x, source + i * sizeof(x), sizeof(x))
+        converted = <float>x
+        back = converted
+        memcpy(<char*>(target + i), &converted, sizeof(converted))
+        memcpy(&bits, &x, sizeof(x))
+        memcpy(&back_bits, &back, sizeof(x))
+        differing |= bits ^ back_bits
+    return differing == 0
+
+
 cdef inline int move_line(
     Source* tag, Target* to, Plane source, Plane target, Py_ssize_t count, double tolerance
 ) noexcept nogil:
@@ -107,18 +124,28 @@ cdef inline int move_line(
     cdef Py_ssize_t i, byte, size = sizeof(Source)
     cdef Target first
     cdef int changed = 0
-    if Target is not long_double and not source.byte_swapped:
-        if target.column_stride == <Py_ssize_t>sizeof(Target) and source.column_stride == size:
+    cdef bint to_packed = target.column_stride == <Py_ssize_t>sizeof(Target)
+    if Target is not long_double and to_packed and not source.byte_swapped:
+        if source.column_stride == size:
             if Source is int64_t and move_small_integers(source.data, to, count):
                 return 0
             if tolerance < 0:
                 for i in range(count):
                     move(tag, to + i, source.data + i * size, 0)
                 return 0
+            if Source is double and Target is float:
+                if tolerance == 0 and move_singles(source.data, to, count):
+                    return 0
             for i in range(count):
                 changed |= move(tag, to + i, source.data + i * size, tolerance)
             return changed
-        if target.column_stride == <Py_ssize_t>sizeof(Target) and source.column_stride == 0:
+        if Source is float or Source is double or Source is int64_t:
+            # As in probabilities[:, 1]. A known stride lets the loop be vectorised.
+            if source.column_stride == 2 * size:
+                for i in range(count):
+                    changed |= move(tag, to + i, source.data + 2 * i * size, tolerance)
+                return changed
+        if source.column_stride == 0:
             changed = move(tag, &first, source.data, tolerance)
             for i in range(count):
                 memcpy(<char*>(to + i), &first, sizeof(first))

@@ -26,6 +26,24 @@ cdef enum:
     AHEAD_BYTES = 2048
 
 
+cdef inline void fetch_ahead(Block* block, Slot slot, Py_ssize_t at, Lanes like) noexcept nogil:
+    if unlikely(block.prefetches):
+        prefetch_lanes(like, block.at[<int>slot], at + AHEAD_BYTES // itemsize(like))
+
+
+cdef inline Lanes get(Block* block, Slot slot, Py_ssize_t at, Lanes like) noexcept nogil:
+    fetch_ahead(block, slot, at, like)
+    return load(like, block.at[<int>slot], at)
+
+
+cdef inline void put(Block* block, Slot slot, Py_ssize_t at, Lanes x) noexcept nogil:
+    if unlikely(block.streams):
+        stream(x, block.at[<int>slot], at)
+    else:
+        fetch_ahead(block, slot, at, x)
+        store(x, block.at[<int>slot], at)
+
+
 cdef inline bint diagnose(
     Block* block, Py_ssize_t at, wide y, wide pred, wide weight, Terms[wide]* t
 ) noexcept nogil:
@@ -47,7 +65,7 @@ cdef inline bint diagnose(
 cdef inline void apply_direction(
     Block* block, Py_ssize_t at, Lanes like, Terms[Lanes]* t
 ) noexcept nogil:
-    cdef Lanes v = load(like, block.at[<int>DIRECTION], at), second_v
+    cdef Lanes v = get(block, DIRECTION, at, like), second_v
     t.hess = t.hess * v
     if t.paired:
         second_v = load(like, block.at[<int>SECOND_DIRECTION], at)
@@ -77,24 +95,6 @@ cdef inline void rescale(Lanes scale, Terms[Lanes]* t) noexcept nogil:
     t.hess = scale * t.hess
     t.second_grad = scale * t.second_grad
     t.second_hess = scale * t.second_hess
-
-
-cdef inline void fetch_ahead(Block* block, Slot slot, Py_ssize_t at, Lanes like) noexcept nogil:
-    if unlikely(block.prefetches):
-        prefetch_lanes(like, block.at[<int>slot], at + AHEAD_BYTES // itemsize(like))
-
-
-cdef inline Lanes get(Block* block, Slot slot, Py_ssize_t at, Lanes like) noexcept nogil:
-    fetch_ahead(block, slot, at, like)
-    return load(like, block.at[<int>slot], at)
-
-
-cdef inline void put(Block* block, Slot slot, Py_ssize_t at, Lanes x) noexcept nogil:
-    if unlikely(block.streams):
-        stream(x, block.at[<int>slot], at)
-    else:
-        fetch_ahead(block, slot, at, x)
-        store(x, block.at[<int>slot], at)
 
 
 cdef void sweep(Loss* parameters, Lanes* tag, Depth* depth, Block* block) noexcept nogil:

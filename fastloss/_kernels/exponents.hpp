@@ -39,7 +39,7 @@ template <class V> XSIMD_INLINE V exponent_to_low_bits(const V& x) {
   else return from_bits<V>(bits_of(x) >> fraction_bits<V>);
 }
 
-// AVX-512 looks up a table of 16 in one instruction, and takes a float apart in two.
+// AVX-512 has one instruction for each of the following. Elsewhere they must not be called.
 constexpr bool has_exponent_instructions = XSIMD_WITH_AVX512F;
 
 // 2^(n/16), for n in the low bits of x, plus 16 times the exponent's bias.
@@ -97,6 +97,17 @@ template <class V> XSIMD_INLINE V exponent_of(const V& x) {
 #if XSIMD_WITH_AVX512F
   else if constexpr (V::size == 16) return _mm512_getexp_ps(x);
   else return _mm512_getexp_pd(x);
+#else
+  else return x;
+#endif
+}
+
+// 1 / sqrt(x), to 14 bits.
+template <class V> XSIMD_INLINE V rough_inverse_root(const V& x) {
+  if constexpr (is_bundle<V>) return {rough_inverse_root(x.low), rough_inverse_root(x.high)};
+#if XSIMD_WITH_AVX512F
+  else if constexpr (V::size == 16) return _mm512_rsqrt14_ps(x);
+  else return _mm512_rsqrt14_pd(x);
 #else
   else return x;
 #endif

@@ -71,6 +71,12 @@ cdef inline FastLanes exponent_origin(FastLanes like) noexcept nogil:
     return rounder(like) * (0.0625 if has_exponent_instructions else 1.0) + exponent_bias(like)
 
 
+cdef inline FastLanes quadratic(
+    FastLanes x, FastLanes square, double c0, double c1, double c2
+) noexcept nogil:
+    return mul_add(square, c2, mul_add(x, c1, c0))
+
+
 cdef inline FastLanes cubic(
     FastLanes x, FastLanes square, double c0, double c1, double c2, double c3
 ) noexcept nogil:
@@ -87,17 +93,19 @@ cdef inline FastLanes scaled_exp(FastLanes x, FastLanes origin) noexcept nogil:
         if FastLanes is f32:
             p = mul_add(r, 0.1666681365746522, 0.5000165034923351)
         else:
-            p = mul_add(square, 0.001388858559674003, mul_add(r, 0.008333474707003055, 0.04166666669445882))
+            p = quadratic(
+                r, square, 0.04166666669445882, 0.008333474707003055, 0.001388858559674003
+            )
             p = mul_add(p, square, mul_add(r, 0.16666666664326635, 0.4999999999999958))
         scale = sixteenths_to_power(biased)
         return mul_add(mul_add(p, square, r), scale, scale)
     if FastLanes is f32:
-        p = mul_add(square, 0.0013814314723832898, mul_add(r, 0.008368851056785587, 0.04166840115942834))
+        p = quadratic(r, square, 0.04166840115942834, 0.008368851056785587, 0.0013814314723832898)
         p = mul_add(p, square, mul_add(r, 0.16666519524119755, 0.4999999337288979))
     else:
         p = cubic(
-            r, square,
-            2.4801492388204413e-05, 2.7557588444168674e-06, 2.763052349553462e-07, 2.499985048492944e-08,
+            r, square, 2.4801492388204413e-05,
+            2.7557588444168674e-06, 2.763052349553462e-07, 2.499985048492944e-08,
         )
         p = mul_add(p, square * square, cubic(
             r, square,
@@ -147,7 +155,7 @@ cdef inline FastLanes atanh_series(FastLanes w) noexcept nogil:
     if FastLanes is f32:
         return mul_add(mul_add(w, 0.29872152223103027, 0.3997752706682086), w, 0.666667764874374)
     else:
-        p = mul_add(square, 0.14796441665687965, mul_add(w, 0.15314004052585686, 0.18183566034532395))
+        p = quadratic(w, square, 0.18183566034532395, 0.15314004052585686, 0.14796441665687965)
         return mul_add(p, square * square, cubic(
             w, square,
             0.6666666666666734, 0.3999999999941355, 0.2857142874266362, 0.22222198542520052,
@@ -158,8 +166,8 @@ cdef inline FastLanes log_of_parts(FastLanes f, FastLanes exponent) noexcept nog
     """log((1 + f) * 2^exponent). Leading with f leaves the division's error in a small term."""
     cdef FastLanes s = f / (f + 2.0)
     cdef FastLanes w = square_off_zero(s)
-    cdef FastLanes rest = minus_mul_add(s, minus_mul_add(atanh_series(w), w, f), exponent * ln2_tail(f))
-    return mul_add(exponent, ln2_head(f), f + rest)
+    cdef FastLanes rest = minus_mul_add(atanh_series(w), w, f)
+    return mul_add(exponent, ln2_head(f), f + minus_mul_add(s, rest, exponent * ln2_tail(f)))
 
 
 cdef inline FastLanes split_any(FastLanes x, FastLanes* exponent) noexcept nogil:
@@ -248,6 +256,20 @@ cdef inline Lanes log_ratio(Lanes a, Lanes b) noexcept nogil:
         w = square_off_zero(s)
         result = mul_add(s, 2.0, mul_add(s * w, atanh_series(w), exponent * ln2_tail(a)))
         return mul_add(exponent, ln2_head(a), result)
+
+
+cdef inline Lanes inverse_root(Lanes x) noexcept nogil:
+    """1 / sqrt(x) for a positive normal x. 1 eps."""
+    cdef Lanes guess, miss, series
+    if Lanes is not wide:
+        if has_exponent_instructions:  # Its estimate, times the series of 1 / sqrt(1 - miss).
+            guess = rough_inverse_root(x)
+            miss = minus_mul_add(x * guess, guess, 1.0)
+            series = splat(x, 0.5)
+            if Lanes is f64:
+                series = cubic(miss, miss * miss, 0.5, 0.375, 0.3125, 0.2734375)
+            return mul_add(guess * miss, series, guess)
+    return 1.0 / root(x)
 
 
 cdef inline Lanes power(Lanes x, double exponent) noexcept nogil:

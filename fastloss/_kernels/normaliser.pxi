@@ -102,38 +102,52 @@ cdef inline Lanes largest_logits(Walk* walk, Rows[Lanes]* rows, Lanes like) noex
     return maxima_of(walk, rows, &tops)
 
 
-cdef inline void normalise(
-    Walk* walk, Rows[Lanes]* rows, void* keep, Lanes like, Softmax[Lanes]* s
+cdef inline Lanes split_off_top(
+    Walk* walk, Rows[Lanes]* rows, void* keep, Softmax[Lanes]* s, Lanes* rest
 ) noexcept nogil:
-    """Leaves each class's `raised_odds` in the array `keep`, unless that is NULL."""
+    """The largest `raised_odds`, and in `rest` the sum of the others."""
     cdef Softmax[Lanes] part
     cdef Sum[Lanes] others
     cdef Parts[Lanes] rests, all_ties
-    cdef Lanes rest, ties, z, raised
-    cdef Mask[Lanes] on_top, confident
+    cdef Lanes ties, z, raised, leader = rows.zero
     cdef Py_ssize_t member, step
-    centre_on(largest_logits(walk, rows, like), s)
     expect(walk, rows, &rests)
     expect(walk, rows, &all_ties)
     for member in range(members(walk, rows)):
         if not enter(walk, rows, member):
             continue
-        part, others, ties = own_softmax(walk, rows, s), empty_sum(like), rows.zero
+        part, others, ties = own_softmax(walk, rows, s), empty_sum(leader), rows.zero
         for step in range(rows.steps):
             fetch_upcoming(walk, rows, step)
-            z = logit(walk, rows, step, like)
+            z = logit(walk, rows, step, leader)
             raised = raised_odds(z, &part)
-            on_top = z == part.top
-            ties = where(on_top, ties + 1.0, ties)
-            tally(walk, where(on_top, 0.0, raised), &others, step)
+            if Walk is Across:  # A lane sees its whole row, so it adds whichever is not ahead.
+                tally(walk, at_most(raised, leader), &others, step)
+                leader = larger(leader, raised)
+            else:
+                ties = where(z == part.top, ties + 1.0, ties)
+                tally(walk, where(z == part.top, 0.0, raised), &others, step)
             if not unlikely(keep == NULL):
                 put_into(walk, rows, keep, step, raised)
         hand_in_sum(walk, rows, &others, &rests)
         hand_in(walk, rows, narrowed(walk, ties), &all_ties)
-    raised, ties = raised_odds(s.top, s), sums_of(walk, rows, &all_ties)
-    if Lanes is f32:  # It stops counting there.
-        ties = where(ties < 16777216.0, ties, NAN)
-    rest = mul_add(ties - 1.0, raised, sums_of(walk, rows, &rests))
+    rest[0] = sums_of(walk, rows, &rests)
+    if Walk is Along:
+        leader, ties = raised_odds(s.top, s), sums_of(walk, rows, &all_ties)
+        if Lanes is f32:  # It stops counting there.
+            ties = where(ties < 16777216.0, ties, NAN)
+        rest[0] = mul_add(ties - 1.0, leader, <Lanes>rest[0])
+    return leader
+
+
+cdef inline void normalise(
+    Walk* walk, Rows[Lanes]* rows, void* keep, Lanes like, Softmax[Lanes]* s
+) noexcept nogil:
+    """Leaves each class's `raised_odds` in the array `keep`, unless that is NULL."""
+    cdef Lanes rest, raised
+    cdef Mask[Lanes] confident
+    centre_on(largest_logits(walk, rows, like), s)
+    raised = split_off_top(walk, rows, keep, s, &rest)
     s.excess = log1p(rest / raised)
     s.rest = lowered(rest)
     s.total = lowered(rest + raised)

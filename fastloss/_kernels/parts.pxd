@@ -40,7 +40,9 @@ cdef inline void expect(Walk* walk, Rows[Lanes]* rows, Parts[Lanes]* parts) noex
             parts.lanes[2 * pair] = parts.lanes[2 * pair + 1] = rows.zero
 
 
-cdef inline void hand_in(Walk* walk, Rows[Lanes]* rows, Lanes x, Parts[Lanes]* parts) noexcept nogil:
+cdef inline void hand_in(
+    Walk* walk, Rows[Lanes]* rows, Lanes x, Parts[Lanes]* parts
+) noexcept nogil:
     """The current member's running total of `narrowed` terms."""
     if Walk is Along:
         store_folded(x, &parts.lanes[0], rows.member * register_width(x))

@@ -111,7 +111,8 @@ cdef inline bint is_worth_transposing(const Job* job) noexcept nogil:
         return False
     if only_picks:
         return classes <= 4 and job.samples > 4 * classes
-    return classes * size_of(<Kind>job.precision) <= TRANSPOSED_ROW_BYTES and job.samples > classes // 2
+    cdef bint is_short = classes * size_of(<Kind>job.precision) <= TRANSPOSED_ROW_BYTES
+    return is_short and job.samples > classes // 2
 
 
 cdef bint is_one_tile(const Job* job, Py_ssize_t class_stride) noexcept nogil:

@@ -25,10 +25,12 @@
 
 namespace simd {
 
-// A module asks for bundles with a `distutils: define_macros` comment. They need AVX-512's 32
-// registers, and gain nothing with AVX2's 16.
+// A module asks for bundles with a `distutils: define_macros` comment. Each is an eighth of the
+// CPU's registers: larger ones spill.
 #if defined(FASTLOSS_BUNDLES) && XSIMD_WITH_AVX512F
 template <class T> using Native = Bundle<Bundle<xsimd::batch<T>>>;
+#elif defined(FASTLOSS_BUNDLES) && XSIMD_WITH_AVX2
+template <class T> using Native = Bundle<xsimd::batch<T>>;
 #else
 template <class T> using Native = xsimd::batch<T>;
 #endif
@@ -112,7 +114,10 @@ XSIMD_INLINE V load_first(const V& fill, const void* base, std::ptrdiff_t at, st
 #if XSIMD_WITH_AVX512F
   else return load_lanes(fill, from, first_bits(count));
 #elif XSIMD_WITH_AVX2
-  else {
+  else if constexpr (is_bundle<V>) {
+    constexpr std::ptrdiff_t half = V::size / 2;
+    return {load_first(fill.low, from, 0, count), load_first(fill.high, from, half, count - half)};
+  } else {
     const auto inside = lane_numbers(fill) < as<V>(count);
     if constexpr (V::size == 8)
       return xsimd::select(inside, V(_mm256_maskload_ps(from, _mm256_castps_si256(inside))), fill);
@@ -133,10 +138,16 @@ XSIMD_INLINE void store_first(const V& lanes, void* base, std::ptrdiff_t at, std
   auto* to = static_cast<Scalar<V>*>(base) + at;
   if constexpr (is_wide<V>) {
     if (count > 0) *to = lanes.value;
-  } else {
 #if XSIMD_WITH_AVX512F
+  } else {
     store_lanes(lanes, to, first_bits(count));
 #else
+  } else if constexpr (is_bundle<V>) {
+    constexpr std::ptrdiff_t half = V::size / 2;
+    const bool beyond = count >= half;
+    if (beyond) store(lanes.low, to, 0);
+    store_first(beyond ? lanes.high : lanes.low, to, beyond ? half : 0, beyond ? count - half : count);
+  } else {
     // In pieces of 4, 2 and 1: AVX2's masked store is slow on AMD, and the others have none.
     Scalar<V> spilled[V::size];
     lanes.store_unaligned(spilled);
@@ -219,7 +230,7 @@ template <class V> XSIMD_INLINE V minus_magnitude(const V& x) {
   else return x | as<V>(-0.0);
 }
 
-// max that keeps a NaN in x: x86 returns its second operand then.
+// max and min that keep a NaN in x: x86 returns its second operand then.
 template <class V, class B> XSIMD_INLINE V at_least(const V& x, const B& floor) {
   if constexpr (is_bundle<V>) return {at_least(x.low, floor.low), at_least(x.high, floor.high)};
 #if XSIMD_WITH_AVX512F
@@ -231,6 +242,18 @@ template <class V, class B> XSIMD_INLINE V at_least(const V& x, const B& floor) 
 #else
   else return select(x < floor, floor, x);
 #endif
+}
+
+template <class V> XSIMD_INLINE V at_most(const V& x, const V& ceiling) {
+  if constexpr (is_bundle<V>) return {at_most(x.low, ceiling.low), at_most(x.high, ceiling.high)};
+#if XSIMD_WITH_AVX512F
+  else if constexpr (V::size == 16) return _mm512_min_ps(ceiling, x);
+  else if constexpr (V::size == 8) return _mm512_min_pd(ceiling, x);
+#elif XSIMD_WITH_AVX
+  else if constexpr (V::size == 8) return _mm256_min_ps(ceiling, x);
+  else if constexpr (V::size == 4) return _mm256_min_pd(ceiling, x);
+#endif
+  else return select(x > ceiling, ceiling, x);
 }
 
 template <class V> XSIMD_INLINE V root(const V& x) { return sqrt(x); }

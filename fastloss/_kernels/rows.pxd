@@ -196,7 +196,10 @@ cdef inline Lanes at_label(Walk* walk, Rows[Lanes]* rows, Slot slot) noexcept no
         return picked
     enter(walk, rows, 0)
     for step in range(rows.steps):
-        x = class_weight(walk, rows, step) if slot == WEIGHT else get(walk, rows, slot, step, picked)
+        if slot == WEIGHT:
+            x = class_weight(walk, rows, step)
+        else:
+            x = get(walk, rows, slot, step, picked)
         picked = where(classes == rows.label, x, picked)
         classes = next_classes(walk, classes)
     return picked

@@ -15,7 +15,9 @@ cdef inline Verdict refuse(
     return STOP
 
 
-cdef inline bint are_plain_probabilities(FastLanes like, Rows[FastLanes]* rows, Slot slot) noexcept nogil:
+cdef inline bint are_plain_probabilities(
+    FastLanes like, Rows[FastLanes]* rows, Slot slot
+) noexcept nogil:
     """The quick test for Along: the group's rows as one run, skipped samples included.
 
     From +0 to 1, and nowhere else, neither a float's bits nor those of 1 less them are negative.

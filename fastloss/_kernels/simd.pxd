@@ -87,6 +87,7 @@ cdef extern from "simd.hpp" namespace "simd" nogil:
     V magnitude[V](V x)
     V minus_magnitude[V](V x)
     V at_least[V, B](V x, B floor)  # Keeps a NaN in x.
+    V at_most[V](V x, V ceiling)
     V root[V](V x)
     V rounded[V](V x)
     V times_sign[V](V x, V sign)
@@ -118,10 +119,11 @@ cdef extern from "simd.hpp" namespace "simd" nogil:
     V low_bits_to_exponent[V](V x)
     V exponent_to_low_bits[V](V x)
 
-    const bint has_exponent_instructions  # The next three need them.
+    const bint has_exponent_instructions  # The next four need them.
     V sixteenths_to_power[V](V x)
     V significand_of[V](V x)
     V exponent_of[V](V x)
+    V rough_inverse_root[V](V x)
 
     wide wide_exp(wide x)
     wide wide_log(wide x)

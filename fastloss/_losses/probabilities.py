@@ -74,16 +74,7 @@ class CategoricalCrossEntropy(Loss):
         n_classes: int | None = None,
     ) -> Array:
         """The distribution of least loss. See `SoftmaxCrossEntropy.best_constant`."""
-        shares = truth.class_shares(
-            self._kernel,
-            y_true,
-            sample_weight,
-            n_classes,
-            self.axis,
-            self.class_weight,
-            self.ignore_index,
-            self.label_smoothing,
-        )
+        shares = truth.class_shares(self, y_true, sample_weight, n_classes)
         return constants.clipped_probabilities(shares, self.eps)
 
 
@@ -124,7 +115,7 @@ class KLDivergence(Loss):
         n_classes: int | None = None,
     ) -> Array:
         """The distribution of least loss. See `SoftmaxCrossEntropy.best_constant`."""
-        return truth.class_shares(self._kernel, y_true, sample_weight, n_classes, self.axis)
+        return truth.class_shares(self, y_true, sample_weight, n_classes)
 
 
 def entropy(

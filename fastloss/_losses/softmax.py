@@ -78,16 +78,7 @@ class SoftmaxCrossEntropy(Loss):
         indices if it holds larger whole numbers. Any other array of 0 and 1 needs `n_classes`, and
         is distributions if `axis` has that length.
         """
-        shares = truth.class_shares(
-            self._kernel,
-            y_true,
-            sample_weight,
-            n_classes,
-            self.axis,
-            self.class_weight,
-            self.ignore_index,
-            self.label_smoothing,
-        )
+        shares = truth.class_shares(self, y_true, sample_weight, n_classes)
         return constants.log_shares(shares)
 
 
@@ -145,15 +136,7 @@ class SoftmaxFocal(Loss):
         n_classes: int | None = None,
     ) -> Array:
         """The logits of least loss. See `SoftmaxCrossEntropy.best_constant`."""
-        shares = truth.class_shares(
-            self._kernel,
-            y_true,
-            sample_weight,
-            n_classes,
-            self.axis,
-            self.class_weight,
-            self.ignore_index,
-        )
+        shares = truth.class_shares(self, y_true, sample_weight, n_classes)
         return constants.focal_logits(shares, self.gamma)
 
 
@@ -193,5 +176,5 @@ class SoftmaxKLDivergence(Loss):
         n_classes: int | None = None,
     ) -> Array:
         """The logits of least loss. See `SoftmaxCrossEntropy.best_constant`."""
-        shares = truth.class_shares(self._kernel, y_true, sample_weight, n_classes, self.axis)
+        shares = truth.class_shares(self, y_true, sample_weight, n_classes)
         return constants.log_shares(shares)

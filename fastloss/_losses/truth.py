@@ -9,6 +9,7 @@ from fastloss import _errors
 from fastloss._inputs import as_array
 from fastloss._kernels.kernel import Kernel
 from fastloss._losses import parameters
+from fastloss._losses.base import BaseLoss
 
 Vector = NDArray[np.float64]
 
@@ -71,8 +72,10 @@ def _holds_distributions(
 ) -> bool:
     """With no prediction whose shape could tell, the values of the rows that count have to."""
     y, masked = _unmask(given)
-    if y.ndim < 2 or not -y.ndim <= axis < y.ndim or y.shape[axis] < 2:
+    if y.ndim < 2 or not -y.ndim <= axis < y.ndim:
         return False
+    if y.shape[axis] < 2:  # An axis of length 1 is one that indices kept, but for a single class.
+        return y.shape[axis] == n_classes and ignore_index is None
     obstacle = None
     try:
         kept = _row_weights(np.asarray(masked.any(axis)), sample_weight, axis) > 0
@@ -151,16 +154,12 @@ def _sum_distributions(
 
 
 def class_shares(
-    check: Kernel,
-    y_true: ArrayLike,
-    sample_weight: ArrayLike | None,
-    n_classes: int | None,
-    axis: int,
-    class_weight: Vector | None = None,
-    ignore_index: int | None = None,
-    label_smoothing: float = 0.0,
+    loss: BaseLoss, y_true: ArrayLike, sample_weight: ArrayLike | None, n_classes: int | None
 ) -> Vector:
-    """Each class's share of the weighted, smoothed truth."""
+    """Each class's share of the weighted, smoothed truth, under the options that `loss` has."""
+    options, axis = vars(loss), loss._kernel.axis
+    class_weight, ignore_index = options.get("class_weight"), options.get("ignore_index")
+    label_smoothing = options.get("label_smoothing", 0.0)
     if n_classes is not None and (n_classes := parameters.integer("n_classes", n_classes)) < 1:
         raise ValueError(f"n_classes must be at least 1, got {n_classes}")
     if class_weight is not None:
@@ -171,7 +170,7 @@ def class_shares(
         n_classes = len(class_weight)
     given = as_array(y_true, "y_true")
     if _holds_distributions(given, sample_weight, n_classes, axis, ignore_index):
-        mass, total = _sum_distributions(check, given, sample_weight, axis)
+        mass, total = _sum_distributions(loss._kernel, given, sample_weight, axis)
     else:
         mass, total = _count_indices(given, sample_weight, n_classes, axis, ignore_index)
     mass = (1 - label_smoothing) * mass / total + label_smoothing / len(mass)

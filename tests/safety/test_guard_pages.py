@@ -22,6 +22,7 @@ ROOM = 1 << 20
 LENGTHS = (1, 2, 3, 7, 9, 15, 17, 33, 49, 63, 65, 4099)
 # Samples and classes, for each way of walking over rows, with tails of both.
 ROW_SHAPES = ((1, 2), (2, 15), (3, 3), (5, 33), (9, 2), (17, 7), (65, 4), (67, 17), (9, 67))
+ROW_SHAPES += ((64, 2), (64, 3), (32, 5), (65, 97))
 
 
 @cache
@@ -58,6 +59,13 @@ def test_tails_stay_inside(family):
                     check(function, arrays)
 
 
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_rows_of_one_class_stay_inside(dtype, isa):
+    for n in (15, 16, 17, 64):
+        arrays = [np.ones((n, 1), dtype) for _ in range(3)]
+        check(lambda y, z, out: softmax_cross_entropy(y, z, return_grad=True, out=out), arrays)
+
+
 @pytest.mark.parametrize("dtype", [*"?bBhHiIqQefdg", ">i2", ">i8", ">f4", ">f8"])
 def test_conversions_stay_inside(dtype, isa):
     for n in range(1, 70):
@@ -65,6 +73,9 @@ def test_conversions_stay_inside(dtype, isa):
         for pred in (np.ones(n, "f4"), np.ones(n), bits):
             check(lambda y, pred, w: mse(y, pred, sample_weight=w), [bits, pred, bits])
         check(softmax_cross_entropy, [bits, np.ones((n, 3), dtype)])
+        spaced = np.repeat(bits, 2)[1:]
+        for pred in (np.ones(n, "f4"), np.ones(n)):
+            check(lambda y, pred: mse(y[::2], pred), [spaced, pred])
 
 
 @pytest.mark.unsanitized

@@ -54,16 +54,16 @@ cdef struct PseudoHuber:
 
 cdef inline void pseudo_huber(PseudoHuber loss, Lanes r, Terms[Lanes]* t) noexcept nogil:
     cdef Lanes x = r / loss.delta if Lanes is wide else r * loss.inverse_delta
-    cdef Lanes hypotenuse = root(mul_add(x, x, 1.0))
-    cdef Lanes inverse = 1.0 / hypotenuse
+    cdef Lanes square = mul_add(x, x, 1.0)
+    cdef Lanes inverse = inverse_root(square)
     # sqrt(1 + x^2) - 1 cancels for small x; x^2 / (sqrt(1 + x^2) + 1) does not.
-    t.value = r * (r / (hypotenuse + 1.0))
-    t.grad = r / hypotenuse
+    t.value = r * (r / mul_add(square, inverse, 1.0))
+    t.grad = r * inverse
     t.hess = inverse * inverse * inverse
     use_stand_in(inverse, t)
     if Lanes is not wide:
-        redo_where(r, hypotenuse == INFINITY, t)
-    elif all_lanes(hypotenuse == INFINITY):
+        redo_where(r, square == INFINITY, t)
+    elif all_lanes(square == INFINITY):
         t.value = magnitude(r) * loss.delta
         t.grad = times_sign(splat(r, loss.delta), r)
 
