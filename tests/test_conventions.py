@@ -344,3 +344,22 @@ def test_class_is_immutable(variant):
         if isinstance(option, np.ndarray):
             option[0] += 1
     assert loss(*problem.args) == before
+
+
+@both_dtypes
+@pytest.mark.parametrize("weight_type", ["float32", "float64", "int64"])
+@pytest.mark.parametrize("columns", [1, 2, 3, 15, 16, 17, 40, 5000])
+def test_many_repeated_weights(columns, weight_type, dtype, isa):
+    rng = np.random.default_rng(columns)
+    y, pred = rng.standard_normal((2, 3 + 9000 // columns, columns), dtype)
+    for shape in ((len(y), 1), (1, columns), y.shape):
+        weights = rng.uniform(1, 9, shape).astype(weight_type)
+        shares = np.broadcast_to(weights, y.shape).astype(np.longdouble)
+        shares, residuals = shares / shares.sum(), pred.astype(np.longdouble) - y
+        value, grad = fastloss.mse(y, pred, sample_weight=weights, return_grad=True)
+        np.testing.assert_allclose(value, np.sum(shares * residuals**2), 4 * np.finfo(dtype).eps)
+        np.testing.assert_allclose(grad, 2 * shares * residuals, 4 * np.finfo(dtype).eps)
+        weights[-1, -1] = -1
+        place = rf"sample_weight\[{shape[0] - 1}, {shape[1] - 1}\] is -1"
+        with pytest.raises(ValueError, match=place):
+            fastloss.mse(y, pred, sample_weight=weights, return_grad=True)

@@ -1,27 +1,11 @@
-# One call: pairs the arguments up as the conventions say, makes the outputs, and runs the passes.
+# One call: pairs the arguments up as the conventions say, and makes the outputs.
 
 cdef enum Reduction:
     MEAN
     SUM
     NONE
 
-cdef enum:
-    # Below this, handing the GIL over would cost more than holding it does.
-    GIL_FREE_NANOSECONDS = 2000
-
-cdef unsigned WEIGHT_SLOTS = 1U << WEIGHT | 1U << MASK | 1U << SECOND_MASK
 cdef cnp.ndarray UNIT_WEIGHT = np.ones((), np.float32)
-cdef dict EXPECTED = {
-    PROBABILITY: (
-        "probabilities in [0, 1] (for logits, use a loss that starts with sigmoid_ or softmax_)"
-    ),
-    NON_NEGATIVE: "numbers that are not negative",
-    POSITIVE: "numbers above 0",
-    TARGET_PROBABILITY: "targets in [0, 1]",
-    SIGN_LABEL: "labels that are 0 or 1, or -1 or 1",
-    CLASS_LABEL: "class indices, whole numbers from 0 to {last_class}",
-    WEIGHT_VALUE: "finite weights that are not negative",
-}
 
 
 @cython.final
@@ -266,116 +250,6 @@ cdef class Call:
         first, second = (None, None) if out is None else out
         return in_shape_of(self.pred, result[0], first), in_shape_of(self.second, result[1], second)
 
-    cdef int run_pass(self, Order order, unsigned slots) except -1:
-        cdef Job* job = self.job
-        cdef unsigned all_slots = job.slots
-        cdef bint in_place = job.in_place
-        job.block.order, job.slots = order, all_slots & slots
-        job.in_place = in_place and order >= GRADIENT
-        if estimated_nanoseconds(job) < GIL_FREE_NANOSECONDS:
-            run_job(job)
-        else:
-            with nogil:
-                run_job(job)
-        job.slots, job.in_place = all_slots, in_place
-        if job.outcome.out_of_memory:
-            raise MemoryError("no memory for the scratch space of a loss")
-        if job.outcome.fault.domain != REAL:
-            raise self.fault_error(job.outcome.fault)
-        return 0
-
-    cdef object fault_error(self, Fault fault):
-        shape = self.sample_shape()
-        order = [self.job.axis_order[place] for place in range(len(shape))]
-        sample = _errors.sample_index(fault.sample, shape, order)
-        if fault.slot == WEIGHT:
-            name, array, class_axis = "sample_weight", self.weight, self.weight_class_axis
-        elif fault.slot == TRUTH:
-            name, array, class_axis = "y_true", self.truth, self.truth_class_axis
-        else:
-            name, array, class_axis = self.kernel.pred_names[0], self.pred, self.class_axis
-        if class_axis >= 0:
-            sample.insert(class_axis, fault.class_index)
-        expected = EXPECTED[fault.domain].format(last_class=self.job.block.classes - 1)
-        return _errors.bad_value(name, array, sample, expected)
-
-    cdef long double mass_in_advance(self) except? -1:
-        """The mean's denominator, read from no more of the inputs than it depends on."""
-        cdef Job* job = self.job
-        cdef BlockKernel kernel = job.kernel
-        cdef Py_ssize_t classes = job.block.classes
-        cdef double nanoseconds = job.nanoseconds
-        if job.class_weight[0] or job.block.ignore_index == job.block.ignore_index:
-            self.run_pass(CHECK, 1U << TRUTH | WEIGHT_SLOTS)
-        elif has(job, WEIGHT):
-            job.kernel, job.nanoseconds = block_kernel(WEIGHTS_ONLY), 0.05
-            job.block.classes = 0
-            self.run_pass(CHECK, WEIGHT_SLOTS)
-            job.kernel, job.nanoseconds, job.block.classes = kernel, nanoseconds, classes
-        else:
-            return job.samples
-        return job.outcome.mass
-
-    cdef long double mean(self) noexcept:
-        return self.job.outcome.total / self.job.outcome.mass if self.job.outcome.mass else 0
-
-    cdef bint fits_exactly(self) except -1:
-        """Asks the absolute error, which cannot underflow, to spare a slow pass over zeros."""
-        cdef Job* job = self.job
-        cdef BlockKernel kernel = job.kernel
-        cdef const double* parameters = job.parameters
-        cdef Outcome of_squares = job.outcome
-        if of_squares.total:
-            return False
-        job.kernel, job.parameters = block_kernel(ABSOLUTE_ERROR), ABSOLUTE_ERROR.parameters
-        self.run_pass(VALUE, INPUT_SLOTS)
-        cdef bint exact = job.outcome.total == 0
-        job.kernel, job.parameters, job.outcome = kernel, parameters, of_squares
-        return exact
-
-    cdef int run_to_root(self, Order order) except -1:
-        """The gradient of a root is that of the sum, over 2 * mass * root."""
-        cdef Job* job = self.job
-        cdef Precision precision = job.precision
-        self.run_pass(VALUE, INPUT_SLOTS)
-        # A mean this small may be made of squares that underflowed, though its root is ordinary.
-        while job.precision != EXTENDED and job.outcome.mass and (
-            self.mean() < (1e-25 if job.precision == SINGLE else 1e-280)
-        ) and not self.fits_exactly():
-            job.precision = <Precision>(job.precision + 1)
-            self.run_pass(VALUE, INPUT_SLOTS)
-        cdef Outcome outcome = job.outcome
-        if order != VALUE:
-            job.block.scale = 0.5 / outcome.mass / sqrtl(self.mean()) if self.mean() else 0
-            job.precision = holding(job.block.scale, precision)
-            self.run_pass(order, job.slots)
-            job.outcome = outcome
-        return 0
-
-    cdef int run(self, Order order) except -1:
-        cdef Job* job = self.job
-        cdef long double mass
-        arrange(job)
-        if self.reduction == MEAN and job.samples == 0:
-            raise ValueError(f"the mean of no samples is undefined: shape {shape_of(self.full)}")
-        if job.samples == 0 and self.weight is not None and cnp.PyArray_SIZE(self.weight):
-            # No pass will reach them, and a bad weight is still an error.
-            WEIGHTS_ONLY.totals(self.weight, self.weight, self.weight)
-        if self.kernel.root:
-            return self.run_to_root(order)
-        if job.in_place:  # Nothing may be written before all is known to be valid.
-            self.run_pass(CHECK, INPUT_SLOTS)
-        if self.reduction == MEAN and order != VALUE:
-            mass = self.mass_in_advance()
-            job.block.scale = 1 / mass if mass else 0
-            job.precision = holding(job.block.scale, job.precision)
-        return self.run_pass(order, job.slots)
-
-    cdef object reduced(self):
-        cdef long double exact = self.mean() if self.reduction == MEAN else self.job.outcome.total
-        cdef double value = sqrtl(exact) if self.kernel.root else exact
-        return scalar_of(&value, FLOAT64_TYPE)
-
 
 cdef Call start_call(Kernel kernel, Job* job, object y_true, object y_pred, Reduction reduction):
     cdef Call call = Call.__new__(Call)
@@ -402,12 +276,3 @@ cdef object in_shape_of(cnp.ndarray pred, cnp.ndarray result, object out):
         return total
     out[...] = total
     return out
-
-
-cdef Kernel WEIGHTS_ONLY, ABSOLUTE_ERROR
-
-
-cdef BlockKernel block_kernel(Kernel kernel) except NULL:
-    cdef Job job
-    kernel.prepare(&job, 0, SINGLE)
-    return job.kernel

@@ -212,8 +212,20 @@ cdef inline bint is_one_line(Plane plane, Py_ssize_t columns) noexcept nogil:
     return plane.row_stride == columns * plane.column_stride
 
 
+cdef inline bint is_packed(Plane plane, Py_ssize_t columns) noexcept nogil:
+    """Of aligned float32 or float64."""
+    cdef Py_ssize_t size = 4 if plane.kind == FLOAT32 else 8
+    return (
+        plane.kind <= FLOAT64 and plane.column_stride == size and is_one_line(plane, columns)
+        and <size_t>plane.data % size == 0 and columns > 0
+    )
+
+
 cdef inline void flip(Plane* plane) noexcept nogil:
     plane.row_stride, plane.column_stride = plane.column_stride, plane.row_stride
+
+
+include "repeats.pxi"
 
 
 cdef bint copy(
@@ -221,6 +233,10 @@ cdef bint copy(
 ) noexcept nogil:
     if is_one_line(source, columns) and is_one_line(target, columns):
         rows, columns = 1, rows * columns
+    elif rows > 1 and is_packed(target, columns) and source.row_stride == 0:
+        return repeat_row(source, target, rows, columns, tolerance)
+    elif rows > 1 and is_packed(target, columns) and source.column_stride == 0:
+        return repeat_column(source, target, rows, columns, tolerance)
     elif columns < 8 and columns < rows:  # Short lines would be all overhead.
         rows, columns = columns, rows
         flip(&source)

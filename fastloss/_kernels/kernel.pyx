@@ -25,6 +25,7 @@ cnp.import_array()
 include "arrays.pxi"
 include "results.pxi"
 include "call.pxi"
+include "passes.pxi"
 
 cdef long isa_generation = 0
 cdef const Converters* converters = NULL
@@ -137,8 +138,8 @@ cdef class Kernel:
         call.add_weight(sample_weight)
         values = call.add_values(VALUES) if call.reduction == NONE else None
         grad = call.add_derivative(GRAD, out) if return_grad else None
-        call.run(GRADIENT if return_grad else VALUE)
-        value = call.reduced() if values is None else unwrapped(values)
+        run(call, GRADIENT if return_grad else VALUE)
+        value = reduced(call) if values is None else unwrapped(values)
         if not return_grad:
             return value
         return value, call.delivered(grad, out)
@@ -149,7 +150,7 @@ cdef class Kernel:
         cdef Call call = start_call(self, &job, y_true, y_pred, reduction_named(reduction))
         call.add_weight(sample_weight)
         grad, hess = call.add_derivative(GRAD, None), call.add_derivative(HESS, None)
-        call.run(CURVATURE)
+        run(call, CURVATURE)
         return call.delivered(grad, None), call.delivered(hess, None)
 
     def boosting(
@@ -168,7 +169,7 @@ cdef class Kernel:
         job.block.stand_in, job.block.scale = True, scale
         job.block.ceiling, job.block.stiffness = ceiling, stiffness
         job.precision = holding(ceiling, holding(scale, job.precision))
-        call.run(CURVATURE)
+        run(call, CURVATURE)
 
     def product(self, y_true, y_pred, v, sample_weight, reduction):
         """The Hessian times `v`."""
@@ -177,7 +178,7 @@ cdef class Kernel:
         call.add_direction(v)
         call.add_weight(sample_weight)
         product = call.add_derivative(HESS, None)
-        call.run(CURVATURE)
+        run(call, CURVATURE)
         return call.delivered(product, None)
 
     def totals(self, y_true, y_pred, sample_weight):
@@ -185,7 +186,7 @@ cdef class Kernel:
         cdef Job job
         cdef Call call = start_call(self, &job, y_true, y_pred, SUM)
         call.add_weight(sample_weight)
-        call.run(VALUE)
+        run(call, VALUE)
         return (
             scalar_of(&job.outcome.total, LONG_DOUBLE_TYPE),
             scalar_of(&job.outcome.mass, LONG_DOUBLE_TYPE),
@@ -198,7 +199,7 @@ cdef class Kernel:
         cdef Call call = start_call(self, &job, y_true, y_pred, SUM)
         call.add_weight(sample_weight)
         arrange(&job)
-        call.run_pass(CHECK, 1U << TRUTH | WEIGHT_SLOTS if self.per_class else INPUT_SLOTS)
+        run_pass(call, CHECK, 1U << TRUTH | WEIGHT_SLOTS if self.per_class else INPUT_SLOTS)
         return scalar_of(&job.outcome.mass, LONG_DOUBLE_TYPE)
 
     def transform(self, x, out=None):
@@ -207,7 +208,7 @@ cdef class Kernel:
         cdef Call call = start_call(self, &job, None, x, SUM)
         call.add_weight(None)
         result = call.add_derivative(GRAD, out)
-        call.run(GRADIENT)
+        run(call, GRADIENT)
         return call.delivered(result, out)
 
     def reduce_rows(self, x, scales, bint return_sign):
@@ -217,7 +218,7 @@ cdef class Kernel:
         call.add_weight(None)
         values = call.add_values(VALUES)
         signs = call.add_values(SIGNS) if return_sign else None
-        call.run(VALUE)
+        run(call, VALUE)
         return (unwrapped(values), unwrapped(signs)) if return_sign else unwrapped(values)
 
 
