@@ -109,7 +109,8 @@ cdef inline Lanes split_off_top(
     cdef Softmax[Lanes] part
     cdef Sum[Lanes] others
     cdef Parts[Lanes] rests, all_ties
-    cdef Lanes ties, z, raised, leader = rows.zero
+    cdef Lanes leader = raised_odds(s.top, s) if Walk is Along else rows.zero
+    cdef Lanes ties, raised, own_leader
     cdef Py_ssize_t member, step
     expect(walk, rows, &rests)
     expect(walk, rows, &all_ties)
@@ -117,23 +118,23 @@ cdef inline Lanes split_off_top(
         if not enter(walk, rows, member):
             continue
         part, others, ties = own_softmax(walk, rows, s), empty_sum(leader), rows.zero
+        own_leader = own(walk, rows, &leader)
         for step in range(rows.steps):
             fetch_upcoming(walk, rows, step)
-            z = logit(walk, rows, step, leader)
-            raised = raised_odds(z, &part)
+            raised = raised_odds(logit(walk, rows, step, leader), &part)
             if Walk is Across:  # A lane sees its whole row, so it adds whichever is not ahead.
                 tally(walk, at_most(raised, leader), &others, step)
                 leader = larger(leader, raised)
             else:
-                ties = where(z == part.top, ties + 1.0, ties)
-                tally(walk, where(z == part.top, 0.0, raised), &others, step)
+                ties = counted(ties, raised == own_leader)
+                tally(walk, where(raised == own_leader, 0.0, raised), &others, step)
             if not unlikely(keep == NULL):
                 put_into(walk, rows, keep, step, raised)
         hand_in_sum(walk, rows, &others, &rests)
-        hand_in(walk, rows, narrowed(walk, ties), &all_ties)
+        hand_in(walk, rows, ties, &all_ties)
     rest[0] = sums_of(walk, rows, &rests)
     if Walk is Along:
-        leader, ties = raised_odds(s.top, s), sums_of(walk, rows, &all_ties)
+        ties = sums_of(walk, rows, &all_ties)
         if Lanes is f32:  # It stops counting there.
             ties = where(ties < 16777216.0, ties, NAN)
         rest[0] = mul_add(ties - 1.0, leader, <Lanes>rest[0])
@@ -141,14 +142,15 @@ cdef inline Lanes split_off_top(
 
 
 cdef inline void normalise(
-    Walk* walk, Rows[Lanes]* rows, void* keep, Lanes like, Softmax[Lanes]* s
+    Walk* walk, Rows[Lanes]* rows, void* keep, bint wants_excess, Lanes like, Softmax[Lanes]* s
 ) noexcept nogil:
     """Leaves each class's `raised_odds` in the array `keep`, unless that is NULL."""
     cdef Lanes rest, raised
     cdef Mask[Lanes] confident
     centre_on(largest_logits(walk, rows, like), s)
     raised = split_off_top(walk, rows, keep, s, &rest)
-    s.excess = log1p(rest / raised)
+    if wants_excess:
+        s.excess = log1p(rest / raised)
     s.rest = lowered(rest)
     s.total = lowered(rest + raised)
     s.total_error = lowered(addition_error(rest, raised))

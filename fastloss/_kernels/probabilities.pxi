@@ -19,6 +19,9 @@ cdef inline Lanes true_class_terms(
     OnProbabilities loss, Walk* walk, Rows[Lanes]* rows, Lanes* derivatives
 ) noexcept nogil:
     cdef Terms[Lanes] t = probability_terms(loss, rows.mass, at_label(walk, rows, PRED))
+    cdef Lanes value = rows.zero
+    if rows.block.order != CURVATURE:  # Else the compiler skips the logarithm.
+        value = t.value
     if rows.block.at[<int>GRAD]:
         derivatives[0] = weighted(rows, t.grad)
         put_one_hot(walk, rows, GRAD, derivatives[0])
@@ -28,7 +31,7 @@ cdef inline Lanes true_class_terms(
         t.hess = weighted(rows, t.hess)
         derivatives[0] = derivatives[0] + t.hess
         put_one_hot(walk, rows, HESS, t.hess)
-    return t.value
+    return value
 
 
 cdef inline Lanes all_class_terms(

@@ -44,6 +44,16 @@ template <class V> XSIMD_INLINE V folded_max(const V& x) {
   }
 }
 
+// A folded count, plus 1 for each lane of the mask.
+template <class V, class M> XSIMD_INLINE V counted(const V& count, const M& mask) {
+  if constexpr (is_bundle<V>) {
+    const auto sum = counted(counted(count.low, mask.low), mask.high);
+    return {sum, sum};
+  } else {
+    return select(mask, count + as<V>(1), count);
+  }
+}
+
 template <class V> XSIMD_INLINE void store_folded(const V& x, void* base, std::ptrdiff_t at) {
   if constexpr (is_bundle<V>) store_folded(x.low, base, at);
   else store(x, base, at);

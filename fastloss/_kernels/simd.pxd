@@ -100,6 +100,7 @@ cdef extern from "simd.hpp" namespace "simd" nogil:
     void store_first_lane[V](V x, void* base, Py_ssize_t at)
     V folded[V](V x)  # The sum of a bundle's registers.
     V folded_max[V](V x)
+    V counted[V, M](V count, M mask)
     void store_folded[V](V x, void* base, Py_ssize_t at)  # One register.
     V sum_of_lanes[V](V x)  # In every lane. A bundle must be folded, as for the next.
     double widened_sum[V](V x)

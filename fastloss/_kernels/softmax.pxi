@@ -169,7 +169,10 @@ cdef inline Lanes logit_rows(
     cdef void* keep = rows.block.at[<int>HESS] if product else rows.block.at[<int>GRAD]
     cdef Softmax[Lanes] s
     cdef Pull[Lanes] pull
-    normalise(walk, rows, keep, like, &s)
+    cdef bint wants_logarithm = (
+        rows.block.order != CURVATURE or OnLogits is SoftmaxFocal or z_loss_of(loss) != 0
+    )
+    normalise(walk, rows, keep, wants_logarithm, like, &s)
     cdef Lanes value = add_terms(loss, walk, rows, like, &s, &pull), logsumexp, overflow
     pull.z_slope = rows.zero
     if z_loss_of(loss) != 0:

@@ -3,7 +3,7 @@
 
 cdef inline Lanes softmax_rows(Walk* walk, Rows[Lanes]* rows, Lanes like) noexcept nogil:
     cdef Softmax[Lanes] s
-    normalise(walk, rows, rows.block.at[<int>GRAD], like, &s)
+    normalise(walk, rows, rows.block.at[<int>GRAD], False, like, &s)
     cdef Lanes inverses = 1.0 / s.total
     cdef Scaling[Lanes] scalings = scaling_by(inverses), scaling
     cdef Py_ssize_t member, step
@@ -19,7 +19,7 @@ cdef inline Lanes log_softmax_rows(Walk* walk, Rows[Lanes]* rows, Lanes like) no
     cdef Softmax[Lanes] s, part
     cdef Py_ssize_t member, step
     cdef Lanes below_top
-    normalise(walk, rows, NULL, like, &s)
+    normalise(walk, rows, NULL, True, like, &s)
     for member in range(members(walk, rows)):
         enter(walk, rows, member)
         part = own_softmax(walk, rows, &s)
@@ -88,7 +88,7 @@ cdef inline Lanes logsumexp_rows(Walk* walk, Rows[Lanes]* rows, Lanes like) noex
     cdef Lanes result
     if rows.block.at[<int>TRUTH]:
         return scaled_logsumexp(walk, rows, like)
-    normalise(walk, rows, NULL, like, &s)
+    normalise(walk, rows, NULL, True, like, &s)
     result = s.top + s.excess
     if Lanes is wide:
         if all_lanes(s.top == -INFINITY) and scan(walk, like, rows, PRED, REAL) == COMPUTE:
