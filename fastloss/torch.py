@@ -155,7 +155,7 @@ def _factors(ctx: Any, upstream: Tensor, grads: Sequence[Tensor]) -> list[Tensor
         factors = [upstream.unsqueeze(kernel.axis)]
     else:  # A scalar that wants no gradient has not been expanded.
         factors = [upstream.reshape(g.shape) if g.ndim else upstream.sum() for g in grads]
-    if not upstream.requires_grad and math.isfinite(upstream.sum()):
+    if math.isfinite(upstream.detach().sum()):
         return factors
     # A skipped sample takes no part, but 0 times infinity is NaN. At a prediction of NaN, only
     # such samples have a gradient of 0.

@@ -138,3 +138,24 @@ def test_matrix(variant):
     problem = variant.draw()
     matrices = problem.map(lambda array: np.matrix(array.reshape(23, -1)))
     assert_identical(matrices.run(), problem.run())
+
+
+@both_dtypes
+@pytest.mark.parametrize("long_side", [1, 7, 8, 15, 16, 17, 100, 2100])
+def test_c_order_beside_fortran_order(long_side, dtype, isa):
+    for short_side in (*range(1, 10), 16, 23):
+        for shape in ((long_side, short_side), (short_side, long_side)):
+            y = np.arange(long_side * short_side, dtype=dtype).reshape(shape)
+            for truth in (np.asfortranarray(y), np.asfortranarray(y[::-1])[::-1]):
+                out = np.empty_like(y, order="F")
+                fastloss.mse(truth, 3 * y, reduction="sum", return_grad=True, out=out)
+                assert np.array_equal(out, 4 * y)
+
+
+@over(PLAIN, lambda loss: loss.rows)
+@both_dtypes
+def test_few_long_rows_in_fortran_order(variant, dtype, isa):
+    for n, classes in ((3, 301), (18, 301), (25, 301), (50, 301), (7, 9001), (49, 2100)):
+        problem = variant.draw(n, dtype, classes=classes)
+        got = problem.map(np.asfortranarray).run(reduction="none")
+        assert_near(got, problem.run(reduction="none"), dtype)

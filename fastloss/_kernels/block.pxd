@@ -45,8 +45,8 @@ cdef enum Domain:
 cdef enum:
     MAX_PARAMETERS = 8
     TILE = 64  # Samples in a transposed tile.
-    MAX_WIDTH = 16  # Lanes in the widest register,
-    BUNDLE_BYTES = 256  # and the most that a kernel takes in one step.
+    MAX_WIDTH = 16  # Lanes in the widest single register.
+    BUNDLE_BYTES = 256  # Of the widest bundle.
 
 cdef struct Fault:
     Domain domain  # REAL when there is no fault.

@@ -237,6 +237,8 @@ cdef bint copy(
         return repeat_row(source, target, rows, columns, tolerance)
     elif rows > 1 and is_packed(target, columns) and source.column_stride == 0:
         return repeat_column(source, target, rows, columns, tolerance)
+    elif transpose(source, target, rows, columns):
+        return False
     elif columns < 8 and columns < rows:  # Short lines would be all overhead.
         rows, columns = columns, rows
         flip(&source)

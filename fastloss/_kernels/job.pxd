@@ -17,7 +17,8 @@ cdef extern from *:
 
 cdef enum:
     MAX_AXES = 64
-    LENT_BYTES = 16384
+    CACHE_LINE = 64
+    LENT_BYTES = 12288
 
 cdef struct Operand:
     char* data
@@ -92,6 +93,10 @@ cdef inline int take_slot(unsigned* slots) noexcept nogil:
     cdef int slot = lowest_bit(slots[0])
     slots[0] &= slots[0] - 1
     return slot
+
+
+cdef inline Py_ssize_t round_up(Py_ssize_t n, Py_ssize_t multiple) noexcept nogil:
+    return (n + multiple - 1) // multiple * multiple
 
 
 cdef inline Py_ssize_t size_of(Kind kind) noexcept nogil:

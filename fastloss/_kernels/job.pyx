@@ -6,11 +6,10 @@ from libc.stdlib cimport free, llabs, malloc
 
 from fastloss._kernels.block cimport *
 from fastloss._kernels.planes cimport *
-from fastloss._kernels.pool cimport MAX_THREADS, brief_parallel_for, parallel_for, thread_limit
+from fastloss._kernels.pool cimport brief_parallel_for, parallel_for, thread_limit
 
 
 cdef enum:
-    CACHE_LINE = 64
     PIECE_ELEMENTS = 64  # How much goes to the one-lane path for one hard sample.
     MAX_TASKS = 256
     TASK_NANOSECONDS = 2000
@@ -198,8 +197,8 @@ cdef void run_range(
 cdef struct Shared:
     const Job* job
     Py_ssize_t task_samples
-    Scratch scratch[MAX_THREADS]
-    Outcome outcomes[MAX_TASKS]
+    Outcome* outcomes  # One for each task,
+    Scratch* scratch  # and for each thread. They would crowd a small stack.
 
 
 cdef void run_task(void* context, Py_ssize_t task, int thread) noexcept nogil:
@@ -236,6 +235,11 @@ cdef void run_tasks(const Job* job, Outcome* outcome) noexcept nogil:
     shared.task_samples = round_up((job.samples + tasks - 1) // tasks, job.block_samples)
     tasks = (job.samples + shared.task_samples - 1) // shared.task_samples
     cdef int thread, threads = min(thread_limit(), tasks)
+    shared.outcomes = <Outcome*>malloc(tasks * sizeof(Outcome) + threads * sizeof(Scratch))
+    if not shared.outcomes:
+        outcome.out_of_memory = True
+        return
+    shared.scratch = <Scratch*>(shared.outcomes + tasks)
     for thread in range(threads):
         shared.scratch[thread] = Scratch(NULL, 0, NULL)
         # In place, running out of memory half way would leave the input half overwritten.
@@ -253,6 +257,7 @@ cdef void run_tasks(const Job* job, Outcome* outcome) noexcept nogil:
             take_in(&totals, shared.outcomes[task].total, shared.outcomes[task].mass)
     for thread in range(threads):
         free(shared.scratch[thread].memory)
+    free(shared.outcomes)
     finish(&totals)
 
 

@@ -292,7 +292,7 @@ def check_out(out, cnp.ndarray argument):
 
 
 def empty_singles(Py_ssize_t count):
-    """Room for float32 results, recycled as any large result is."""
+    """Room for float32 results, from where any result of that size would come."""
     if count * 4 < SMALLEST_ALIGNED:
         return np.empty(count, FLOAT32_TYPE)
     return aligned_like(np.broadcast_to(0, count), FLOAT32_TYPE)

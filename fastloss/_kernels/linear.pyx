@@ -21,7 +21,6 @@ from fastloss import _runtime
 cnp.import_array()
 
 cdef enum:
-    CACHE_LINE = 64
     MAX_TASKS = 128
     TASK_NANOSECONDS = 4000
     GIL_FREE_NANOSECONDS = 2000
@@ -80,10 +79,6 @@ cdef struct Workspace:
     Job job
     Py_ssize_t job_rows
     Scratch scratch
-
-
-cdef inline Py_ssize_t round_up(Py_ssize_t n, Py_ssize_t multiple) noexcept nogil:
-    return (n + multiple - 1) // multiple * multiple
 
 
 include "linear_tiles.pxi"

@@ -71,6 +71,11 @@ cdef inline FastLanes exponent_origin(FastLanes like) noexcept nogil:
     return rounder(like) * (0.0625 if has_exponent_instructions else 1.0) + exponent_bias(like)
 
 
+cdef inline FastLanes square_off_zero(FastLanes s) noexcept nogil:
+    """s^2 plus a negligible constant, which keeps a tiny s from making slow subnormals."""
+    return mul_add(s, s, by_type(s, 1e-10, 1e-20))
+
+
 cdef inline FastLanes quadratic(
     FastLanes x, FastLanes square, double c0, double c1, double c2
 ) noexcept nogil:
@@ -88,7 +93,7 @@ cdef inline FastLanes scaled_exp(FastLanes x, FastLanes origin) noexcept nogil:
     cdef FastLanes biased = mul_add(x, 1.4426950408889634, origin)
     cdef FastLanes n = biased - origin
     cdef FastLanes r = minus_mul_add(n, ln2_tail(x), minus_mul_add(n, ln2_head(x), x))
-    cdef FastLanes square = r * r, p, scale
+    cdef FastLanes square = square_off_zero(r), p, scale
     if has_exponent_instructions:
         if FastLanes is f32:
             p = mul_add(r, 0.1666681365746522, 0.5000165034923351)
@@ -142,11 +147,6 @@ cdef inline FastLanes split(FastLanes x, FastLanes* exponent) noexcept nogil:
     )
     exponent[0] = add_bits(biased, rounder(x)) - (rounder(x) + exponent_bias(x))
     return subtract_bits(raised, low_bits_to_exponent(biased))
-
-
-cdef inline FastLanes square_off_zero(FastLanes s) noexcept nogil:
-    """s^2 plus a negligible constant, which keeps a tiny s from making slow subnormals."""
-    return mul_add(s, s, by_type(s, 1e-10, 1e-20))
 
 
 cdef inline FastLanes atanh_series(FastLanes w) noexcept nogil:

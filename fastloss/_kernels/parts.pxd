@@ -10,7 +10,8 @@ from fastloss._kernels.sums cimport *
 
 
 cdef cppclass Parts[V]:
-    V lanes[<int>MAX_WIDTH]  # Along: one register for each member. Across: only the first.
+    # Along fills it with one register, not one bundle, for each member. Across uses the first.
+    V lanes[<int>MAX_WIDTH]
 
 
 cdef inline Lanes narrowed(Walk* walk, Lanes x) noexcept nogil:

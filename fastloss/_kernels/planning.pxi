@@ -133,7 +133,9 @@ cdef bint is_one_tile(const Job* job, Py_ssize_t class_stride) noexcept nogil:
 cdef bint plan_columns(Job* job, const Operand* lead, Py_ssize_t size) noexcept nogil:
     """For samples that are closer in memory than classes. False if rows serve better even so."""
     cdef Py_ssize_t classes = job.block.classes, line = job.shape[job.axes - 1]
-    cdef Py_ssize_t group = bundle_width(job.precision), fewest = group // 4
+    cdef Py_ssize_t group = bundle_width(job.precision)
+    # Long rows are worth gathering unless their samples nearly fill the lanes.
+    cdef Py_ssize_t fewest = group // 4 * (1 if classes * size <= TRANSPOSED_ROW_BYTES else 3)
     cdef bint can_copy = job.samples >= fewest and classes * BUNDLE_BYTES <= COLUMNS_BYTES
     # At a pitch with a large power of two in it, the classes evict each other from the cache.
     cdef bint should_copy = line < TILE or (classes > 8 and lead.class_stride % 1024 == 0)
@@ -160,6 +162,7 @@ cdef void plan(Job* job) noexcept nogil:
     cdef Py_ssize_t classes = job.block.classes, size = size_of(<Kind>job.precision)
     cdef const Operand* operand = &job.operands[lead_slot(job)]
     cdef Py_ssize_t sample_stride = llabs(operand.strides[job.axes - 1])
+    cdef bint is_by_column = operand.per_class and 0 < sample_stride < llabs(operand.class_stride)
     job.layout, job.footprint = ROWS, 0
     if not classes:
         job.block_samples = BLOCK_ELEMENTS
@@ -169,7 +172,7 @@ cdef void plan(Job* job) noexcept nogil:
         job.block_samples = BLOCK_ELEMENTS // 4
         if not job.class_weight[0] or classes <= 16:
             job.layout = COLUMNS
-    elif 0 < sample_stride < llabs(operand.class_stride) and plan_columns(job, operand, size):
+    elif is_by_column and plan_columns(job, operand, size):
         pass
     elif is_worth_transposing(job):
         job.layout = TRANSPOSED
@@ -179,3 +182,5 @@ cdef void plan(Job* job) noexcept nogil:
             round_up(1 + SHORT_ROWS_BYTES // (classes * size), bundle_width(job.precision)),
             max(1, LONG_ROWS_BYTES // (classes * size)),
         )
+        if is_by_column:  # Rows are gathered 16 bytes of each class at a time.
+            job.block_samples = round_up(job.block_samples, 16 // size)

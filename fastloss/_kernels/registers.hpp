@@ -81,6 +81,14 @@ template <class V> XSIMD_INLINE V broadcast(const V&, const void* base, std::ptr
   return V(static_cast<const Scalar<V>*>(base)[at]);
 }
 
+XSIMD_INLINE std::uint64_t first_bits(std::ptrdiff_t count) {
+#if XSIMD_WITH_AVX512F
+  return _bzhi_u64(~0ull, unsigned(count));
+#else
+  return (1ull << count) - 1;  // Only AVX-512's bundles reach 64 lanes.
+#endif
+}
+
 #if XSIMD_WITH_AVX512F
 // Only the lanes whose bits are set.
 template <class V> XSIMD_INLINE V load_lanes(const V& fill, const Scalar<V>* from, std::uint64_t bits) {
@@ -102,8 +110,6 @@ template <class V> XSIMD_INLINE void store_lanes(const V& x, Scalar<V>* to, std:
     _mm512_mask_storeu_pd(to, __mmask8(bits), x);
   }
 }
-
-XSIMD_INLINE std::uint64_t first_bits(std::ptrdiff_t count) { return _bzhi_u64(~0ull, unsigned(count)); }
 #endif
 
 // The first `count` lanes from memory and the rest from `fill`; touches nothing beyond them.

@@ -44,8 +44,7 @@ cdef enum:
     SMALLEST_ALIGNED = 6_000_000
     SMALLEST_KEPT = 32_000_000
     LARGEST_KEPT = 1_100_000_000
-    ALIGNMENT = 64
-    PADDING = 128
+    PADDING = 2 * CACHE_LINE
 
 cdef struct Header:  # Just before the data.
     void* allocation
@@ -84,7 +83,7 @@ cdef void* take_memory(void* context, size_t size) noexcept nogil:
         return memory
     cdef char* allocation = <char*>numpy_handler.allocator.malloc(context, size + PADDING)
     if allocation:
-        memory = allocation + PADDING - <size_t>allocation % ALIGNMENT
+        memory = allocation + PADDING - <size_t>allocation % CACHE_LINE
         header_of(memory)[0] = Header(allocation, size)
     return memory
 

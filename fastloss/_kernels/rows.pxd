@@ -1,13 +1,13 @@
 # The two ways to walk over classes, behind one interface, so that a class loss is written once.
 #
-# Samples come in groups of one register. What is per sample (a weight, a sum, a logarithm) has one
-# sample in each lane, and is computed once for the group. A pass over the classes is
+# Samples come in groups, as many as `Lanes` has lanes. What is per sample (a weight, a sum, a
+# logarithm) has one sample in each lane, and is computed once for the group. A pass over classes is
 #
 #     for member in range(members(walk, rows)):
 #         if enter(walk, rows, member):
 #             for step in range(rows.steps): ...
 #
-# Along: a member is one sample, and a step is a register of its classes.
+# Along: a member is one sample, and a step is one of its classes for each lane.
 # Across: the one member is the whole group, and a step is one class of all its samples.
 
 from libc.stdint cimport uint64_t
@@ -37,7 +37,7 @@ cdef cppclass Rows[V]:
     V scale
     V scale_error  # What rounding the block's scale to these lanes lost.
     Py_ssize_t steps
-    Py_ssize_t whole_steps  # Those that fill a register,
+    Py_ssize_t whole_steps  # Those that fill every lane,
     Py_ssize_t tail  # and the lanes in use in the others.
     Py_ssize_t stride  # Elements from one step to the next.
 
@@ -66,12 +66,8 @@ cdef inline Lanes own(Walk* walk, Rows[Lanes]* rows, Lanes* of_group) noexcept n
         return of_group[0]
 
 
-cdef inline uint64_t first_bits_set(Py_ssize_t count) noexcept nogil:
-    return ~<uint64_t>0 >> (64 - count)
-
-
 cdef inline bint all_live(Rows[Lanes]* rows) noexcept nogil:
-    return rows.live_bits == first_bits_set(rows.filled)
+    return rows.live_bits == first_bits(rows.filled)
 
 
 cdef inline bint enter(Walk* walk, Rows[Lanes]* rows, Py_ssize_t member) noexcept nogil:

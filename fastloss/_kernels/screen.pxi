@@ -80,7 +80,7 @@ cdef inline Verdict screen_weight_and_label(Lanes like, Rows[Lanes]* rows) noexc
         if not (all_lanes(valid) or all_lanes(valid | (rows.weight == 0.0))):
             return refuse(like, rows, CLASS_LABEL, TRUTH, 0)
     rows.live = rows.weight != 0.0
-    rows.live_bits = first_bits_set(width(like)) if all_count else mask_bits(rows.live)
+    rows.live_bits = first_bits(width(like)) if all_count else mask_bits(rows.live)
     return COMPUTE if rows.live_bits else SKIP
 
 

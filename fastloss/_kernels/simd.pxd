@@ -1,4 +1,5 @@
-# Cython's view of a register. Offsets into memory count elements.
+# Cython's view of a register, or of a bundle of them in a module that asks for bundles.
+# Offsets into memory count elements.
 # An argument of type A, B or C may be a register or a number.
 
 from libc.stdint cimport uint64_t
@@ -94,6 +95,7 @@ cdef extern from "simd.hpp" namespace "simd" nogil:
     bint any_lane[M](M mask)
     bint all_lanes[M](M mask)
     uint64_t mask_bits[M](M mask)
+    uint64_t first_bits(Py_ssize_t count)  # Those of a mask of the first lanes.
 
     long double first_lane[V](V x)
     Py_ssize_t lane_as_index[V](V x, Py_ssize_t index)

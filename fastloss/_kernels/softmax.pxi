@@ -117,7 +117,7 @@ cdef inline Lanes slope_per_odds(
 cdef inline void put_gradient(
     OnLogits loss, Walk* walk, Rows[Lanes]* rows, Lanes like, Softmax[Lanes]* s, Pull[Lanes]* pull
 ) noexcept nogil:
-    """Turns the odds in GRAD into the gradient. A dominant class has A p = A - A (1 - p)."""
+    """Turns `raised_odds` in GRAD into the gradient. A dominant class has A p = A - A (1 - p)."""
     cdef Lanes per_odds = slope_per_odds(loss, rows, s, pull)
     cdef Lanes at_dominant = rarely_mul_add(
         -s.rest, per_odds, weighted(rows, pull.minor_slope + pull.z_slope)

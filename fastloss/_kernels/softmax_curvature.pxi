@@ -14,7 +14,7 @@ cdef inline Lanes bend_at(
 cdef inline void put_diagonal(
     OnLogits loss, Walk* walk, Rows[Lanes]* rows, Lanes like, Softmax[Lanes]* s, Pull[Lanes]* pull
 ) noexcept nogil:
-    """From the odds in GRAD."""
+    """From `raised_odds` in GRAD."""
     cdef Lanes factors = weighted(rows, splat(like, 1.0)), inverses = 1.0 / s.total
     cdef Lanes slopes = pull.slope + pull.z_slope
     cdef Lanes factor, inverse, slope, total_bend, classes, its_odds, p, not_p, hess, bend
@@ -57,7 +57,7 @@ cdef inline Lanes direction_at(
 cdef inline Centre[Lanes] centre_of_direction(
     Walk* walk, Rows[Lanes]* rows, Lanes like, Softmax[Lanes]* s
 ) noexcept nogil:
-    """From the odds in HESS."""
+    """From `raised_odds` in HESS."""
     cdef Centre[Lanes] centre
     cdef Parts[Lanes] parts
     cdef Sum[Lanes] moment
@@ -110,7 +110,7 @@ cdef inline Lanes bent_direction(
 cdef inline Lanes put_product(
     OnLogits loss, Walk* walk, Rows[Lanes]* rows, Lanes like, Softmax[Lanes]* s, Pull[Lanes]* pull
 ) noexcept nogil:
-    """Turns the odds in HESS into the Hessian times DIRECTION. Not finite after an overflow."""
+    """Turns `raised_odds` in HESS into the Hessian times DIRECTION. Not finite on overflow."""
     cdef Centre[Lanes] centre = centre_of_direction(walk, rows, like, s)
     cdef Lanes factors = weighted(rows, splat(like, 1.0)), slopes = pull.slope + pull.z_slope
     cdef Lanes inverses = 1.0 / s.total, bents = rows.zero, overflow = rows.zero

@@ -10,10 +10,6 @@ cdef struct Stage:
     char* spare  # and room for `Converters.rows_to_tiles`.
 
 
-cdef inline Py_ssize_t round_up(Py_ssize_t n, Py_ssize_t multiple) noexcept nogil:
-    return (n + multiple - 1) // multiple * multiple
-
-
 cdef inline Py_ssize_t bundle_width(Precision precision) noexcept nogil:
     return BUNDLE_BYTES // 4 if precision == SINGLE else BUNDLE_BYTES // 8
 
@@ -140,7 +136,7 @@ cdef bint lay_out(
     cdef Py_ssize_t class_bytes = round_up(padded * classes * size, CACHE_LINE)
     cdef Py_ssize_t offsets[<int>SLOTS]
     cdef Py_ssize_t used = 0
-    cdef bint per_class, transposing = False
+    cdef bint per_class, transposing = False, by_rows = False
     cdef unsigned slots = job.slots
     cdef int slot
     staged[0] = 0
@@ -156,13 +152,15 @@ cdef bint lay_out(
             block.at[slot] = sample_at(job, slot, stage.start)
             continue
         staged[0] |= 1U << slot
-        transposing |= per_class and stage.layout == TRANSPOSED
+        if per_class and stage.layout == TRANSPOSED:
+            transposing = True
+            by_rows |= not is_ready(job, slot, stage.kind)
         offsets[slot] = used
         used += class_bytes if per_class else round_up(stage.count * size, CACHE_LINE)
     if not used:
         return True
     cdef Py_ssize_t spare_bytes = (classes + 1) * CACHE_LINE if transposing else 0
-    cdef char* memory = reserve(scratch, used + spare_bytes + (class_bytes if transposing else 0))
+    cdef char* memory = reserve(scratch, used + spare_bytes + (class_bytes if by_rows else 0))
     if not memory:
         return False
     slots = staged[0]

@@ -4,6 +4,12 @@
 # loaded from its own row, and only squares of one piece's width are transposed in registers.
 
 
+cdef struct Shape:  # In elements.
+    Py_ssize_t classes
+    Py_ssize_t row_step
+    Py_ssize_t pitch  # Of the tile.
+
+
 cdef inline void transpose_pieces(FastLanes* square) noexcept nogil:
     cdef FastLanes a = square[0], b = square[1], c, d
     if FastLanes is f32:
@@ -19,62 +25,63 @@ cdef inline Py_ssize_t piece_width(FastLanes like) noexcept nogil:
 
 
 cdef inline void square_to_tile(
-    FastLanes like, const char* rows, char* tile, Py_ssize_t first, Py_ssize_t classes
+    FastLanes like, const char* rows, char* tile, Py_ssize_t first, Shape shape
 ) noexcept nogil:
     """For fewer classes than a piece holds, it reads into the next row."""
     cdef FastLanes square[4]
-    cdef Py_ssize_t step = piece_width(like) * classes
+    cdef Py_ssize_t step = piece_width(like) * shape.row_step
     square[0] = load_pieces(like, rows, first, step)
-    square[1] = load_pieces(like, rows, first + classes, step)
+    square[1] = load_pieces(like, rows, first + shape.row_step, step)
     if FastLanes is f32:
-        square[2] = load_pieces(like, rows, first + 2 * classes, step)
-        square[3] = load_pieces(like, rows, first + 3 * classes, step)
+        square[2] = load_pieces(like, rows, first + 2 * shape.row_step, step)
+        square[3] = load_pieces(like, rows, first + 3 * shape.row_step, step)
     transpose_pieces(&square[0])
-    store(<FastLanes>square[0], tile, first * TILE)
-    if classes > 1:
-        store(<FastLanes>square[1], tile, (first + 1) * TILE)
-    if FastLanes is f32 and classes > 2:
-        store(<FastLanes>square[2], tile, (first + 2) * TILE)
-    if FastLanes is f32 and classes > 3:
-        store(<FastLanes>square[3], tile, (first + 3) * TILE)
+    store(<FastLanes>square[0], tile, first * shape.pitch)
+    if shape.classes > 1:
+        store(<FastLanes>square[1], tile, (first + 1) * shape.pitch)
+    if FastLanes is f32 and shape.classes > 2:
+        store(<FastLanes>square[2], tile, (first + 2) * shape.pitch)
+    if FastLanes is f32 and shape.classes > 3:
+        store(<FastLanes>square[3], tile, (first + 3) * shape.pitch)
 
 
 cdef inline void square_to_rows(
-    FastLanes like, char* rows, const char* tile, Py_ssize_t first, Py_ssize_t classes
+    FastLanes like, char* rows, const char* tile, Py_ssize_t first, Shape shape
 ) noexcept nogil:
     """For fewer classes than a piece holds, it writes into the next row before that is written."""
     cdef FastLanes square[4]
-    cdef Py_ssize_t last = classes - 1
-    square[0] = load(like, tile, first * TILE)
-    square[1] = load(like, tile, min(first + 1, last) * TILE)
+    cdef Py_ssize_t last = shape.classes - 1
+    square[0] = load(like, tile, first * shape.pitch)
+    square[1] = load(like, tile, min(first + 1, last) * shape.pitch)
     if FastLanes is f32:
-        square[2] = load(like, tile, min(first + 2, last) * TILE)
-        square[3] = load(like, tile, min(first + 3, last) * TILE)
+        square[2] = load(like, tile, min(first + 2, last) * shape.pitch)
+        square[3] = load(like, tile, min(first + 3, last) * shape.pitch)
     transpose_pieces(&square[0])
-    store_pieces(&square[0], rows, first, classes)
+    store_pieces(&square[0], rows, first, shape.row_step)
 
 
 cdef inline void move_group(
-    FastLanes like, char* rows, char* tile, Py_ssize_t classes, bint to_rows
+    FastLanes like, char* rows, char* tile, Shape shape, bint to_rows
 ) noexcept nogil:
     """As many rows as a register has lanes."""
-    cdef Py_ssize_t first = 0, last = max(0, classes - piece_width(like))
+    cdef Py_ssize_t first = 0, last = max(0, shape.classes - piece_width(like))
+    cdef bint in_pairs = shape.classes == shape.row_step == 2
     cdef FastLanes a, b
-    if classes == 2 and to_rows:
-        a, b = load(like, tile, 0), load(like, tile, TILE)
+    if in_pairs and to_rows:
+        a, b = load(like, tile, 0), load(like, tile, shape.pitch)
         store(zip_low(a, b), rows, 0)
         store(zip_high(a, b), rows, width(like))
         return
-    if classes == 2:
+    if in_pairs:
         a, b = load(like, rows, 0), load(like, rows, width(like))
         store(even_lanes(a, b), tile, 0)
-        store(odd_lanes(a, b), tile, TILE)
+        store(odd_lanes(a, b), tile, shape.pitch)
         return
     while True:
         if to_rows:
-            square_to_rows(like, rows, tile, first, classes)
+            square_to_rows(like, rows, tile, first, shape)
         else:
-            square_to_tile(like, rows, tile, first, classes)
+            square_to_tile(like, rows, tile, first, shape)
         if first == last:
             return
         first = min(first + piece_width(like), last)  # The last square may overlap.
@@ -103,7 +110,7 @@ cdef inline void move_rows(
         if not (direct or to_rows):
             memcpy(spare, rows, left)
             memset(spare + left, 0, lanes * row_size + overreach - left)
-        move_group(like, rows if direct else spare, tile, classes, to_rows)
+        move_group(like, rows if direct else spare, tile, Shape(classes, classes, TILE), to_rows)
         if to_rows and not direct:
             memcpy(rows, spare, left)
         rows += left
@@ -129,3 +136,50 @@ cdef void tiles_to_rows(
         move_rows(single, rows, tiles, spare, count, classes, True)
     else:
         move_rows(double_, rows, tiles, spare, count, classes, True)
+
+
+cdef inline void transpose_lines(
+    FastLanes like, Plane rows, Plane tile, Py_ssize_t count, Py_ssize_t classes, bint to_rows
+) noexcept nogil:
+    cdef Py_ssize_t size = itemsize(like), at = 0, last = count - width(like)
+    cdef Shape shape = Shape(classes, rows.row_stride // size, tile.column_stride // size)
+    while True:
+        move_group(like, rows.data + at * rows.row_stride, tile.data + at * size, shape, to_rows)
+        if at == last:
+            return
+        at = min(at + width(like), last)
+
+
+cdef inline bint transpose_as(
+    FastLanes like, Plane source, Plane target, Py_ssize_t rows, Py_ssize_t columns
+) noexcept nogil:
+    cdef Py_ssize_t size = itemsize(like)
+    if rows < columns:
+        rows, columns = columns, rows
+        flip(&source)
+        flip(&target)
+    if rows < width(like) or columns < piece_width(like):
+        return False
+    if (
+        <size_t>source.data | source.row_stride | source.column_stride
+        | <size_t>target.data | target.row_stride | target.column_stride
+    ) % size:
+        return False
+    if source.column_stride == target.row_stride == size:
+        transpose_lines(like, source, target, rows, columns, False)
+    elif source.row_stride == target.column_stride == size:
+        transpose_lines(like, target, source, rows, columns, True)
+    else:
+        return False
+    return True
+
+
+cdef bint transpose(Plane source, Plane target, Py_ssize_t rows, Py_ssize_t columns) noexcept nogil:
+    """`copy` between C and Fortran order of one float type. False, with nothing done, otherwise."""
+    cdef f32 single
+    cdef f64 double_
+    if source.kind != target.kind or source.byte_swapped:
+        return False
+    if source.kind == FLOAT32:
+        return transpose_as(single, source, target, rows, columns)
+    return source.kind == FLOAT64 and transpose_as(double_, source, target, rows, columns)

@@ -231,3 +231,21 @@ def test_no_module_turns_the_gil_on():
                 importlib.import_module(f"fastloss._kernels.{module.name}")
         assert sys._is_gil_enabled() == before
     """)
+
+
+@linux_only
+@pytest.mark.unsanitized
+def test_a_thread_with_a_small_stack():
+    run_python("""
+        import threading, numpy as np, fastloss
+        from concurrent.futures import ThreadPoolExecutor
+        def products():
+            return [
+                loss.hessp(np.ones(shape, "f4"), np.zeros(shape, "f4"), 1.0).tolist()
+                for loss in (fastloss.SoftmaxCrossEntropy(), fastloss.SoftmaxFocal())
+                for shape in ((3, 5), (3, 200), (300, 9), (300, 200))
+            ]
+        expected = products()
+        threading.stack_size(128 * 1024)
+        assert ThreadPoolExecutor(1).submit(products).result() == expected
+    """)
