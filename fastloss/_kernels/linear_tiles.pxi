@@ -7,6 +7,7 @@ cdef enum:
     STEP_BYTES = 256  # The most scores that a loss takes in one step; a part of that is slow.
     RUN_BYTES = 2048  # Of one column in a tile: memory is slow to deliver shorter runs.
     MOST_TILE_ROWS = 1024
+    NARROW_ADDS = 64  # The most that one float32 lane adds up down a tile.
     TILE_SCORES = 2048
     RUNNING_ROWS = 1024  # About how many are added up in the lanes' own precision,
     RUNNING_TILES = 4  # and in how many tiles at least.
@@ -141,6 +142,8 @@ cdef inline Py_ssize_t panel_stride(const Sweep* s, Py_ssize_t length) noexcept 
 cdef Py_ssize_t dense_tile_rows(const Sweep* s, Py_ssize_t size) noexcept:
     cdef Py_ssize_t row_bytes = size * s.features, unit = STEP_BYTES // size_of(s.kind), rows
     cdef Py_ssize_t most = min(TILE_SCORES // s.outputs, <int>MOST_TILE_ROWS)
+    if s.kind == FLOAT32:
+        most = min(most, NARROW_ADDS * s.kernels.width)
     if s.by_columns:
         rows = min(RUN_BYTES // size, 3 * TILE_BYTES // row_bytes)
         rows = max(rows, TILE_BYTES // 3 // row_bytes)

@@ -17,15 +17,15 @@ cdef enum Judge:
 cdef dict JUDGES = {"log": LOG_LOSS, "brier": BRIER, "hinge": HINGE, "top_k": TOP_K}
 
 cdef struct Verdict:
-    double total
-    double weight
+    long double total
+    long double weight
     double lowest  # Score.
     double highest
     double excess  # The most that a row's sum differs from 1.
 
 cdef cppclass Tallies:
-    f64 total
-    f64 weight
+    Sum[f64] total
+    Sum[f64] weight
     f64 lowest
     f64 highest
     f64 excess
@@ -49,14 +49,15 @@ cdef struct Judging:
 
 cdef inline Tallies no_tallies() noexcept nogil:
     cdef Tallies t
-    t.total = t.weight = t.excess = filled(0)
+    t.excess = filled(0)
+    t.total = t.weight = empty_sum(filled(0))
     t.lowest, t.highest = filled(INFINITY), filled(-INFINITY)
     return t
 
 
 cdef inline void add_tallies(Tallies t, Verdict* verdict) noexcept nogil:
     merge_verdict(verdict, Verdict(
-        widened_sum(t.total), widened_sum(t.weight), -first_lane(largest_lane(-t.lowest)),
+        sum_or_infinity(&t.total), sum_or_infinity(&t.weight), -first_lane(largest_lane(-t.lowest)),
         first_lane(largest_lane(t.highest)), first_lane(largest_lane(t.excess)),
     ))
 
@@ -95,7 +96,8 @@ cdef void judge_scores(
     while at < n:
         score, weight = load_or(fill, scores, at, n), weights_at(weights, at, n)
         loss = binary_loss(job, job.judge, load_or(filled(0), truth, at, n), score)
-        t.total, t.weight = t.total + weight * mul_add(score, 0.0, loss), t.weight + weight
+        accumulate(weight * mul_add(score, 0.0, loss), &t.total)
+        accumulate(weight, &t.weight)
         t.lowest, t.highest = smaller(t.lowest, score), larger(t.highest, score)
         at += width(fill)
     add_tallies(t, verdict)
@@ -155,7 +157,8 @@ cdef inline void judge_rows_as(
         rows = <const char*>first + at * stride
         loss = row_loss(job, judge, <const Real*>rows, offsets, load_or(zero, labels, at, n), &t)
         weight = weights_at(weights, at, n)
-        t.total, t.weight = t.total + times(weight, loss), t.weight + weight
+        accumulate(times(weight, loss), &t.total)
+        accumulate(weight, &t.weight)
         at += width(zero)
     add_tallies(t, verdict)
 
@@ -231,11 +234,8 @@ def judge_classes(
     cdef Py_ssize_t tasks = pieces(job.rows, job.rows_per_task), task
     cdef cnp.ndarray verdicts = empty(tasks * sizeof(Verdict), cnp.NPY_BYTE)
     cdef Verdict v = Verdict(0, 0, INFINITY, -INFINITY, 0)
-    cdef long double total = 0, weight = 0
     job.verdicts = <Verdict*>verdicts.data
     run(judging_task, &job, tasks)
     for task in range(tasks):
         merge_verdict(&v, job.verdicts[task])
-        total += job.verdicts[task].total
-        weight += job.verdicts[task].weight
-    return <double>total, <double>weight, v.lowest, v.highest, v.excess
+    return <double>v.total, <double>v.weight, v.lowest, v.highest, v.excess

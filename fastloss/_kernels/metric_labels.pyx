@@ -214,19 +214,25 @@ cdef struct Matching:
     double* sums  # Equal and unequal, for each task.
 
 
-cdef inline void compare(
+cdef void compare(
     const Word* first, const char* other, const double* weights, Py_ssize_t n, double* sums
 ) noexcept nogil:
     cdef const Word* second = <const Word*>other
     cdef double[16] equal, unequal
+    cdef double[2] halves = [0, 0]
     cdef double weight
     cdef uint32_t count = 0
-    cdef Py_ssize_t i, start, lane, full = n - n % 16
+    cdef Py_ssize_t i, start, lane, full = n - n % 16, half = n // 32 * 16
     if weights == NULL:
         for i in range(n):
             count += first[i] == second[i]
         sums[0] += count
         sums[1] += n - count
+        return
+    if n > CHUNK:  # In halves, so that the sums do not drift.
+        compare(first, other, weights, half, halves)
+        compare(first + half, <const char*>(second + half), weights + half, n - half, halves)
+        sums[0], sums[1] = sums[0] + halves[0], sums[1] + halves[1]
         return
     for lane in range(16):
         equal[lane] = unequal[lane] = 0
@@ -297,12 +303,12 @@ def count_matches(cnp.ndarray first not None, cnp.ndarray second not None, cnp.n
         first.data, <const char*>vector_data(second, dtype, n), weight_data(weights, n),
         n, itemsize, <double*>sums.data,
     )
-    cdef double equal = 0, unequal = 0
+    cdef long double equal = 0, unequal = 0
     run(match_task, &job, tasks)
     for i in range(tasks):
         equal += job.sums[2 * i]
         unequal += job.sums[2 * i + 1]
-    return equal, unequal
+    return <double>equal, <double>unequal
 
 
 include "metric_tallies.pxi"

@@ -34,15 +34,17 @@ cdef inline void deliver(
 
 
 cdef inline bint strip_means(const Regression* job, Strip strip, Py_ssize_t at) noexcept nogil:
-    cdef f64 total = filled(0), reach = total, mass = total, y, pred
+    cdef f64 reach = filled(0), total, mass, y, pred
+    cdef Sum[f64] errors = empty_sum(reach), weights = errors
     cdef Py_ssize_t row
     for row in range(job.rows):
-        y = load(total, strip.truth, row * STRIP + at)
-        pred = load(total, strip.pred, row * STRIP + at)
-        total = mul_add(error_of(job, job.measure, y, pred), weight_of(job, row), total)
-        mass = mass + weight_of(job, row)
+        y = load(reach, strip.truth, row * STRIP + at)
+        pred = load(reach, strip.pred, row * STRIP + at)
+        accumulate(error_of(job, job.measure, y, pred) * weight_of(job, row), &errors)
+        accumulate(filled(weight_of(job, row)), &weights)
         if weight_of(job, row) != 0:
             reach = reach + magnitude(pred - y)
+    total, mass = by_lane(reach, &errors), by_lane(reach, &weights)
     deliver(job, total / mass, 0, strip.start + at)
     return (
         all_lanes((total / mass >= 0.0) & (total / mass + magnitude(mass) < INFINITY))
@@ -54,12 +56,16 @@ cdef inline Moments[f64] strip_moments_about(
     const Regression* job, Strip strip, Py_ssize_t at, f64 y, f64 residual
 ) noexcept nogil:
     cdef Moments[f64] m = no_moments(y, residual)
-    cdef Py_ssize_t row
-    for row in range(job.rows):
-        add_samples(
-            load(y, strip.truth, row * STRIP + at), load(y, strip.pred, row * STRIP + at),
-            filled(weight_of(job, row)), True, &m,
-        )
+    cdef Moments[f64] part
+    cdef Py_ssize_t first, row
+    for first from 0 <= first < job.rows by PLAIN_ADDS:
+        part = no_moments(y, residual)
+        for row in range(first, min(first + PLAIN_ADDS, job.rows)):
+            add_samples(
+                load(y, strip.truth, row * STRIP + at), load(y, strip.pred, row * STRIP + at),
+                filled(weight_of(job, row)), True, &part,
+            )
+        add_part(&part, &m)
     return m
 
 

@@ -27,6 +27,7 @@ cdef cppclass Moments[T]:
 
 cdef enum:
     MOMENT_FIELDS = 10
+    PLAIN_ADDS = 16  # In one part. Compensating every sum would take more registers than there are.
     MOST_LISTED = 64  # Python is faster on lists for a few outputs, and on arrays for many.
 
 
@@ -125,6 +126,17 @@ cdef inline void add_samples(
     add_to_spread(r, weight, weighted, &m.residual)
 
 
+cdef inline void add_spread(Spread[f64]* part, Spread[f64]* s) noexcept nogil:
+    s.first, s.second, s.reach = s.first + part.first, s.second + part.second, s.reach + part.reach
+
+
+cdef inline void add_part(Moments[f64]* part, Moments[f64]* m) noexcept nogil:
+    """Both are about the same pivots."""
+    m.weight, m.squared_error = m.weight + part.weight, m.squared_error + part.squared_error
+    add_spread(&part.truth, &m.truth)
+    add_spread(&part.residual, &m.residual)
+
+
 cdef inline Spread[double] across_lanes(Spread[f64]* s, double pivot) noexcept nogil:
     cdef Spread[double] total
     total.pivot, total.reach = pivot, widened_sum(s.reach)
@@ -135,17 +147,22 @@ cdef inline Spread[double] across_lanes(Spread[f64]* s, double pivot) noexcept n
 cdef inline Moments[double] moments_about(
     Chunk c, double truth_pivot, double residual_pivot
 ) noexcept nogil:
-    cdef Moments[f64] m = no_moments(filled(truth_pivot), filled(residual_pivot))
+    cdef Moments[f64] m = no_moments(filled(truth_pivot), filled(residual_pivot)), part
     cdef Moments[double] total
     cdef f64 one = filled(1), y, pred
-    cdef Py_ssize_t at = 0, full = 0 if c.weights else c.n - c.n % width(one)
-    while at < full:
-        add_samples(load(one, c.truth, at), load(one, c.pred, at), one, False, &m)
-        at += width(one)
+    cdef Py_ssize_t at = 0, stop
     while at < c.n:
-        y, pred = load_or(m.truth.pivot, c.truth, at, c.n), load_or(m.truth.pivot, c.pred, at, c.n)
-        add_samples(y, pred, weights_at(c.weights, at, c.n), True, &m)
-        at += width(one)
+        part, stop = no_moments(m.truth.pivot, m.residual.pivot), at + PLAIN_ADDS * width(one)
+        if not c.weights and stop <= c.n:
+            while at < stop:
+                add_samples(load(one, c.truth, at), load(one, c.pred, at), one, False, &part)
+                at += width(one)
+        while at < min(stop, c.n):
+            y = load_or(m.truth.pivot, c.truth, at, c.n)
+            pred = load_or(m.truth.pivot, c.pred, at, c.n)
+            add_samples(y, pred, weights_at(c.weights, at, c.n), True, &part)
+            at += width(one)
+        add_part(&part, &m)
     total.weight, total.squared_error = widened_sum(m.weight), widened_sum(m.squared_error)
     total.truth = across_lanes(&m.truth, truth_pivot)
     total.residual = across_lanes(&m.residual, residual_pivot)

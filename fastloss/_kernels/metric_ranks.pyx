@@ -87,7 +87,7 @@ cdef inline double weight_before(const double* running, Py_ssize_t i) noexcept n
 cdef inline void add_areas(
     const Place* places, const double* weights, Py_ssize_t n, Running running, Areas* total
 ) noexcept nogil:
-    cdef Areas sums = Areas(0, 0, 0, 0)
+    cdef Areas sums = Areas(0, 0, 0, 0), parts = sums
     cdef double weight, above, through, found, predicted, tied, over
     cdef Py_ssize_t i
     cdef int exponent
@@ -110,7 +110,11 @@ cdef inline void add_areas(
         sums.under_roc += weight * ((running.limit - over) * scale)
         sums.precision += weight * (found / predicted if predicted != 0 else 0)
         sums.weight += weight
-    merge_areas(total, sums)
+        if i % 16 == 15:  # Short sums drift less.
+            merge_areas(&parts, sums)
+            sums = Areas(0, 0, 0, 0)
+    merge_areas(&parts, sums)
+    merge_areas(total, parts)
 
 
 cdef inline void merge_areas(Areas* total, Areas part) noexcept nogil:

@@ -69,7 +69,8 @@ cdef inline Lanes error_of(
 
 
 cdef inline Total sum_errors(const Regression* job, Measure measure, Chunk c) noexcept nogil:
-    cdef f64 one = filled(1), total = filled(0), mass = total, y, pred, weight, error, scale
+    cdef f64 one = filled(1), y, pred, weight, error, scale
+    cdef Sum[f64] total = empty_sum(one), mass = total
     cdef double[ROWS] logs, scales
     cdef Py_ssize_t at
     if measure == DEVIANCE:  # In one loop the chain of instructions is longer than a CPU's view.
@@ -89,9 +90,10 @@ cdef inline Total sum_errors(const Regression* job, Measure measure, Chunk c) no
             error = error_of(job, measure, y, pred)
         if c.weights:
             weight = weights_at(c.weights, at, c.n)
-            error, mass = error * weight, mass + weight
-        total = total + error
-    return Total(widened_sum(total), widened_sum(mass) if c.weights else c.n)
+            error = error * weight
+            accumulate(weight, &mass)
+        accumulate(error, &total)
+    return Total(grand_total(one, &total), grand_total(one, &mass) if c.weights else c.n)
 
 
 cdef Total sum_errors_widely(const Regression* job, Chunk c) noexcept nogil:
@@ -209,16 +211,18 @@ cdef cnp.ndarray run_down(Regression* job):
     """Leave each column's result in `job.results`, and return the owner of that memory."""
     job.columns_per_task = min(job.columns, max(32, TASK // max(job.rows, 1)))
     job.rows_per_task = max(1, TASK // ROWS // job.columns_per_task) * ROWS
-    cdef Py_ssize_t bands = pieces(job.rows, job.rows_per_task), band, column
+    cdef Py_ssize_t bands = pieces(job.rows, job.rows_per_task), band, column, apart = 1
     cdef cnp.ndarray memory = zeros(
         max(bands, 1) * job.columns, MOMENT_FIELDS if job.measure >= MOMENTS else 2,
         cnp.NPY_DOUBLE if job.measure == MOMENTS else cnp.NPY_LONGDOUBLE,
     )
     job.results = memory.data
     run(regression_task, job, bands * pieces(job.columns, job.columns_per_task))
-    for band in range(1, bands):
-        for column in range(job.columns):
-            merge_results(job, column, band * job.columns + column)
+    while apart < bands:  # In pairs, so that many bands do not drift.
+        for band from 0 <= band < bands - apart by 2 * apart:
+            for column in range(band * job.columns, (band + 1) * job.columns):
+                merge_results(job, column, column + apart * job.columns)
+        apart *= 2
     return memory
 
 

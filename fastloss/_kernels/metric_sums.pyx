@@ -16,6 +16,7 @@ from fastloss._kernels.metric_arrays cimport *
 from fastloss._kernels.metric_columns cimport *
 from fastloss._kernels.planes cimport FLOAT64, Converters, Plane
 from fastloss._kernels.simd cimport *
+from fastloss._kernels.sums cimport *
 
 import numpy as np
 
@@ -38,6 +39,12 @@ cdef inline f64 filled(double x) noexcept nogil:
 cdef inline Mask[f64] is_faint(f64 total, f64 weight) noexcept nogil:
     """Whether underflow may have taken digits from a weighted sum, or from its mean."""
     return magnitude(total) < larger(magnitude(weight), 1.0) * FAINT
+
+
+cdef inline long double sum_or_infinity(Sum[f64]* total) noexcept nogil:
+    """`grand_total`, which would turn an infinite sum into NaN."""
+    cdef double head = widened_sum(total.head)
+    return grand_total(filled(0), total) if fabs(head) < INFINITY else head
 
 
 cdef inline double* aligned(double* buffer) noexcept nogil:

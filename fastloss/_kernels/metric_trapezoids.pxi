@@ -12,19 +12,21 @@ cdef void trapezoid_task(void* context, Py_ssize_t task, int thread) noexcept no
     cdef double[CHUNK + 1] x_buffer, y_buffer
     cdef const double* x
     cdef const double* y
-    cdef f64 zero = filled(0), area, step, rises = zero, falls = zero
-    cdef double total = 0
+    cdef f64 zero = filled(0), heights, step, rises = zero, falls = zero
+    cdef Sum[f64] area
+    cdef long double total = 0
     cdef Py_ssize_t start, at, n, stop = min((task + 1) * TASK, job.n)
     for start from task * TASK <= start < stop by CHUNK:
-        n, at, area = min(<Py_ssize_t>CHUNK, stop - start), 0, zero
+        n, at, area = min(<Py_ssize_t>CHUNK, stop - start), 0, empty_sum(zero)
         x = read_column(&job.x, 0, start, n + 1, x_buffer)
         y = read_column(&job.y, 0, start, n + 1, y_buffer)
         while at < n:
             step = load_or(zero, x + 1, at, n) - load_or(zero, x, at, n)
-            area = area + step * (load_or(zero, y + 1, at, n) + load_or(zero, y, at, n))
+            heights = load_or(zero, y + 1, at, n) + load_or(zero, y, at, n)
+            accumulate(step * heights, &area)
             rises, falls = where(step > 0.0, 1.0, rises), where(step < 0.0, 1.0, falls)
             at += width(zero)
-        total += widened_sum(area)
+        total += sum_or_infinity(&area)
     job.results[3 * task] = total
     job.results[3 * task + 1], job.results[3 * task + 2] = widened_sum(rises), widened_sum(falls)
 

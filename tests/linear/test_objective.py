@@ -233,7 +233,7 @@ def test_overflow_in_a_line_search_is_infinite_not_an_error():
 
 
 @each_layout
-def test_float32_sums_do_not_drift(layout):
+def test_float32_sums_do_not_drift(layout, isa):
     X = np.full((3_000_000, 2), 0.1, np.float32)
     objective = LinearObjective(fastloss.MSE(), layout(X), np.full(len(X), 0.7, np.float32))
     value, grad = objective(np.zeros(3, np.float32))

@@ -91,12 +91,49 @@ def test_a_value_that_is_not_finite_is_found_anywhere(n, bad, isa):
             getattr(metrics, name)(arrays.pop("y_true"), arrays.pop("y_pred"), **arrays)
 
 
-def test_float32_columns_do_not_drift():
+def test_float32_columns_do_not_drift(isa):
     y = np.tile(np.float32([[1000, 1000], [1001, 1001]]), (500_000, 1))
     assert metrics.r2_score(y, y + np.float32(0.25)) == 0.75
     assert metrics.mean_squared_error(np.zeros(10**6), np.full(10**6, 0.1)) == pytest.approx(
         0.1**2, rel=16 * EPS, abs=0
     )
+
+
+TARGETS, GUESSES = np.array([[1.3, 1.9, 1.1, 1.7], [1.25, 1.7, 1.2, 1.75]])
+LABELS, SCORES = np.array([0, 1, 1, 0]), np.array([0.3, 0.7, 0.45, 0.6])
+ROWS = np.array([[0.7, 0.2, 0.1], [0.3, 0.6, 0.1], [0.2, 0.35, 0.45], [0.4, 0.3, 0.3]])
+FOUR_SAMPLES = [
+    ("mean_squared_error", TARGETS, GUESSES),
+    ("mean_absolute_error", TARGETS, GUESSES),
+    ("mean_poisson_deviance", TARGETS, GUESSES),
+    ("r2_score", TARGETS, GUESSES),
+    ("explained_variance_score", TARGETS, GUESSES),
+    ("log_loss", LABELS, SCORES),
+    ("log_loss", np.array([0, 1, 2, 0]), ROWS),
+    ("brier_score_loss", LABELS, SCORES),
+    ("hinge_loss", LABELS, SCORES),
+    ("accuracy_score", LABELS, np.array([0, 1, 0, 0])),
+]
+
+
+@pytest.mark.parametrize("weights", [None, np.array([0.3, 0.7, 0.11, 0.9])], ids=["", "weighted"])
+@pytest.mark.parametrize(("name", "y", "pred"), FOUR_SAMPLES)
+def test_repeating_the_samples_changes_nothing(name, y, pred, weights, isa):
+    """Equal terms all round the same way, so a plain sum drifts most on them."""
+    once = getattr(metrics, name)(y, pred, sample_weight=weights)
+    for repeats in (250, 100_000):
+        rows = np.tile(np.arange(4), repeats)
+        repeated = None if weights is None else weights[rows]
+        again = getattr(metrics, name)(y[rows], pred[rows], sample_weight=repeated)
+        assert again == pytest.approx(once, rel=8 * EPS, abs=0)
+
+
+def test_areas_do_not_drift(isa):
+    once = metrics.average_precision_score(LABELS, SCORES)
+    again = metrics.average_precision_score(np.tile(LABELS, 10**5), np.tile(SCORES, 10**5))
+    assert again == pytest.approx(once, rel=8 * EPS, abs=0)
+    area = metrics.auc(np.arange(10**6 + 1), np.full(10**6 + 1, 0.1))
+    assert area == pytest.approx(10**5, rel=2 * EPS, abs=0)
 
 
 @pytest.mark.parametrize("weights", [None, [0.3, 0.7, 0.11], [0, 0.7, 0.11]])
