@@ -46,6 +46,17 @@ ctypedef fused OnLogit:
     LogExpit
 
 
+# Beside these formulas, the loop's tests for options show in the time. They get a loop without them.
+ctypedef fused Short:
+    SquaredError
+    Pinball
+    Huber
+    Poisson
+    Gamma
+    Hinge
+    SquaredHinge
+
+
 cdef inline bint takes_second(Loss loss) noexcept nogil:
     if Loss is SigmoidCrossEntropy:
         return loss.pos_weight < 0

@@ -97,11 +97,16 @@ cdef inline void rescale(Lanes scale, Terms[Lanes]* t) noexcept nogil:
     t.second_hess = scale * t.second_hess
 
 
-cdef void sweep(Loss* parameters, Lanes* tag, Depth* depth, Block* block) noexcept nogil:
+cdef inline void sweep_as(
+    Loss* parameters, Lanes* tag, Depth* depth, Block* block, bint is_bare
+) noexcept nogil:
     """For at least one register of samples. The last register may overlap the one before."""
     # Local copies, which the compiler knows that the stores below cannot change.
     cdef Loss loss = parameters[0]
     cdef Block b = block[0]
+    if is_bare:  # Said again, so that the compiler drops the tests for them.
+        b.at[<int>WEIGHT] = b.at[<int>DIRECTION] = NULL
+        b.stand_in = b.streams = False
     cdef Lanes zero
     zero = splat(zero, 0.0)
     cdef Lanes scale = splat(zero, b.scale), overflow = zero, weight = zero + 1.0
@@ -148,7 +153,7 @@ cdef void sweep(Loss* parameters, Lanes* tag, Depth* depth, Block* block) noexce
                 if t.pred_domain != REAL:
                     t.value = where(admits(t.pred_domain, pred), t.value, NAN)
             if Depth is ToCurvature:
-                if t.has_stand_in and b.stand_in:
+                if t.has_stand_in and unlikely(b.stand_in):  # Else it is computed in case.
                     t.hess = where(t.stand_in > b.ceiling, b.ceiling, t.stand_in)
                 if b.at[<int>DIRECTION]:
                     apply_direction(&b, at, zero, &t)
@@ -192,6 +197,14 @@ cdef void sweep(Loss* parameters, Lanes* tag, Depth* depth, Block* block) noexce
         total.error = mul_add(overflow, 0.0, total.error)
     block.total = grand_total(zero, &total)
     block.mass = grand_total(zero, &mass) if b.at[<int>WEIGHT] else b.count
+
+
+cdef void sweep(Loss* loss, Lanes* tag, Depth* depth, Block* b) noexcept nogil:
+    if Loss in Short and Lanes is not wide and Depth is not ToCheck:
+        if not (b.at[<int>WEIGHT] or b.at[<int>DIRECTION] or b.stand_in or b.streams):
+            sweep_as(loss, tag, depth, b, True)
+            return
+    sweep_as(loss, tag, depth, b, False)
 
 
 cdef inline void sweep_to_order(Loss* loss, FastLanes* tag, Block* block) noexcept nogil:

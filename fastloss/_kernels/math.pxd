@@ -102,9 +102,7 @@ cdef inline FastLanes scaled_exp(FastLanes x, FastLanes origin) noexcept nogil:
                 r, square, 0.04166666669445882, 0.008333474707003055, 0.001388858559674003
             )
             p = mul_add(p, square, mul_add(r, 0.16666666664326635, 0.4999999999999958))
-        scale = sixteenths_to_power(biased)
-        return mul_add(mul_add(p, square, r), scale, scale)
-    if FastLanes is f32:
+    elif FastLanes is f32:
         p = quadratic(r, square, 0.04166840115942834, 0.008368851056785587, 0.0013814314723832898)
         p = mul_add(p, square, mul_add(r, 0.16666519524119755, 0.4999999337288979))
     else:
@@ -117,7 +115,13 @@ cdef inline FastLanes scaled_exp(FastLanes x, FastLanes origin) noexcept nogil:
             0.0416666666665281, 0.008333333333496933, 0.0013888888944249278, 0.00019841269502717218,
         ))
         p = mul_add(p, square, mul_add(r, 0.16666666666666408, 0.5000000000000011))
-    return (mul_add(p, square, r) + 1.0) * low_bits_to_exponent(biased)
+    p = mul_add(p, square, r)
+    if has_exponent_instructions:
+        scale = sixteenths_to_power(biased)
+    else:
+        scale = low_bits_to_exponent(biased)
+    # Unless it is fused, p * scale can underflow where the result does not.
+    return mul_add(p, scale, scale) if has_fused_mul_add else (p + 1.0) * scale
 
 
 cdef inline Lanes exp_or_zero(Lanes x) noexcept nogil:
@@ -162,6 +166,26 @@ cdef inline FastLanes atanh_series(FastLanes w) noexcept nogil:
         ))
 
 
+cdef inline FastLanes long_atanh_series(FastLanes w) noexcept nogil:
+    """The same for s up to 1/3: (1 + s) / (1 - s) <= 2."""
+    cdef FastLanes square = w * w, p
+    if FastLanes is f32:
+        return cubic(
+            w, square,
+            0.6666641313341519, 0.40021699010619954, 0.27999141980350883, 0.28024453920016446,
+        )
+    else:
+        p = cubic(
+            w, square,
+            0.13300973603301283, 0.12106086117504501, 0.08340102141632658, 0.17018574031425707,
+        )
+        p = mul_add(p, square * square, cubic(
+            w, square,
+            0.2857142854785394, 0.22222223969728386, 0.18181743925003988, 0.15386559921652132,
+        ))
+        return mul_add(p, square, mul_add(w, 0.40000000000157243, 0.6666666666666631))
+
+
 cdef inline FastLanes log_of_parts(FastLanes f, FastLanes exponent) noexcept nogil:
     """log((1 + f) * 2^exponent). Leading with f leaves the division's error in a small term."""
     cdef FastLanes s = f / (f + 2.0)
@@ -196,6 +220,16 @@ cdef inline Lanes log(Lanes x) noexcept nogil:
         return log_of_parts(m - 1.0, exponent)
 
 
+cdef inline Lanes log_unit(Lanes p) noexcept nogil:
+    """log on [0, 1], unchecked. There every p can be scaled up, to make a subnormal one normal."""
+    cdef Lanes exponent, m
+    if Lanes is not wide:
+        if not has_exponent_instructions:
+            m = split(p * 18014398509481984.0, &exponent)
+            return log_of_parts(m - 1.0, where(p == 0.0, -INFINITY, exponent - 54.0))
+    return log(p)
+
+
 cdef inline Lanes log_of_sum(Lanes bit, Lanes x) noexcept nogil:
     """log(bit + x) without rounding the sum, for bit 0 or 1 and a positive normal sum. 1 eps."""
     cdef Lanes total = bit + x, exponent, scale, f
@@ -214,29 +248,21 @@ cdef inline Lanes log1p(Lanes x) noexcept nogil:
 
 cdef inline Lanes log1p_unit(Lanes x) noexcept nogil:
     """log(1 + x) on [0, 1], unchecked: one longer polynomial saves the range reduction. 1.2 eps."""
-    cdef Lanes s, w, square, p
+    cdef Lanes s, w
     if Lanes is wide:
         return wide_log1p(x)
     else:
         s = x / (x + 2.0)
         w = square_off_zero(s)
-        square = w * w
-        if Lanes is f32:
-            p = cubic(
-                w, square,
-                0.6666641313341519, 0.40021699010619954, 0.27999141980350883, 0.28024453920016446,
-            )
-        else:
-            p = cubic(
-                w, square,
-                0.13300973603301283, 0.12106086117504501, 0.08340102141632658, 0.17018574031425707,
-            )
-            p = mul_add(p, square * square, cubic(
-                w, square,
-                0.2857142854785394, 0.22222223969728386, 0.18181743925003988, 0.15386559921652132,
-            ))
-            p = mul_add(p, square, mul_add(w, 0.40000000000157243, 0.6666666666666631))
-        return minus_mul_add(s, minus_mul_add(p, w, x), x)
+        return minus_mul_add(s, minus_mul_add(long_atanh_series(w), w, x), x)
+
+
+cdef inline FastLanes log_of_quotient(
+    FastLanes s, FastLanes w, FastLanes series, FastLanes exponent
+) noexcept nogil:
+    """log((1 + s) / (1 - s) * 2^exponent), given an atanh series at w = s^2."""
+    cdef FastLanes rest = mul_add(s, 2.0, mul_add(s * w, series, exponent * ln2_tail(s)))
+    return mul_add(exponent, ln2_head(s), rest)
 
 
 cdef inline Lanes log_ratio(Lanes a, Lanes b) noexcept nogil:
@@ -254,8 +280,29 @@ cdef inline Lanes log_ratio(Lanes a, Lanes b) noexcept nogil:
         close = exponent == 0.0  # There a - b is exact, and the rounded ratio has lost its digits.
         s = where(close, a - b, m - 1.0) / where(close, a + b, m + 1.0)
         w = square_off_zero(s)
-        result = mul_add(s, 2.0, mul_add(s * w, atanh_series(w), exponent * ln2_tail(a)))
-        return mul_add(exponent, ln2_head(a), result)
+        return log_of_quotient(s, w, atanh_series(w), exponent)
+
+
+cdef inline Lanes log_ratio_unit(Lanes a, Lanes b) noexcept nogil:
+    """log(a / b) for a in (0, 1] and b in [0, 1], unchecked, without waiting for a / b. 2 eps.
+
+    Subtracting bits finds a power of two that takes b to within a factor of 1.51 of a.
+    """
+    cdef Lanes scale, top, bottom, shift, exponent, s, w
+    if Lanes is not wide:
+        if not has_exponent_instructions:
+            # Both become normal. The addend keeps an a of 0 from making slow subnormals.
+            scale = by_type(a, 2.0 ** 100, 2.0 ** 300)
+            top, bottom = mul_add(a, scale, by_type(a, 2.0 ** -80, 2.0 ** -900)), b * scale
+            # These bits are a half, which rounds, and the sign bit, which serves as a bias.
+            shift = add_bits(subtract_bits(top, bottom), by_type(a, -FLT_MIN / 2, -DBL_MIN / 2))
+            shift = exponent_to_low_bits(shift)
+            exponent = add_bits(shift, rounder(a)) - (rounder(a) + by_type(a, 256, 2048))
+            bottom = add_bits(bottom, low_bits_to_exponent(shift))  # The bias makes it negative.
+            s = (top + bottom) / (top - bottom)
+            w = square_off_zero(s)
+            return log_of_quotient(s, w, long_atanh_series(w), where(b == 0.0, INFINITY, exponent))
+    return log_ratio(a, b)
 
 
 cdef inline Lanes inverse_root(Lanes x) noexcept nogil:
@@ -270,6 +317,11 @@ cdef inline Lanes inverse_root(Lanes x) noexcept nogil:
                 series = cubic(miss, miss * miss, 0.5, 0.375, 0.3125, 0.2734375)
             return mul_add(guess * miss, series, guess)
     return 1.0 / root(x)
+
+
+cdef inline Lanes root_plus_one(Lanes x, Lanes inverse) noexcept nogil:
+    """sqrt(x) + 1, from what `inverse_root` has computed: its result, or else the root itself."""
+    return mul_add(x, inverse, 1.0) if has_exponent_instructions else root(x) + 1.0
 
 
 cdef inline Lanes power(Lanes x, double exponent) noexcept nogil:

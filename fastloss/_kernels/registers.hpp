@@ -200,7 +200,7 @@ XSIMD_INLINE void prefetch(const void* base, std::ptrdiff_t bytes) {
 }
 
 template <class V> XSIMD_INLINE void prefetch_lanes(const V& like, const void* base, std::ptrdiff_t at) {
-  if constexpr (is_bundle<V>) {
+  if constexpr (sizeof(V) > 64) {  // Once for each cache line.
     prefetch_lanes(like.low, base, at);
     prefetch_lanes(like.low, base, at + V::size / 2);
   } else {
@@ -210,10 +210,30 @@ template <class V> XSIMD_INLINE void prefetch_lanes(const V& like, const void* b
 
 // Arithmetic. The unqualified calls find xsimd's function, or Wide's.
 
+// A blend with a literal 0 is a plain AND, which GCC does not see on AVX2.
+#if XSIMD_WITH_AVX2 && !XSIMD_WITH_AVX512F && defined(__GNUC__)
+#define FASTLOSS_MASKS_BY_AND
+template <class X> XSIMD_INLINE bool is_literal_zero(X x) {
+  if constexpr (std::is_arithmetic_v<X>) return __builtin_constant_p(x) && x == 0 && !std::signbit(x);
+  else return false;
+}
+template <bool kept, class V> XSIMD_INLINE V masked(const Mask<V>& mask, const V& x) {
+  if constexpr (is_bundle<V>) return {masked<kept>(mask.low, x.low), masked<kept>(mask.high, x.high)};
+  else return kept ? x & V(mask.data) : xsimd::bitwise_andnot(x, V(mask.data));
+}
+#endif
+
 template <class V, class A, class B>
 XSIMD_INLINE V where(const Mask<V>& mask, const A& yes, const B& no) {
+#ifdef FASTLOSS_MASKS_BY_AND
+  if constexpr (!is_wide<V>) {
+    if (is_literal_zero(no)) return masked<true>(mask, as<V>(yes));
+    if (is_literal_zero(yes)) return masked<false>(mask, as<V>(no));
+  }
+#endif
   return select(mask, as<V>(yes), as<V>(no));
 }
+constexpr bool has_fused_mul_add = XSIMD_WITH_AVX2 || XSIMD_WITH_NEON64;
 template <class V, class B, class C> XSIMD_INLINE V mul_add(const V& a, const B& b, const C& c) {
   return fma(a, as<V>(b), as<V>(c));
 }

@@ -49,8 +49,10 @@ template <class V, class M> XSIMD_INLINE V counted(const V& count, const M& mask
   if constexpr (is_bundle<V>) {
     const auto sum = counted(counted(count.low, mask.low), mask.high);
     return {sum, sum};
+  } else if constexpr (XSIMD_WITH_AVX512F) {
+    return select(mask, count + as<V>(1), count);  // One masked addition.
   } else {
-    return select(mask, count + as<V>(1), count);
+    return count + where<V>(mask, 1.0, 0.0);
   }
 }
 

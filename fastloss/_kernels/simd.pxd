@@ -122,6 +122,7 @@ cdef extern from "simd.hpp" namespace "simd" nogil:
     V low_bits_to_exponent[V](V x)
     V exponent_to_low_bits[V](V x)
 
+    const bint has_fused_mul_add
     const bint has_exponent_instructions  # The next four need them.
     V sixteenths_to_power[V](V x)
     V significand_of[V](V x)

@@ -16,7 +16,7 @@ cdef struct CategoricalCrossEntropy:
 cdef inline void categorical_cross_entropy(
     CategoricalCrossEntropy loss, Lanes target, Lanes p, Terms[Lanes]* t
 ) noexcept nogil:
-    cdef Lanes surprise = 0.0 - log(p)
+    cdef Lanes surprise = 0.0 - log_unit(p)
     t.grad = over(-target, p)
     if loss.clip.eps > 0:
         surprise = where(is_clipped(loss.clip, p), loss.clip.minus_log_eps, surprise)
@@ -30,7 +30,7 @@ cdef struct KLDivergence:
 
 
 cdef inline void kl_divergence(Lanes target, Lanes p, Terms[Lanes]* t) noexcept nogil:
-    t.value = times(target, log_ratio(target, p))
+    t.value = times(target, log_ratio_unit(target, p))
     t.grad = where(target != 0.0, -(target / p), 0.0)
     t.hess = over(-t.grad, p)
 
@@ -40,7 +40,7 @@ cdef struct Entropy:
 
 
 cdef inline void entropy(Lanes p, Terms[Lanes]* t) noexcept nogil:
-    cdef Lanes surprise = 0.0 - log(p)
+    cdef Lanes surprise = 0.0 - log_unit(p)
     t.value = times(p, surprise)
     t.grad = surprise - 1.0
     t.hess = -1.0 / p
@@ -67,7 +67,7 @@ cdef struct SoftmaxKLDivergence:
 cdef inline void softmax_kl_divergence(
     Lanes target, Lanes surprise, Terms[Lanes]* t
 ) noexcept nogil:
-    t.value = times(target, log(target) + surprise)
+    t.value = times(target, log_unit(target) + surprise)
     t.grad = target
 
 

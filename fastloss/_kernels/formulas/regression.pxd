@@ -57,7 +57,7 @@ cdef inline void pseudo_huber(PseudoHuber loss, Lanes r, Terms[Lanes]* t) noexce
     cdef Lanes square = mul_add(x, x, 1.0)
     cdef Lanes inverse = inverse_root(square)
     # sqrt(1 + x^2) - 1 cancels for small x; x^2 / (sqrt(1 + x^2) + 1) does not.
-    t.value = r * (r / mul_add(square, inverse, 1.0))
+    t.value = r * (r / root_plus_one(square, inverse))
     t.grad = r * inverse
     t.hess = inverse * inverse * inverse
     use_stand_in(inverse, t)
