@@ -46,7 +46,7 @@ ctypedef fused OnLogit:
     LogExpit
 
 
-# Beside these formulas, the loop's tests for options show in the time. They get a loop without them.
+# Beside these formulas, the tests for options show in the time. They get a loop without them.
 ctypedef fused Short:
     SquaredError
     Pinball
