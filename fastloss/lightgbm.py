@@ -34,8 +34,8 @@ __all__ = [
 Evaluation = tuple[str, float, bool]
 
 _CANNOT_HOLD_START = (
-    "a random forest or a model with linear_tree cannot hold a starting score; give an init_score "
-    "of your own, and add it to the predictions"
+    "a model with linear_tree cannot hold a starting score; give an init_score of your own, and "
+    "add it to the predictions"
 )
 
 
@@ -110,11 +110,20 @@ def _shift(booster: lightgbm.Booster, start: ArrayLike) -> None:
     trees, shifts = first["tree_info"], np.ravel(start).tolist()
     if len(shifts) != len(trees):
         raise ValueError(f"start has {len(shifts)} entries for {len(trees)} scores per row")
-    if first["average_output"] or "leaf_const" in str(trees):
+    if first["average_output"]:
+        raise ValueError("a random forest averages its trees, so it cannot hold a starting score")
+    if "leaf_const" in str(trees):
         raise ValueError(_CANNOT_HOLD_START)
     for number, (tree, shift) in enumerate(zip(trees, shifts, strict=True)):
         for leaf in range(tree["num_leaves"]):
             booster.set_leaf_output(number, leaf, booster.get_leaf_output(number, leaf) + shift)
+
+
+def _check_params(params: dict[str, Any]) -> None:
+    _boosting.check_no_balancing(params)
+    for name in "boosting", "boosting_type", "boost":
+        if params.get(name) in ("rf", "random_forest"):
+            raise ValueError(f"{name} asks for a random forest, which takes no custom objective")
 
 
 def _as_list(items: Any) -> list[Any]:
@@ -135,7 +144,7 @@ def train(
     """
     if params.keys() & {"objective", "objective_type", "app", "application", "loss"}:
         raise ValueError("the loss is the objective, so params must not name another")
-    _boosting.check_no_balancing(params)
+    _check_params(params)
     classes = params.get("num_class", params.get("num_classes"))
     if classes is not None:
         _boosting.check_classes(loss, classes := int(classes))
@@ -208,7 +217,7 @@ def fit(loss: BaseLoss, estimator: Any, X: Any, y: Any, **options: Any) -> Any:
     params = model.get_params()
     model.set_params(metric=params.get("metric", "None"))
     options["eval_metric"] = _metrics(_EstimatorMetric(loss), params, options.get("eval_metric"))
-    _boosting.check_no_balancing(params)
+    _check_params(params)
     labels, scores = y, params.get("num_class", 1)
     if isinstance(model, lightgbm.LGBMClassifier):
         if getattr(loss, "ignore_index", None) is not None:

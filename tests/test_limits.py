@@ -319,3 +319,9 @@ def test_floating_point_flags_stay_inside(variant, isa):
 def test_term_that_underflows_alone_still_counts(name, position, y, z):
     problem = variant(name, position).draw().with_args(np.float32([y]), np.float32([z]))
     problem.check(reduction="none")
+
+
+@both_modules
+@pytest.mark.parametrize("classes", [1, 2])
+def test_a_row_without_a_possible_class_is_nan(module, classes):
+    assert np.isnan(module.softmax_cross_entropy([0], [[-inf] * classes]))

@@ -255,6 +255,7 @@ cdef void compare_strings(
     """For at least 8 bytes, which are read a word at a time; the last word may overlap."""
     cdef uint8_t[CHUNK] differs, never
     cdef uint64_t difference
+    cdef long double equal = 0, unequal = 0
     cdef Py_ssize_t start, count, i, at
     memset(never, 0, CHUNK)
     for start from 0 <= start < n by CHUNK:
@@ -266,9 +267,12 @@ cdef void compare_strings(
             differs[i] = difference != 0
             first += itemsize
             second += itemsize
+        sums[0] = sums[1] = 0
         compare(<const uint8_t*>differs, <const char*>never, weights, count, sums)
+        equal, unequal = equal + sums[0], unequal + sums[1]
         if weights:
             weights += count
+    sums[0], sums[1] = equal, unequal
 
 
 cdef void match_task(void* context, Py_ssize_t task, int thread) noexcept nogil:

@@ -155,6 +155,22 @@ cdef inline double accumulate(const double* weights, Py_ssize_t n, double* runni
     return total
 
 
+cdef inline void add_exactly(double x, double* total, double* error) noexcept nogil:
+    cdef double head = total[0] + x, part = head - total[0]
+    error[0] += (total[0] - (head - part)) + (x - part)
+    total[0] = head
+
+
+cdef double accumulate_exactly(const double* weights, Py_ssize_t n, double* running) noexcept nogil:
+    cdef double total = 0, error = 0
+    cdef Py_ssize_t i
+    for i in range(n):
+        running[i] = total + error
+        add_exactly(weights[i], &total, &error)
+    running[n] = total + error
+    return running[n]
+
+
 include "metric_resampling.pxi"
 
 
@@ -280,12 +296,21 @@ cdef class Ranking:
         A rate whose class has no weight is left as NaN.
         """
         cdef Py_ssize_t room = self.negatives.n + self.positives.n + 1, i, last
-        cdef cnp.ndarray scratch = empty(3 * room, cnp.NPY_DOUBLE)
+        cdef bint is_weighted = self.running.negatives != NULL
+        cdef cnp.ndarray scratch = empty((3 + is_weighted) * room + 1, cnp.NPY_DOUBLE)
         cdef double* data = <double*>scratch.data
         cdef Curve curve = Curve(data, data + room, data + 2 * room, 0)
         curve.thresholds[0], curve.false_positives[0], curve.true_positives[0] = INFINITY, 0, 0
+        cdef double negative = self.negative_weight, positive = self.positive_weight
+        cdef Running running = self.running
         with nogil:
-            curve.n = trace(self.negatives, self.positives, self.running, curve)
+            # Plain sums, as scikit-learn's: their rounding decides which points are dropped.
+            if is_weighted:
+                running.negatives = data = data + 3 * room
+                negative = accumulate(self.negatives.weights, self.negatives.n, data)
+                running.positives = data = data + self.negatives.n + 1
+                positive = accumulate(self.positives.weights, self.positives.n, data)
+            curve.n = trace(self.negatives, self.positives, running, curve)
             if drop and curve.n > 2:
                 curve.n = drop_intermediate(curve, for_roc)
         last = curve.n
@@ -295,7 +320,6 @@ cdef class Ranking:
         cdef double* x = <double*>first.data
         cdef double* y = <double*>recall.data
         cdef double* t = <double*>thresholds.data
-        cdef double negative = self.negative_weight, positive = self.positive_weight
         cdef double found, predicted
         if for_roc:
             for i in range(last + 1):
@@ -331,16 +355,10 @@ def rank(cnp.ndarray codes, uint32_t positive, cnp.ndarray scores not None, cnp.
         sums = empty(self.n + 2, cnp.NPY_DOUBLE)
         self.memory = self.memory, sums
         running = self.running.negatives = <double*>sums.data
-        self.negative_weight = accumulate(self.negatives.weights, self.negatives.n, running)
+        self.negative_weight = accumulate_exactly(self.negatives.weights, self.negatives.n, running)
         running = self.running.positives = running + self.negatives.n + 1
-        self.positive_weight = accumulate(self.positives.weights, self.positives.n, running)
+        self.positive_weight = accumulate_exactly(self.positives.weights, self.positives.n, running)
     return self
-
-
-cdef inline void add_exactly(double x, double* total, double* error) noexcept nogil:
-    cdef double head = total[0] + x, part = head - total[0]
-    error[0] += (total[0] - (head - part)) + (x - part)
-    total[0] = head
 
 
 def weighted_quantile(cnp.ndarray values not None, cnp.ndarray weights not None, double level):

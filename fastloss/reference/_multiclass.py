@@ -21,7 +21,7 @@ class _Softmax(NamedTuple):
         peak = max(z)
         top = z.index(peak)
         # With no one class ahead at infinity, the limit depends on the path taken.
-        if any(map(math.isnan, z)) or (math.isinf(peak) and z.count(peak) > 1):
+        if any(map(math.isnan, z)) or peak == -math.inf or z.count(math.inf) > 1:
             unknown = [math.nan] * len(z)
             return cls(unknown, unknown, unknown, math.nan, top)
         gaps = [0.0 if k == top else x - peak for k, x in enumerate(z)]

@@ -226,6 +226,17 @@ def test_add_start_returns_a_shifted_copy():
         adapter.add_start(linear, 1.0)
 
 
+def test_lightgbm_refuses_a_random_forest():
+    X, y = diabetes()
+    forest = {**LIGHTGBM.params, "boosting_type": "rf", "subsample": 0.5, "subsample_freq": 1}
+    with pytest.raises(ValueError, match="boosting_type asks for a random forest"):
+        fastloss.lightgbm.train(fastloss.MSE(), forest, lightgbm.Dataset(X, y))
+    with pytest.raises(ValueError, match="boosting_type asks for a random forest"):
+        fastloss.lightgbm.fit(fastloss.MSE(), lightgbm.LGBMRegressor(**forest), X, y)
+    with pytest.raises(ValueError, match="averages its trees"):
+        fastloss.lightgbm.add_start(lightgbm.train(forest, lightgbm.Dataset(X, y), 2), 1.0)
+
+
 def test_lightgbm_data_as_people_hold_it(tmp_path):
     X, y = diabetes()
     loss, params = fastloss.MAE(), LIGHTGBM.params

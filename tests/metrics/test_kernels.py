@@ -113,6 +113,9 @@ FOUR_SAMPLES = [
     ("brier_score_loss", LABELS, SCORES),
     ("hinge_loss", LABELS, SCORES),
     ("accuracy_score", LABELS, np.array([0, 1, 0, 0])),
+    ("accuracy_score", np.array(["cat", "dog", "dog", "cat"]), np.array(["cat"] * 3 + ["dog"])),
+    ("roc_auc_score", LABELS, SCORES),
+    ("average_precision_score", LABELS, SCORES),
 ]
 
 
@@ -128,10 +131,7 @@ def test_repeating_the_samples_changes_nothing(name, y, pred, weights, isa):
         assert again == pytest.approx(once, rel=8 * EPS, abs=0)
 
 
-def test_areas_do_not_drift(isa):
-    once = metrics.average_precision_score(LABELS, SCORES)
-    again = metrics.average_precision_score(np.tile(LABELS, 10**5), np.tile(SCORES, 10**5))
-    assert again == pytest.approx(once, rel=8 * EPS, abs=0)
+def test_a_long_curve_does_not_drift(isa):
     area = metrics.auc(np.arange(10**6 + 1), np.full(10**6 + 1, 0.1))
     assert area == pytest.approx(10**5, rel=2 * EPS, abs=0)
 
