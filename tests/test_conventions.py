@@ -104,6 +104,14 @@ def test_masked_weight_skips_its_sample(variant, module):
     assert_skips(got, problem, skipped, "mean")
 
 
+@both_modules
+@pytest.mark.parametrize("bad", [np.nan, np.inf, -1])
+def test_a_mask_hides_a_bad_weight_and_ignore_index_does_not(module, bad):
+    assert module.mse([0, 1], np.ma.array([2, 5], mask=[0, 1]), sample_weight=[3, bad]) == 4
+    with pytest.raises(ValueError, match="sample_weight"):
+        module.softmax_cross_entropy([0, 9], np.eye(2), ignore_index=9, sample_weight=[3, bad])
+
+
 @over(IGNORING)
 @pytest.mark.parametrize(("ignored", "label_dtype"), [(-100, "i8"), (255, "u1"), (2, "f4")])
 @pytest.mark.parametrize("classes", [5, 131])

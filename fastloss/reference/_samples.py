@@ -91,8 +91,6 @@ def read_weights(sample_weight: Any, shape: Shape, axis: int | None) -> Grid:
         n in (1, m) for n, m in zip(given, shape, strict=True)
     )
     require(leading or stretched, f"sample_weight has shape {weights.shape}, the samples {shape}")
-    for weight in weights.cells.values():
-        require(weight is None or 0 <= weight < math.inf, f"sample_weight holds {weight}")
     return weights
 
 
@@ -110,7 +108,7 @@ def reduce_samples(
     call: Call,
     class_axis: int | None = None,
 ) -> Any:
-    """Weight and reduce `evaluate` over the samples. It returns None for one that is skipped."""
+    """Weight and reduce `evaluate` over the samples. It returns None for one that is masked."""
     require(call.reduction in ("mean", "sum", "none"), f"unknown reduction {call.reduction!r}")
     require(call.reduction != "mean" or 0 not in shape, "the mean of no samples is undefined")
     weights = read_weights(call.sample_weight, shape, class_axis)
@@ -118,6 +116,7 @@ def reduce_samples(
     for at in indices(shape):
         weight = weights.cells[partner(weights, at)]
         if weight and (sample := evaluate(at)):
+            require(0 < weight < math.inf, f"sample_weight holds {weight}")
             kept[at] = weight, sample
 
     denominator = 1.0
@@ -224,8 +223,10 @@ def rowwise(
             require(all(0 <= entry <= 1 for entry in y), f"y_true holds {y}, outside [0, 1]")
         else:
             label = truth.cells[places[0] if keeps_axis else partner(truth, at)]
-            if label is None or label == ignore_index:
+            if label is None:
                 return None
+            if label == ignore_index:  # It adds nothing, but its weight is still checked.
+                return Sample(0.0, [{}], 0.0)
             require(0 <= label < n_classes and label.is_integer(), f"y_true holds label {label}")
             y = [float(k == label) for k in range(n_classes)]
         pairs = list(zip(factors, y, strict=True))
