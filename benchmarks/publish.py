@@ -11,6 +11,7 @@ from benchmarks.results import Result
 PAGE = Path(__file__).parent.parent / "docs" / "performance.md"
 CHART = PAGE.with_suffix(".svg")
 LISTED_IN_FULL = 12
+SMALL = 5000  # Elements; up to here, the peers' time is mostly the cost of calling them.
 PREFACES = {
     "scaling": (
         "Each case runs at one size and at about ten times that, both beyond a 32 MB cache.\n"
@@ -33,6 +34,13 @@ def headline(losses: Sequence[Result]) -> str:
         f"fast as the fastest peer of each case in the geometric mean, and "
         f"{report.times(min(leads))} at the least."
     )
+    small = [result.lead for result in losses if result.size <= SMALL]
+    large = [result.lead for result in losses if result.size > SMALL]
+    if small and large:
+        text += (
+            f" The mean is {report.times(geometric_mean(small))} over the {len(small)} cases of up "
+            f"to {SMALL:,} elements, and {report.times(geometric_mean(large))} over the others."
+        )
     if short:
         at_limit = sum(not result.missed for result in short)
         text += f" Cases under 2x: {len(short)}, of which {at_limit} within 1.15x of the limit."
