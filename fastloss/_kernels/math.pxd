@@ -289,20 +289,20 @@ cdef inline Lanes log_ratio_unit(Lanes a, Lanes b) noexcept nogil:
     Subtracting bits finds a power of two that takes b to within a factor of 1.51 of a.
     """
     cdef Lanes scale, top, bottom, shift, exponent, s, w
-    if Lanes is not wide:
-        if not has_exponent_instructions:
-            # Both become normal. The addend keeps an a of 0 from making slow subnormals.
-            scale = by_type(a, 2.0 ** 100, 2.0 ** 300)
-            top, bottom = mul_add(a, scale, by_type(a, 2.0 ** -80, 2.0 ** -900)), b * scale
-            # These bits are a half, which rounds, and the sign bit, which serves as a bias.
-            shift = add_bits(subtract_bits(top, bottom), by_type(a, -FLT_MIN / 2, -DBL_MIN / 2))
-            shift = exponent_to_low_bits(shift)
-            exponent = add_bits(shift, rounder(a)) - (rounder(a) + by_type(a, 256, 2048))
-            bottom = add_bits(bottom, low_bits_to_exponent(shift))  # The bias makes it negative.
-            s = (top + bottom) / (top - bottom)
-            w = square_off_zero(s)
-            return log_of_quotient(s, w, long_atanh_series(w), where(b == 0.0, INFINITY, exponent))
-    return log_ratio(a, b)
+    if Lanes is wide:
+        return log_ratio(a, b)
+    else:
+        # Both become normal. The addend keeps an a of 0 from making slow subnormals.
+        scale = by_type(a, 2.0 ** 100, 2.0 ** 300)
+        top, bottom = mul_add(a, scale, by_type(a, 2.0 ** -80, 2.0 ** -900)), b * scale
+        # These bits are a half, which rounds, and the sign bit, which serves as a bias.
+        shift = add_bits(subtract_bits(top, bottom), by_type(a, -FLT_MIN / 2, -DBL_MIN / 2))
+        shift = exponent_to_low_bits(shift)
+        exponent = add_bits(shift, rounder(a)) - (rounder(a) + by_type(a, 256, 2048))
+        bottom = add_bits(bottom, low_bits_to_exponent(shift))  # The bias makes it negative.
+        s = (top + bottom) / (top - bottom)
+        w = square_off_zero(s)
+        return log_of_quotient(s, w, long_atanh_series(w), where(b == 0.0, INFINITY, exponent))
 
 
 cdef inline Lanes inverse_root(Lanes x) noexcept nogil:
