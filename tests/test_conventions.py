@@ -112,6 +112,16 @@ def test_a_mask_hides_a_bad_weight_and_ignore_index_does_not(module, bad):
         module.softmax_cross_entropy([0, 9], np.eye(2), ignore_index=9, sample_weight=[3, bad])
 
 
+@both_modules
+@pytest.mark.parametrize("bad", [np.nan, np.inf, -1])
+def test_a_bad_weight_is_refused_where_there_are_no_samples(module, bad):
+    empty = np.zeros((2, 0))
+    assert module.mse(empty, empty, sample_weight=[3, 1], reduction="sum") == 0
+    for weight in (bad, [3, bad]):
+        with pytest.raises(ValueError, match="sample_weight"):
+            module.mse(empty, empty, sample_weight=weight, reduction="sum")
+
+
 @over(IGNORING)
 @pytest.mark.parametrize(("ignored", "label_dtype"), [(-100, "i8"), (255, "u1"), (2, "f4")])
 @pytest.mark.parametrize("classes", [5, 131])

@@ -116,8 +116,10 @@ def reduce_samples(
     for at in indices(shape):
         weight = weights.cells[partner(weights, at)]
         if weight and (sample := evaluate(at)):
-            require(0 < weight < math.inf, f"sample_weight holds {weight}")
             kept[at] = weight, sample
+    # Only a mask excuses a bad weight, and an empty array has none.
+    for weight in weights.cells.values() if 0 in shape else (w for w, _ in kept.values()):
+        require(weight is None or 0 <= weight < math.inf, f"sample_weight holds {weight}")
 
     denominator = 1.0
     if call.reduction == "mean":
