@@ -107,6 +107,7 @@ cdef inline void sweep_as(
     if is_bare:  # Said again, so that the compiler drops the tests for them.
         b.at[<int>WEIGHT] = b.at[<int>DIRECTION] = NULL
         b.stand_in = b.streams = False
+        b.prefetches = False  # The CPU looks far enough ahead in so short a loop; hints slow it.
     cdef Lanes zero
     zero = splat(zero, 0.0)
     cdef Lanes scale = splat(zero, b.scale), overflow = zero, weight = zero + 1.0
