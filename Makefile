@@ -3,7 +3,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-SOURCES := setup.py $(wildcard $(addprefix fastloss/_kernels/*.,pyx pxd pxi hpp) fastloss/_kernels/*/*.pxd)
+SOURCES := setup.py $(shell find fastloss/_kernels -name '*.pyx' -o -name '*.px[di]' -o -name '*.hpp')
 CHECKS := $(addprefix check-,workflow install pythons emulated clang sanitizers fuzz huge)
 
 .PHONY: build demo generated bench bench-quick accuracy test lint clean dist check-all $(CHECKS)
@@ -61,7 +61,7 @@ check-huge: build $(VENV)/.extra-test
 	$(BIN)/python -m pytest -q -m huge tests/safety
 
 clean:
-	rm -rf build dist wheelhouse *.egg-info fastloss/_kernels/*.so $(VENV)/.built
+	rm -rf build dist wheelhouse *.egg-info fastloss/_kernels/*/*.so $(VENV)/.built
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

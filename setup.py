@@ -16,27 +16,6 @@ from setuptools import Extension, setup
 KERNELS = Path("fastloss/_kernels")
 GENERATED = Path("build/generated")
 
-# Compiled once, for the oldest CPU of the platform.
-PORTABLE_MODULES = [
-    "cpu",
-    "metric_hashing",
-    "metric_indicators",
-    "pool",
-    "job",
-    "kernel",
-    "linear",
-]
-# Compiled once per instruction set, as NAME_ISA; `fastloss._runtime.kernels(NAME)` picks one.
-SIMD_MODULES = [
-    "classes",
-    "convert",
-    "elementwise",
-    "products",
-    "metric_labels",
-    "metric_ranks",
-    "metric_sums",
-]
-
 XSIMD_MAJOR_VERSION = 13
 
 if sys.platform == "darwin":
@@ -75,7 +54,7 @@ else:
     if TARGET.endswith("aarch64"):
         COMPILE_FLAGS.append("-Wno-psabi")  # Notes about linking with code from GCC 9.
     if sys.platform == "linux":
-        LINK_FLAGS.append(f"-Wl,--version-script={KERNELS / 'exports.map'}")
+        LINK_FLAGS.append(f"-Wl,--version-script={KERNELS / 'runtime/exports.map'}")
     ALWAYS_INLINE = "inline __attribute__((always_inline))"
     AVX2 = ["-mavx2", "-mfma", "-mbmi", "-mbmi2"]
     AVX512 = [*AVX2, "-mavx512f", "-mavx512cd", "-mavx512dq", "-mavx512bw", "-mavx512vl"]
@@ -109,15 +88,20 @@ def extension(name: str, source: Path, flags: list[str], depends: list[str]) -> 
         ("NPY_TARGET_VERSION", "NPY_2_0_API_VERSION"),
     ]
     return Extension(
-        f"fastloss._kernels.{name}",
+        name,
         [source.as_posix()],
         language="c++",
         include_dirs=[str(KERNELS), numpy.get_include(), str(xsimd_include())],
         define_macros=macros,
         extra_compile_args=COMPILE_FLAGS + flags + EXTRA_FLAGS,
         extra_link_args=LINK_FLAGS + EXTRA_FLAGS,
-        depends=depends + sorted(path.as_posix() for path in KERNELS.glob("*.hpp")),
+        depends=depends + sorted(path.as_posix() for path in KERNELS.rglob("*.hpp")),
     )
+
+
+def is_per_isa(source: Path) -> bool:
+    """Such a module is built once for each instruction set, and `runtime.kernels` picks one."""
+    return "# fastloss: per instruction set\n" in source.read_text()
 
 
 def isa_variant(module: Extension, isa: str, flags: list[str]) -> Extension:
@@ -133,17 +117,15 @@ def isa_variant(module: Extension, isa: str, flags: list[str]) -> Extension:
     )
     if not stub.exists() or stub.read_text() != text:
         stub.write_text(text)
-    variant = extension(f"{name}_{isa}", stub, flags, [generated.as_posix()])
+    variant = extension(f"{module.name}_{isa}", stub, flags, [generated.as_posix()])
     variant.define_macros = module.define_macros
     return variant
 
 
 def extensions() -> list[Extension]:
+    sources = {".".join(path.with_suffix("").parts): path for path in KERNELS.rglob("*.pyx")}
     modules = cythonize(
-        [
-            extension(name, KERNELS / f"{name}.pyx", [], [])
-            for name in SIMD_MODULES + PORTABLE_MODULES
-        ],
+        [extension(name, sources[name], [], []) for name in sorted(sources)],
         build_dir=str(GENERATED),
         cache="CYTHON_CACHE_DIR" in os.environ,
         nthreads=os.cpu_count() if sys.platform == "linux" else 0,
@@ -157,13 +139,13 @@ def extensions() -> list[Extension]:
             "freethreading_compatible": True,
         },
     )
-    by_name = {module.name.rpartition(".")[2]: module for module in modules}
-    variants = [
-        isa_variant(by_name[name], isa, flags)
-        for name in SIMD_MODULES
-        for isa, flags in instruction_sets().items()
-    ]
-    return variants + [by_name[name] for name in PORTABLE_MODULES]
+    built = []
+    for module in modules:
+        if is_per_isa(sources[module.name]):
+            built += [isa_variant(module, isa, flags) for isa, flags in instruction_sets().items()]
+        else:
+            built.append(module)
+    return built
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.accuracy_peers import PEERS
-from fastloss._runtime import supported_isas
+from fastloss._core.runtime import supported_isas
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 import exact

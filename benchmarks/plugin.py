@@ -9,7 +9,7 @@ import pytest
 
 import fastloss
 from benchmarks import results
-from fastloss._runtime import current_isa
+from fastloss._core.runtime import current_isa
 
 
 class Plugin:

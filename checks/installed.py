@@ -9,8 +9,8 @@ import sys
 from pathlib import Path
 
 import fastloss
-from fastloss import _runtime
-from fastloss._kernels import cpu
+from fastloss._core import runtime
+from fastloss._kernels.runtime import cpu
 
 ADAPTERS = {"dask", "lightgbm", "torch", "xgboost"}
 IMPORT_LIMIT_MS = 20
@@ -37,7 +37,7 @@ files = {file.name for file in importlib.metadata.files("fastloss") or ()}
 assert {"LICENSE", "xsimd.txt", "py.typed", "kernel.pyi"} <= files
 
 if "--release" in sys.argv:
-    assert _runtime.supported_isas() == cpu.supported_isas()
+    assert runtime.supported_isas() == cpu.supported_isas()
     added = import_milliseconds()
     print(f"import fastloss: {added:.1f} ms more than NumPy")
     assert added < IMPORT_LIMIT_MS

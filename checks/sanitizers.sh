@@ -12,14 +12,14 @@ TESTS=(
 runtime() { echo "$(g++ -print-file-name="lib$1.so") $(g++ -print-file-name=libstdc++.so)"; }
 
 announce "ThreadSanitizer"
-g++ -std=c++17 -O1 -g -fsanitize=thread -pthread -Ifastloss/_kernels checks/pool_stress.cpp \
+g++ -std=c++17 -O1 -g -fsanitize=thread -pthread -Ifastloss/_kernels/runtime checks/pool_stress.cpp \
     -o "$WORK/pool_stress"
 TSAN_OPTIONS=halt_on_error=1 "$WORK/pool_stress"
 
 announce "AddressSanitizer and UndefinedBehaviorSanitizer"
 # The widest registers reach furthest; the baseline's tails are plain loads, which ASan can see.
 isas=$(PYTHONPATH=$ROOT "$DEV_PYTHON" -c \
-    'from fastloss._kernels import cpu; print(*{"baseline", cpu.supported_isas()[-1]}, sep=",")')
+    'from fastloss._kernels.runtime import cpu; print(*{"baseline", cpu.supported_isas()[-1]}, sep=",")')
 # Without inlining, the build takes minutes less.
 FASTLOSS_BUILD_ISAS=$isas FASTLOSS_BUILD_FLAGS="-Og -fno-inline -g1 -UNDEBUG -fno-wrapv \
     -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all" build_variant asan

@@ -4,7 +4,7 @@ from importlib.util import find_spec as _find_spec
 
 __version__ = "0.1.0"
 
-if _find_spec("fastloss._kernels.cpu") is None:
+if _find_spec("fastloss._kernels.runtime.cpu") is None:
     raise ImportError(
         f"fastloss was imported from {__path__[0]}, where its kernels are not built. In that "
         "clone run `pip install -e .` or `make build`; to use an installed copy, start Python "
@@ -12,6 +12,7 @@ if _find_spec("fastloss._kernels.cpu") is None:
     )
 
 from fastloss import special
+from fastloss._core.runtime import get_num_threads, set_num_threads, show_config
 from fastloss._linear.objective import LinearObjective
 from fastloss._linear.softmax import linear_softmax_cross_entropy
 from fastloss._losses.base import Loss
@@ -69,7 +70,6 @@ from fastloss._losses.softmax import (
     softmax_focal,
     softmax_kl_divergence,
 )
-from fastloss._runtime import get_num_threads, set_num_threads, show_config
 
 __all__ = [
     "MAE",

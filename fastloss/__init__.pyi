@@ -33,9 +33,9 @@ from fastloss._losses.regression import PseudoHuber as PseudoHuber
 from fastloss._losses.softmax import SoftmaxCrossEntropy as SoftmaxCrossEntropy
 from fastloss._losses.softmax import SoftmaxFocal as SoftmaxFocal
 from fastloss._losses.softmax import SoftmaxKLDivergence as SoftmaxKLDivergence
-from fastloss._runtime import get_num_threads as get_num_threads
-from fastloss._runtime import set_num_threads as set_num_threads
-from fastloss._runtime import show_config as show_config
+from fastloss._core.runtime import get_num_threads as get_num_threads
+from fastloss._core.runtime import set_num_threads as set_num_threads
+from fastloss._core.runtime import show_config as show_config
 
 __version__: str
 __all__ = ['MAE', 'MSE', 'RMSE', 'BinaryCrossEntropy', 'CategoricalCrossEntropy', 'Entropy', 'GammaNLL', 'GaussianNLL', 'Hinge', 'Huber', 'KLDivergence', 'LinearObjective', 'LogCosh', 'Loss', 'Pinball', 'PoissonNLL', 'PseudoHuber', 'SigmoidCrossEntropy', 'SigmoidFocal', 'SoftmaxCrossEntropy', 'SoftmaxFocal', 'SoftmaxKLDivergence', 'SquaredHinge', 'TweedieNLL', 'binary_cross_entropy', 'categorical_cross_entropy', 'entropy', 'gamma_nll', 'gaussian_nll', 'get_num_threads', 'hinge', 'huber', 'kl_divergence', 'linear_softmax_cross_entropy', 'log_cosh', 'mae', 'mse', 'pinball', 'poisson_nll', 'pseudo_huber', 'rmse', 'set_num_threads', 'show_config', 'sigmoid_cross_entropy', 'sigmoid_focal', 'softmax_cross_entropy', 'softmax_focal', 'softmax_kl_divergence', 'special', 'squared_hinge', 'tweedie_nll']

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from fastloss._errors import not_a_loss
-from fastloss._inputs import as_array
-from fastloss._kernels.kernel import empty_singles
+from fastloss._core.errors import not_a_loss
+from fastloss._core.inputs import as_array
+from fastloss._kernels.driver.kernel import empty_singles
 from fastloss._losses.base import Array, BaseLoss, Loss
 from fastloss._losses.binary import SigmoidCrossEntropy
 from fastloss._losses.regression import MSE, RMSE
@@ -35,7 +35,7 @@ def check_metric(loss: BaseLoss) -> None:
 def trainable(loss: BaseLoss) -> Any:
     """The loss to take steps on."""
     check_metric(loss)
-    if loss._predicts == "probability":
+    if loss.spec.predicts == "probability":
         raise TypeError(
             f"{type(loss).__name__} takes probabilities, but a booster's scores are unbounded; "
             "train with the loss on logits, whose name starts with Sigmoid or Softmax"
@@ -126,7 +126,7 @@ class Objective:
         loss = trainable(self.loss)
         _check_columns(loss, raw)
         grad, hess = _two_like(raw)
-        if loss._predicts == "score":
+        if loss.spec.predicts == "score":
             factor = self.softmax_factor(raw.shape[1]) if loss._kernel.per_class else 1
             loss._kernel.boosting(y_true, raw, weight, grad, hess, stiffness=factor)
             return grad, hess
@@ -158,7 +158,7 @@ class Objective:
             grad, hess, shares = _probe(loss, y, raw, weights, slice(None))
         if not grad.any():
             return 1.0, 1.0
-        ceiling = _ceiling(abs(grad), hess, shares) if loss._predicts == "target" else np.inf
+        ceiling = _ceiling(abs(grad), hess, shares) if loss.spec.predicts == "target" else np.inf
         scale = 1 / (shares * np.minimum(hess, ceiling)).sum()
         return scale * self.magnification(scale * (shares * abs(grad)).sum()), ceiling
 
@@ -209,7 +209,7 @@ def starting_score(
     It is a float, or an array with one entry per class or per column of `y_true`.
     """
     stepped, y = trainable(loss), as_array(y_true, "y_true")
-    if loss._predicts == "target":
+    if loss.spec.predicts == "target":
         y = y.astype(np.float32)  # As both libraries keep it, so that a median ties with its rows.
     if stepped._kernel.per_class:
         if y.ndim == 2 and y.shape[1] > 1:
@@ -223,7 +223,7 @@ def starting_score(
         start = [each.best_constant(column, sample_weight=sample_weight) for each, column in pairs]
     else:
         start = stepped.best_constant(y, sample_weight=sample_weight)
-    if np.isnan(start).any() or (loss._predicts == "target" and np.isinf(start).any()):
+    if np.isnan(start).any() or (loss.spec.predicts == "target" and np.isinf(start).any()):
         raise ValueError("y_true holds NaN or infinity, so there is no score to start from")
     start = np.nan_to_num(start, posinf=_FARTHEST_START, neginf=-_FARTHEST_START)
     return start if start.ndim else float(start)

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 
 from fastloss import _boosting
 from fastloss._boosting import Derivatives, starting_score
-from fastloss._extras import needs_extra
+from fastloss._core.extras import needs_extra
 from fastloss._losses.base import Array, BaseLoss
 
 with needs_extra("lightgbm", "lightgbm"):

@@ -13,15 +13,17 @@ from numpy import ndarray
 from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.typing import ArrayLike, NDArray
 
-from fastloss._inputs import as_array
-from fastloss._kernels.kernel import Kernel
+from fastloss._core.inputs import as_array
+from fastloss._core.spec import Spec
+from fastloss._kernels.driver.kernel import Kernel
 
 __all__ = ["expit", "log_expit", "log_softmax", "logsumexp", "softmax"]
 
 _Axes: TypeAlias = int | tuple[int, ...] | None
 
-_EXPIT = Kernel("elementwise", "expit", pred_names=("x",), takes_truth=False)
-_LOG_EXPIT = Kernel("elementwise", "log_expit", pred_names=("x",), takes_truth=False)
+_OF_X = Spec(truths=(), predictions=("x",))
+_EXPIT = Kernel(_OF_X, "losses.elementwise", "expit")
+_LOG_EXPIT = Kernel(_OF_X, "losses.elementwise", "log_expit")
 
 
 def expit(x: ArrayLike, /, out: Any = None, where: ArrayLike = True) -> Any:
@@ -131,7 +133,7 @@ def _unmasked(data: ArrayLike, name: str) -> NDArray[Any]:
 
 @functools.cache
 def _row_kernel(name: str, axis: int) -> Kernel:
-    return Kernel("classes", name, axis=axis, pred_names=("x",), takes_truth=False)
+    return Kernel(_OF_X._replace(class_axis=axis), "losses.class_losses", name)
 
 
 def _axes_of(array: NDArray[Any], axis: _Axes) -> tuple[int, ...]:

@@ -10,11 +10,11 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastloss._errors import not_a_loss
-from fastloss._kernels.metric_hashing import merge_classes, recode
-from fastloss._kernels.metric_indicators import add_distinct_rows
+from fastloss._core.errors import not_a_loss
+from fastloss._core.runtime import kernels
+from fastloss._kernels.metrics.hashing import merge_classes, recode
+from fastloss._kernels.metrics.indicators import add_distinct_rows
 from fastloss._losses.base import BaseLoss
-from fastloss._runtime import kernels
 from fastloss.metrics._checks import Floats, Score, check_whole
 from fastloss.metrics._counting import read_targets
 from fastloss.metrics._encoding import Label, check_same_kind, positions
@@ -168,13 +168,13 @@ class RegressionMoments(Accumulator):
 
     def _summary(self) -> Summary:
         self._check_seen(0 if self._table is None else self._table.item(0))
-        return kernels("metric_sums").summarise(self._table)
+        return kernels("metrics.sums").summarise(self._table)
 
     def _add(self, table: Floats) -> None:
         if self._table is not None:
             if len(table) != len(self._table):
                 raise ValueError(f"got {len(table)} outputs after {len(self._table)}")
-            table = kernels("metric_sums").merged_moments(self._table, table)
+            table = kernels("metrics.sums").merged_moments(self._table, table)
         self._table = table
 
     def _merge(self, other: Self) -> None:
@@ -209,7 +209,7 @@ class ConfusionCounts(Accumulator, LabelScores):
     def update(
         self, y_true: ArrayLike, y_pred: ArrayLike, *, sample_weight: ArrayLike | None = None
     ) -> Self:
-        counting = kernels("metric_labels")
+        counting = kernels("metrics.labels")
         # Most chunks bring no new class. One with weights must bring none to the truth either, as
         # a sample of weight 0 would leave no trace of that.
         if self._lookup and (sample_weight is None or len(self._true_classes) == len(self.classes)):
@@ -309,7 +309,7 @@ class ConfusionCounts(Accumulator, LabelScores):
         self._check_seen(self._total)
         if self._is_multilabel:
             return self._by_class, self._total
-        return kernels("metric_labels").with_true_negatives(self._by_class[self._rows])
+        return kernels("metrics.labels").with_true_negatives(self._by_class[self._rows])
 
     def _sample_outcomes(self, columns: list[int] | None) -> tuple[Floats, Floats]:
         self._check_seen(self._total)

@@ -6,9 +6,9 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from fastloss._errors import not_a_loss
-from fastloss._extras import needs_extra
-from fastloss._kernels.kernel import Kernel
+from fastloss._core.errors import not_a_loss
+from fastloss._core.extras import needs_extra
+from fastloss._kernels.driver.kernel import Kernel
 from fastloss._losses.base import BaseLoss, Reduction
 
 with needs_extra("torch", "torch ml_dtypes"):

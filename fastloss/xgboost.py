@@ -12,7 +12,7 @@ import numpy as np
 
 from fastloss import _boosting, special
 from fastloss._boosting import Derivatives, starting_score
-from fastloss._extras import needs_extra
+from fastloss._core.extras import needs_extra
 from fastloss._losses import parameters
 from fastloss._losses.base import Array, BaseLoss
 
@@ -119,7 +119,7 @@ def sklearn_metric(loss: BaseLoss, *, scale: float = 1.0) -> Callable[..., float
 
 def _for_tiny_targets(loss: BaseLoss, y: Any, start: Any) -> float:
     """A magnification for the whole run."""
-    if loss._predicts != "target":
+    if loss.spec.predicts != "target":
         return 1.0
     distances = abs(np.asarray(y, np.float32).reshape(len(y), -1) - np.float32(start))
     spreads = [float(np.median(column[column > 0])) for column in distances.T if column.any()]

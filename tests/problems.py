@@ -9,7 +9,8 @@ from draws import ORDINARY
 from table import LOSSES, Loss
 
 import fastloss
-from fastloss import _runtime, reference
+from fastloss import reference
+from fastloss._core import runtime
 
 BOUND = 4  # eps, as docs/accuracy.md promises
 ORACLE_BOUND = 3  # float64 eps, which test_reference.py holds the oracle to
@@ -175,7 +176,7 @@ class Judge:
                 options = {name: np.ravel(x)[:5].tolist() for name, x in problem.options.items()}
                 return (
                     f"{problem.loss.name} {options} {problem.dtype}{problem.pred.shape} "
-                    f"{self.reduction} on {_runtime.current_isa()}: "
+                    f"{self.reduction} on {runtime.current_isa()}: "
                     f"{'gradient' if part else 'value'}{[*map(int, at)]} is "
                     f"{np.asarray(got[part])[at]}, not {float(self.expected[part][at])}: "
                     f"{np.max(error):.3g} eps, for {inputs}"
@@ -189,8 +190,8 @@ class Judge:
 
 def each_isa():
     """Select each instruction set in turn, so that a slow expectation is worked out only once."""
-    for name in _runtime.supported_isas():
-        _runtime.select_isa(name)
+    for name in runtime.supported_isas():
+        runtime.select_isa(name)
         yield name
 
 

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from fastloss._inputs import as_array
-from fastloss._kernels import linear
+from fastloss._core.inputs import as_array
+from fastloss._kernels.linear import fused
 from fastloss._linear.matrix import (
     Rows,
     as_matrix,
@@ -110,7 +110,7 @@ class Objective:
         total, mass, vector = self._totals(point, direction, derivative, rows, narrow)
         penalised = point if direction is None else direction
         factor = 1 / mass if mass else 0.0
-        penalty = linear.penalise(vector, factor, self._l2, penalised, self._coefficients)
+        penalty = fused.penalise(vector, factor, self._l2, penalised, self._coefficients)
         if narrow and derivative:
             with np.errstate(over="ignore", under="ignore"):
                 vector = vector.astype(np.float32)

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fastloss import _errors
-from fastloss._inputs import as_array
-from fastloss._kernels import linear
+from fastloss._core import errors
+from fastloss._core.inputs import as_array
+from fastloss._kernels.linear import fused
 from fastloss._linear import blocks
 from fastloss._linear.matrix import (
     Csr,
@@ -53,7 +53,7 @@ def scores(
     dtype = np.float32 if narrow and is_narrow(matrix.dtype) else np.float64
     result = np.empty((count if rows is None else len(rows), outputs), dtype)
     if isinstance(matrix, Csr) or _is_fused(matrix, outputs):
-        linear.predict(matrix, rows, len(w) > features * outputs, w, result)
+        fused.predict(matrix, rows, len(w) > features * outputs, w, result)
         return result
     layer = _layer(w, features, outputs, dtype)
     with np.errstate(all="ignore"):
@@ -69,7 +69,7 @@ def is_finite(matrix: Matrix) -> bool:
         return True
     zeros, narrow = np.zeros(features), is_narrow(matrix.dtype)
     truth = np.broadcast_to(0.0, (count, 1))
-    sums = linear.totals(
+    sums = fused.totals(
         matrix, None, MSE()._kernel, truth, None, 1, False, zeros, None, False, narrow, 1.0
     )
     return sums is not None and sums[0] == 0
@@ -90,7 +90,7 @@ def check_loss(loss: Any) -> None:
 def _for_one_column(weight: NDArray[Any], count: int) -> NDArray[Any]:
     """The weights that a loss takes for a vector of scores, which here is a column."""
     if weight.shape not in ((), (1,), (count,), (count, 1)):
-        raise _errors.bad_weight_shape(weight.shape, (count,))
+        raise errors.bad_weight_shape(weight.shape, (count,))
     return weight.reshape(()) if weight.shape == (1,) != (count,) else weight
 
 
@@ -165,7 +165,7 @@ class Samples:
         targets = self.targets if rows is None else self.targets.take(rows)
         narrow = narrow and is_narrow(self.matrix.dtype)
         if _is_fused(self.matrix, outputs):
-            sums = linear.totals(
+            sums = fused.totals(
                 self.matrix, rows, targets.loss._kernel, targets.truth, targets.weight, outputs,
                 intercept, w, v, derivative, narrow, scale,
             )  # fmt: skip
@@ -216,6 +216,6 @@ class Samples:
         try:
             loss(truth, scores(self.matrix, None, w, outputs, narrow), sample_weight=weight)
         except ValueError as error:
-            cause = _errors.renamed(error, y_true="y", y_pred="scores")
+            cause = errors.renamed(error, y_true="y", y_pred="scores")
             return ValueError(f"{loss!r} refused y or the model's scores: {cause}")
         return ValueError(f"{loss!r} refused one of the model's scores")

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from fastloss._inputs import as_array
-from fastloss._kernels.kernel import check_out
+from fastloss._core.inputs import as_array
+from fastloss._kernels.driver.kernel import check_out
 from fastloss._linear import blocks
 from fastloss._linear.matrix import float_type
 from fastloss._linear.targets import read_targets, unit_scale

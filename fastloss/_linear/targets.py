@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fastloss import _errors, _inputs
+from fastloss._core import errors, inputs
 from fastloss._linear.matrix import Rows
 from fastloss._losses.base import Loss
 
@@ -53,7 +53,7 @@ def read_targets(
     kernel = loss._kernel
     class_axis = kernel.axis % len(shape) if kernel.per_class else -1
     samples = tuple(length for axis, length in enumerate(shape) if axis != class_axis)
-    weight = None if sample_weight is None else _inputs.as_array(sample_weight, "sample_weight")
+    weight = None if sample_weight is None else inputs.as_array(sample_weight, "sample_weight")
 
     scores = np.broadcast_to(0.5, shape)  # In the domain of every loss.
     if skipped is not None:
@@ -63,7 +63,7 @@ def read_targets(
     try:
         mass = kernel.checked_mass(y, scores, weight)
     except ValueError as error:
-        raise _errors.renamed(error, y_true="y", y_pred="the table of scores") from None
+        raise errors.renamed(error, y_true="y", y_pred="the table of scores") from None
 
     distributions = kernel.per_class and y.shape == shape
     if distributions:
@@ -76,7 +76,7 @@ def read_targets(
         weight = weight.reshape(weight.shape + (1,) * (len(samples) - weight.ndim))
     for array, axis in ((y, len(samples) if distributions else -1), (weight, -1)):
         if hasattr(array, "mask"):
-            mask = _inputs.sample_mask(array, axis, len(samples))
+            mask = inputs.sample_mask(array, axis, len(samples))
             skipped = mask if skipped is None else skipped | mask
     if skipped is not None:
         weight = ~skipped if weight is None else np.where(skipped, 0, np.asarray(weight))
@@ -93,7 +93,7 @@ def read_targets(
 
 def count_classes(loss: Loss, y: Any, sample_weight: Any, skipped: NDArray[np.bool_] | None) -> int:
     """The classes that this truth implies; at least 1. Bad labels are left to the loss to name."""
-    y = _inputs.as_array(y, "y")
+    y = inputs.as_array(y, "y")
     if y.ndim == 2 and y.shape[1] != 1:
         return y.shape[1]
     if (class_weight := getattr(loss, "class_weight", None)) is not None:
@@ -107,7 +107,7 @@ def count_classes(loss: Loss, y: Any, sample_weight: Any, skipped: NDArray[np.bo
     if (ignore_index := getattr(loss, "ignore_index", None)) is not None:
         counted &= labels != np.int64(ignore_index)
     if sample_weight is not None:
-        weight = _inputs.as_array(sample_weight, "sample_weight")
+        weight = inputs.as_array(sample_weight, "sample_weight")
         if weight.size == y.size:
             counted &= (np.asarray(weight) != 0).ravel() & ~np.ravel(getattr(weight, "mask", False))
     return min(int(labels.max(where=counted, initial=0)) + 1, 2**31)

@@ -5,7 +5,8 @@ from typing import Any, ClassVar, Literal, NoReturn, TypeAlias, overload
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from fastloss._kernels.kernel import Kernel
+from fastloss._core.spec import Spec
+from fastloss._kernels.driver.kernel import Kernel
 
 Reduction: TypeAlias = Literal["mean", "sum", "none"]
 Reduced: TypeAlias = Literal["mean", "sum"]
@@ -20,9 +21,12 @@ class BaseLoss:
     """
 
     _parameter_names: ClassVar[tuple[str, ...]] = ()
-    # What a prediction is. Boosters need to know whether it has a unit, and whether it is bounded.
-    _predicts: ClassVar[Literal["score", "target", "log_mean", "probability"]] = "score"
     _kernel: Kernel
+
+    @property
+    def spec(self) -> Spec:
+        """What the loss takes, and what a fit may assume of it."""
+        return self._kernel.spec
 
     def __init_subclass__(cls) -> None:
         if "__init__" in vars(cls) and cls.__module__.startswith("fastloss."):

@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from fastloss._inputs import as_array
-from fastloss._kernels.kernel import Kernel, kernel_for
+from fastloss._core.inputs import as_array
+from fastloss._core.spec import Spec
+from fastloss._kernels.driver.kernel import Kernel, kernel_for
 from fastloss._losses import constants, parameters, truth
 from fastloss._losses.base import Array, Loss, Reduction
 
@@ -36,13 +37,19 @@ def binary_cross_entropy(
 class BinaryCrossEntropy(Loss):
     """`binary_cross_entropy` as an object."""
 
-    _predicts = "probability"
     eps: float
 
     def __init__(self, *, eps: float = 0.0) -> None:
         eps = parameters.between("eps", eps, 0, 0.5)
         numbers = parameters.clip_constants(eps)
-        self._define(Kernel("elementwise", "binary_cross_entropy", numbers), eps=eps)
+        spec = Spec(
+            predicts="probability",
+            truth_domain="probability",
+            smooth=not eps,
+            convex=not eps,
+            likelihood="complete",
+        )
+        self._define(Kernel(spec, "losses.elementwise", "binary_cross_entropy", numbers), eps=eps)
 
     def best_constant(self, y_true: ArrayLike, *, sample_weight: ArrayLike | None = None) -> float:
         """The weighted mean of `y_true`, held to `[eps, 1 - eps]`."""
@@ -87,8 +94,16 @@ class SigmoidCrossEntropy(Loss):
         else:
             by_column, weight = parameters.weight_vector("pos_weight", weights, "column"), -1.0
         numbers = (weight != 1 or smoothing != 0, 1 - smoothing, smoothing / 2, weight)
+        spec = Spec(
+            links=("logit",),
+            truth_domain="probability",
+            parameter_shape=() if by_column is None else by_column.shape,
+            likelihood="complete" if weight == 1 and not smoothing else "free",
+        )
         self._define(
-            Kernel("elementwise", "sigmoid_cross_entropy", numbers, by_column=by_column),
+            Kernel(
+                spec, "losses.elementwise", "sigmoid_cross_entropy", numbers, by_column=by_column
+            ),
             pos_weight=weight if by_column is None else by_column,
             label_smoothing=smoothing,
         )
@@ -133,8 +148,11 @@ class SigmoidFocal(Loss):
         gamma = parameters.non_negative("gamma", gamma)
         alpha = None if alpha is None else parameters.between("alpha", alpha, 0, 1)
         sides = (1.0, 1.0) if alpha is None else (alpha, 1 - alpha)
+        spec = Spec(links=("logit",), truth_domain="probability", convex=not gamma)
         self._define(
-            Kernel("elementwise", "sigmoid_focal", (gamma, *sides)), gamma=gamma, alpha=alpha
+            Kernel(spec, "losses.elementwise", "sigmoid_focal", (gamma, *sides)),
+            gamma=gamma,
+            alpha=alpha,
         )
 
     def best_constant(self, y_true: ArrayLike, *, sample_weight: ArrayLike | None = None) -> float:
@@ -167,7 +185,8 @@ class Hinge(Loss):
     """`hinge` as an object."""
 
     def __init__(self) -> None:
-        self._define(Kernel("elementwise", "hinge"))
+        spec = Spec(truth_domain="sign", smooth=False)
+        self._define(Kernel(spec, "losses.elementwise", "hinge"))
 
     def best_constant(self, y_true: ArrayLike, *, sample_weight: ArrayLike | None = None) -> float:
         """+1 or -1, whichever label has more weight; 0 for a tie."""
@@ -196,7 +215,8 @@ class SquaredHinge(Loss):
     """`squared_hinge` as an object."""
 
     def __init__(self) -> None:
-        self._define(Kernel("elementwise", "squared_hinge"))
+        spec = Spec(truth_domain="sign")
+        self._define(Kernel(spec, "losses.elementwise", "squared_hinge"))
 
     def best_constant(self, y_true: ArrayLike, *, sample_weight: ArrayLike | None = None) -> float:
         """The weighted mean of the labels, taken as +1 and -1."""

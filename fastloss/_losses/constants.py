@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fastloss._kernels.kernel import Kernel
+from fastloss._kernels.driver.kernel import Kernel
 from fastloss._losses.truth import Vector
 
 _EPS, _LARGEST = sys.float_info.epsilon, sys.float_info.max

@@ -5,7 +5,8 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from fastloss._kernels.kernel import Kernel, kernel_for
+from fastloss._core.spec import Spec
+from fastloss._kernels.driver.kernel import Kernel, kernel_for
 from fastloss._losses import constants, parameters, truth
 from fastloss._losses.base import Array, BaseLoss, Loss, Reduction
 
@@ -33,10 +34,11 @@ def poisson_nll(
 class PoissonNLL(Loss):
     """`poisson_nll` as an object."""
 
-    _predicts = "log_mean"
-
     def __init__(self) -> None:
-        self._define(Kernel("elementwise", "poisson"))
+        spec = Spec(
+            links=("log",), predicts="log_mean", truth_domain="non_negative", likelihood="complete"
+        )
+        self._define(Kernel(spec, "losses.elementwise", "poisson"))
 
     def best_constant(self, y_true: ArrayLike, *, sample_weight: ArrayLike | None = None) -> float:
         """The log of the weighted mean of `y_true`; `-inf` unless that is positive."""
@@ -66,10 +68,9 @@ def gamma_nll(
 class GammaNLL(Loss):
     """`gamma_nll` as an object."""
 
-    _predicts = "log_mean"
-
     def __init__(self) -> None:
-        self._define(Kernel("elementwise", "gamma"))
+        spec = Spec(links=("log",), predicts="log_mean", truth_domain="positive", likelihood="free")
+        self._define(Kernel(spec, "losses.elementwise", "gamma"))
 
     def best_constant(self, y_true: ArrayLike, *, sample_weight: ArrayLike | None = None) -> float:
         """The log of the weighted mean of `y_true`; `-inf` unless that is positive."""
@@ -101,7 +102,6 @@ def tweedie_nll(
 class TweedieNLL(Loss):
     """`tweedie_nll` as an object."""
 
-    _predicts = "log_mean"
     power: float
 
     def __init__(self, *, power: float = 1.5) -> None:
@@ -109,7 +109,16 @@ class TweedieNLL(Loss):
         if not math.isfinite(power) or 0 < power < 1:
             raise ValueError(f"power must be finite, and at most 0 or at least 1, got {power!r}")
         name = {1.0: "poisson", 2.0: "gamma"}.get(power, "tweedie")
-        self._define(Kernel("elementwise", name, (power, 2 - power, 1 - power)), power=power)
+        spec = Spec(
+            links=("log",),
+            predicts="log_mean",
+            truth_domain="real" if power <= 0 else "non_negative" if power < 2 else "positive",
+            convex=1 <= power <= 2,
+            likelihood="complete" if power == 1 else "free",
+        )
+        self._define(
+            Kernel(spec, "losses.elementwise", name, (power, 2 - power, 1 - power)), power=power
+        )
 
     def best_constant(self, y_true: ArrayLike, *, sample_weight: ArrayLike | None = None) -> float:
         """The log of the weighted mean of `y_true`; `-inf` unless that is positive."""
@@ -142,7 +151,14 @@ class GaussianNLL(BaseLoss):
     """`gaussian_nll` as an object. Derivatives and `v` are pairs: (mean, log_var)."""
 
     def __init__(self) -> None:
-        self._define(Kernel("elementwise", "gaussian", pred_names=("mean", "log_var")))
+        spec = Spec(
+            predictions=("mean", "log_var"),
+            links=("identity", "log"),
+            predicts="target",
+            convex=False,
+            likelihood="complete",
+        )
+        self._define(Kernel(spec, "losses.elementwise", "gaussian"))
 
     def __call__(
         self,

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fastloss._inputs import as_array
+from fastloss._core.inputs import as_array
 
 
 def number(name: str, value: Any) -> float:

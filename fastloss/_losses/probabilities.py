@@ -5,7 +5,8 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from fastloss._kernels.kernel import Kernel, kernel_for
+from fastloss._core.spec import Spec
+from fastloss._kernels.driver.kernel import Kernel, kernel_for
 from fastloss._losses import constants, parameters, truth
 from fastloss._losses.base import Array, BaseLoss, Loss, Reduction
 
@@ -41,7 +42,6 @@ def categorical_cross_entropy(
 class CategoricalCrossEntropy(Loss):
     """`categorical_cross_entropy` as an object."""
 
-    _predicts = "probability"
     eps: float
     axis: int
     class_weight: NDArray[np.float64] | None
@@ -61,8 +61,21 @@ class CategoricalCrossEntropy(Loss):
         smoothing = parameters.between("label_smoothing", label_smoothing, 0, 1)
         options = parameters.class_options(axis, class_weight, ignore_index)
         numbers = (smoothing, *parameters.clip_constants(eps))
+        spec = Spec(
+            predicts="probability",
+            truth_domain="class",
+            class_axis=options["axis"],
+            smooth=not eps,
+            convex=not eps,
+            likelihood="free" if smoothing or class_weight is not None else "complete",
+        )
         kernel = Kernel(
-            "classes", "categorical_cross_entropy", numbers, separable=not smoothing, **options
+            spec,
+            "losses.class_losses",
+            "categorical_cross_entropy",
+            numbers,
+            separable=not smoothing,
+            **options,
         )
         self._define(kernel, eps=eps, label_smoothing=smoothing, **options)
 
@@ -100,12 +113,16 @@ def kl_divergence(
 class KLDivergence(Loss):
     """`kl_divergence` as an object."""
 
-    _predicts = "probability"
     axis: int
 
     def __init__(self, *, axis: int = -1) -> None:
         axis = parameters.integer("axis", axis)
-        self._define(Kernel("classes", "kl_divergence", axis=axis, separable=True), axis=axis)
+        spec = Spec(
+            predicts="probability", truth_domain="class", class_axis=axis, likelihood="complete"
+        )
+        self._define(
+            Kernel(spec, "losses.class_losses", "kl_divergence", separable=True), axis=axis
+        )
 
     def best_constant(
         self,
@@ -145,9 +162,10 @@ class Entropy(BaseLoss):
 
     def __init__(self, *, axis: int = -1) -> None:
         axis = parameters.integer("axis", axis)
-        kernel = Kernel(
-            "classes", "entropy", axis=axis, pred_names=("p",), takes_truth=False, separable=True
+        spec = Spec(
+            truths=(), predictions=("p",), predicts="probability", class_axis=axis, convex=False
         )
+        kernel = Kernel(spec, "losses.class_losses", "entropy", separable=True)
         self._define(kernel, axis=axis)
 
     def __call__(

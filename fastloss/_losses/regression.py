@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastloss._inputs import as_array
-from fastloss._kernels.kernel import Kernel, kernel_for
+from fastloss._core.inputs import as_array
+from fastloss._core.spec import Spec
+from fastloss._kernels.driver.kernel import Kernel, kernel_for
 from fastloss._losses import constants, parameters, truth
 from fastloss._losses.base import Array, BaseLoss, Loss, Reduction
 
@@ -32,10 +33,9 @@ def mse(
 class MSE(Loss):
     """`mse` as an object."""
 
-    _predicts = "target"
-
     def __init__(self) -> None:
-        self._define(Kernel("elementwise", "squared_error"))
+        spec = Spec(predicts="target", likelihood="free")
+        self._define(Kernel(spec, "losses.elementwise", "squared_error"))
 
     def best_constant(self, y_true: ArrayLike, *, sample_weight: ArrayLike | None = None) -> float:
         """The weighted mean of `y_true`."""
@@ -63,10 +63,9 @@ def mae(
 class MAE(Loss):
     """`mae` as an object."""
 
-    _predicts = "target"
-
     def __init__(self) -> None:
-        self._define(Kernel("elementwise", "pinball", (1.0, 1.0)))
+        spec = Spec(predicts="target", smooth=False)
+        self._define(Kernel(spec, "losses.elementwise", "pinball", (1.0, 1.0)))
 
     def best_constant(self, y_true: ArrayLike, *, sample_weight: ArrayLike | None = None) -> float:
         """The weighted median of `y_true`."""
@@ -96,10 +95,9 @@ def rmse(
 class RMSE(BaseLoss):
     """`rmse` as an object."""
 
-    _predicts = "target"
-
     def __init__(self) -> None:
-        self._define(Kernel("elementwise", "squared_error", root=True))
+        spec = Spec(predicts="target", coupling="total")
+        self._define(Kernel(spec, "losses.elementwise", "squared_error"))
 
     def __call__(
         self, y_true: ArrayLike, y_pred: ArrayLike, *, sample_weight: ArrayLike | None = None
@@ -198,12 +196,12 @@ def huber(
 class Huber(Loss):
     """`huber` as an object."""
 
-    _predicts = "target"
     delta: float
 
     def __init__(self, *, delta: float = 1.0) -> None:
         delta = parameters.positive("delta", delta, infinite_too=True)
-        self._define(Kernel("elementwise", "huber", (delta,)), delta=delta)
+        spec = Spec(predicts="target")
+        self._define(Kernel(spec, "losses.elementwise", "huber", (delta,)), delta=delta)
 
     def best_constant(self, y_true: ArrayLike, *, sample_weight: ArrayLike | None = None) -> float:
         """The constant at which the gradient sums to 0."""
@@ -235,12 +233,14 @@ def pseudo_huber(
 class PseudoHuber(Loss):
     """`pseudo_huber` as an object."""
 
-    _predicts = "target"
     delta: float
 
     def __init__(self, *, delta: float = 1.0) -> None:
         delta = parameters.positive("delta", delta)
-        self._define(Kernel("elementwise", "pseudo_huber", (delta, 1 / delta)), delta=delta)
+        spec = Spec(predicts="target")
+        self._define(
+            Kernel(spec, "losses.elementwise", "pseudo_huber", (delta, 1 / delta)), delta=delta
+        )
 
     def best_constant(self, y_true: ArrayLike, *, sample_weight: ArrayLike | None = None) -> float:
         """The constant at which the gradient sums to 0."""
@@ -268,10 +268,9 @@ def log_cosh(
 class LogCosh(Loss):
     """`log_cosh` as an object."""
 
-    _predicts = "target"
-
     def __init__(self) -> None:
-        self._define(Kernel("elementwise", "log_cosh"))
+        spec = Spec(predicts="target")
+        self._define(Kernel(spec, "losses.elementwise", "log_cosh"))
 
     def best_constant(self, y_true: ArrayLike, *, sample_weight: ArrayLike | None = None) -> float:
         """The constant at which the gradient sums to 0."""
@@ -300,12 +299,15 @@ def pinball(
 class Pinball(Loss):
     """`pinball` as an object."""
 
-    _predicts = "target"
     quantile: float
 
     def __init__(self, *, quantile: float = 0.5) -> None:
         quantile = parameters.between("quantile", quantile, 0, 1)
-        self._define(Kernel("elementwise", "pinball", (quantile, 1 - quantile)), quantile=quantile)
+        spec = Spec(predicts="target", smooth=False)
+        self._define(
+            Kernel(spec, "losses.elementwise", "pinball", (quantile, 1 - quantile)),
+            quantile=quantile,
+        )
 
     def best_constant(self, y_true: ArrayLike, *, sample_weight: ArrayLike | None = None) -> float:
         """The weighted quantile of `y_true`; the middle, where an interval is equally good."""

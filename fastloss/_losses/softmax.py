@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from fastloss._kernels.kernel import Kernel, kernel_for
+from fastloss._core.spec import Spec
+from fastloss._kernels.driver.kernel import Kernel, kernel_for
 from fastloss._losses import constants, parameters, truth
 from fastloss._losses.base import Array, Loss, Reduction
 
@@ -61,7 +62,16 @@ class SoftmaxCrossEntropy(Loss):
         z_loss = parameters.non_negative("z_loss", z_loss)
         smoothing = parameters.between("label_smoothing", label_smoothing, 0, 1)
         options = parameters.class_options(axis, class_weight, ignore_index)
-        kernel = Kernel("classes", "softmax_cross_entropy", (smoothing, z_loss), **options)
+        spec = Spec(
+            links=("softmax",),
+            truth_domain="class",
+            class_axis=options["axis"],
+            convex=not z_loss,
+            likelihood="free" if z_loss or smoothing or class_weight is not None else "complete",
+        )
+        kernel = Kernel(
+            spec, "losses.class_losses", "softmax_cross_entropy", (smoothing, z_loss), **options
+        )
         self._define(kernel, z_loss=z_loss, label_smoothing=smoothing, **options)
 
     def best_constant(
@@ -124,8 +134,13 @@ class SoftmaxFocal(Loss):
     ) -> None:
         gamma = parameters.non_negative("gamma", gamma)
         options = parameters.class_options(axis, class_weight, ignore_index)
+        spec = Spec(
+            links=("softmax",), truth_domain="class", class_axis=options["axis"], convex=not gamma
+        )
         self._define(
-            Kernel("classes", "softmax_focal", (gamma,), **options), gamma=gamma, **options
+            Kernel(spec, "losses.class_losses", "softmax_focal", (gamma,), **options),
+            gamma=gamma,
+            **options,
         )
 
     def best_constant(
@@ -166,7 +181,10 @@ class SoftmaxKLDivergence(Loss):
 
     def __init__(self, *, axis: int = -1) -> None:
         axis = parameters.integer("axis", axis)
-        self._define(Kernel("classes", "softmax_kl_divergence", axis=axis), axis=axis)
+        spec = Spec(
+            links=("softmax",), truth_domain="class", class_axis=axis, likelihood="complete"
+        )
+        self._define(Kernel(spec, "losses.class_losses", "softmax_kl_divergence"), axis=axis)
 
     def best_constant(
         self,

@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from fastloss import _errors
-from fastloss._inputs import as_array
-from fastloss._kernels.kernel import Kernel
+from fastloss._core import errors
+from fastloss._core.inputs import as_array
+from fastloss._core.spec import Spec
+from fastloss._kernels.driver.kernel import Kernel
 from fastloss._losses import parameters
 from fastloss._losses.base import BaseLoss
 
@@ -24,7 +25,7 @@ def _weights(skipped: NDArray[np.bool_], sample_weight: ArrayLike | None) -> Vec
         # The unreduced loss of a residual of 1 is the weight, under all of the kernels' rules.
         zeros = np.broadcast_to(0.0, skipped.shape)
         truth = np.ma.MaskedArray(zeros, skipped) if skipped.any() else zeros
-        kernel = Kernel("elementwise", "squared_error")
+        kernel = Kernel(Spec(), "losses.elementwise", "squared_error")
         weights = np.asarray(kernel.evaluate(truth, 1.0, sample_weight, "none", False, None))
         with np.errstate(under="ignore"):
             weights = np.ldexp(weights, -np.frexp(weights.max(initial=0))[1])
@@ -118,7 +119,7 @@ def _count_indices(
 ) -> tuple[Vector, float]:
     y, skipped = _unmask(given)
     if not -y.ndim - 1 <= axis <= y.ndim:
-        raise _errors.no_class_axis("y_true", y.shape, axis)
+        raise errors.no_class_axis("y_true", y.shape, axis)
     if ignore_index is not None:
         skipped = skipped | (y == np.int64(ignore_index))
     if sample_weight is not None:

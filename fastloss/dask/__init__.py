@@ -1,6 +1,6 @@
 """fastloss on dask arrays: lazy losses, mergeable metrics and a linear model's objective."""
 
-from fastloss._extras import needs_extra
+from fastloss._core.extras import needs_extra
 
 with needs_extra("dask", "'dask[array,distributed]'"):
     import dask.array  # noqa: F401

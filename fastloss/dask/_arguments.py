@@ -8,7 +8,7 @@ import dask.array as da
 import numpy as np
 from dask.delayed import Delayed
 
-from fastloss import _errors, _inputs
+from fastloss._core import errors, inputs
 from fastloss._losses.base import BaseLoss
 from fastloss.dask._chunks import added, as_sized, chunked, common_chunks, in_task, merged, tree
 from fastloss.streaming import LossMean
@@ -49,11 +49,11 @@ class Arguments:
         }
         if weight is not None:
             named["sample_weight"] = weight
-        self.given = {name: as_sized(data, name, _inputs.as_array) for name, data in named.items()}
+        self.given = {name: as_sized(data, name, inputs.as_array) for name, data in named.items()}
         for name in kernel.pred_names if directions else ():
             v = self.given[f"v for {name}"]
             if v.ndim and not self.given[name].ndim:
-                raise _errors.shapes_differ("v", v.shape, name, ())
+                raise errors.shapes_differ("v", v.shape, name, ())
 
         # The prediction leads, so that the gradient has its chunks.
         order = sorted(self.given, key=lambda name: name not in kernel.pred_names)
@@ -72,7 +72,7 @@ class Arguments:
     def _find_class_axis(self) -> int:
         axis = self.loss._kernel.axis
         if not -len(self.shape) <= axis < len(self.shape):
-            raise _errors.no_class_axis(self.leader, self.shape, axis)
+            raise errors.no_class_axis(self.leader, self.shape, axis)
         return axis % len(self.shape)
 
     def _is_per_sample(self, name: str) -> bool:
@@ -92,12 +92,12 @@ class Arguments:
         if name in self.per_sample:
             kept = self._with_class_axis(samples)
             if shape not in (samples, kept) and not _is_column_pair(shape, samples):
-                raise _errors.bad_class_truth(shape, self.shape, samples)
+                raise errors.bad_class_truth(shape, self.shape, samples)
             return kept
         if shape != self.shape and not (
             self.class_axis is None and _is_column_pair(shape, self.shape)
         ):
-            raise _errors.shapes_differ(name, shape, self.leader, self.shape)
+            raise errors.shapes_differ(name, shape, self.leader, self.shape)
         return self.shape
 
     def _weight_shape(self, shape: Shape) -> Shape:
@@ -112,7 +112,7 @@ class Arguments:
             return shape
         if len(samples) == 1 and shape == (*samples, 1):
             return self._with_class_axis(samples)
-        raise _errors.bad_weight_shape(shape, samples)
+        raise errors.bad_weight_shape(shape, samples)
 
     def _spread(self, name: str, array: Any) -> da.Array:
         array = chunked(array, self.chunks)

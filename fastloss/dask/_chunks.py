@@ -9,7 +9,7 @@ import dask.array as da
 import numpy as np
 from dask.delayed import Delayed
 
-from fastloss._kernels import pool
+from fastloss._kernels.runtime import pool
 
 Chunks = tuple[tuple[int, ...], ...]
 

@@ -7,7 +7,7 @@ import dask
 import dask.array as da
 import numpy as np
 
-from fastloss._inputs import as_array
+from fastloss._core.inputs import as_array
 from fastloss._linear.matrix import Rows, as_matrix
 from fastloss._linear.objective import Objective
 from fastloss._linear.samples import Samples, Totals, Vector, check_loss

@@ -11,8 +11,8 @@ import dask.array as da
 import numpy as np
 from dask.delayed import Delayed
 
-from fastloss import _inputs
-from fastloss._errors import not_a_loss
+from fastloss._core import inputs
+from fastloss._core.errors import not_a_loss
 from fastloss._linear.matrix import float_type
 from fastloss._losses.base import BaseLoss, Reduction
 from fastloss._losses.regression import MSE, _less_projection
@@ -102,7 +102,7 @@ class LazyLoss:
         directions: tuple = ()
         if more:
             *given, v = arrays
-            arrays, directions = tuple(given), _inputs.as_pair(v, "v") if kernel.paired else (v,)
+            arrays, directions = tuple(given), inputs.as_pair(v, "v") if kernel.paired else (v,)
         arguments = Arguments(self.loss, arrays, weight, directions)
         if reduction == "mean":
             arguments.check_not_empty()

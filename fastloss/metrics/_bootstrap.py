@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastloss._runtime import kernels
+from fastloss._core.runtime import kernels
 from fastloss.metrics import _classification, _probability, _ranking, _regression
 from fastloss.metrics._checks import (
     Floats,
@@ -154,7 +154,7 @@ class _Resampler:
         return self.rng.integers(2**64, size=self.n_resamples, dtype=np.uint64)
 
     def _counts(self, n: int) -> Iterator[np.ndarray]:
-        draw = kernels("metric_ranks").resample_counts
+        draw = kernels("metrics.ranks").resample_counts
         return (draw(seed, n) for seed in self._seeds().tolist())
 
     def _weighed(self, truth: Any, pred: Any, counts: np.ndarray, shape: tuple[int, ...]) -> Any:
@@ -224,7 +224,7 @@ class _Resampler:
     def _of_labels(self, truth: Labels, pred: Labels, shape: tuple[int, ...]) -> Iterator[Any]:
         classes, *codes = among_both(truth, pred)
         n, size = len(truth), len(classes)
-        kernel = kernels("metric_labels")
+        kernel = kernels("metrics.labels")
         draws: Iterator[np.ndarray]
         if self.weights is None and 16 * size**2 < n:  # Draw the confusion matrix's cells directly.
             matrix = kernel.count_pairs(*codes, None, size)

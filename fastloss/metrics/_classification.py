@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastloss._errors import renamed
+from fastloss._core.errors import renamed
 from fastloss.metrics._checks import check_flag
 from fastloss.metrics._counting import read_targets
 from fastloss.metrics._encoding import Label

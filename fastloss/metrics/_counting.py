@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastloss._kernels.metric_indicators import count_dense, count_sparse
-from fastloss._runtime import kernels
+from fastloss._core.runtime import kernels
+from fastloss._kernels.metrics.indicators import count_dense, count_sparse
 from fastloss.metrics._checks import (
     Floats,
     as_numbers,
@@ -65,7 +65,7 @@ class ComparableTargets(Targets):
     _is_multilabel = False
 
     def _matches(self) -> tuple[float, float]:
-        right, wrong = kernels("metric_labels").count_matches(self.truth, self.pred, self.weights)
+        right, wrong = kernels("metrics.labels").count_matches(self.truth, self.pred, self.weights)
         check_total(right + wrong, self.weights, self.is_chunk)
         return right, wrong
 
@@ -85,7 +85,7 @@ class EncodedTargets(ComparableTargets):
 
     def _outcomes(self) -> tuple[Floats, float]:
         if self._counted is None:
-            count = kernels("metric_labels").count_outcomes
+            count = kernels("metrics.labels").count_outcomes
             counted = count(self.truth, self.pred, self.weights, len(self.classes))
             check_total(counted[1], self.weights, self.is_chunk)
             self._counted = counted
@@ -99,7 +99,7 @@ class EncodedTargets(ComparableTargets):
         return count(truth, pred, len(labels) + 1)[:-1, :-1].copy()
 
     def _count_in_floats(self, truth: np.ndarray, pred: np.ndarray, size: int) -> Floats:
-        matrix = kernels("metric_labels").count_pairs(truth, pred, self.weights, size)
+        matrix = kernels("metrics.labels").count_pairs(truth, pred, self.weights, size)
         if self.weights is not None:
             with np.errstate(all="ignore"):
                 check_total(matrix.sum(), self.weights, self.is_chunk)

@@ -8,8 +8,8 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastloss._kernels.metric_hashing import encode_by_bytes, encode_objects, merge_classes, recode
-from fastloss._runtime import kernels
+from fastloss._core.runtime import kernels
+from fastloss._kernels.metrics.hashing import encode_by_bytes, encode_objects, merge_classes, recode
 from fastloss.metrics._checks import as_array, as_numbers, as_vector, check_everywhere, is_sparse
 
 Label = Any  # A string or a whole number.
@@ -110,7 +110,7 @@ def as_labels(target: Any, name: str) -> Labels:
             raise ValueError(
                 f"{name} must have one label for each sample, got shape {target.shape}"
             )
-    if (encoded := kernels("metric_labels").encode_close_numbers(target)) is not None:
+    if (encoded := kernels("metrics.labels").encode_close_numbers(target)) is not None:
         return Labels(*encoded)
     kind = target.dtype.kind
     if kind == "O":

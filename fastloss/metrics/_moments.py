@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastloss._runtime import kernels
+from fastloss._core.runtime import kernels
 from fastloss.metrics._checks import (
     Floats,
     Score,
@@ -117,7 +117,7 @@ def too_few_samples(name: str) -> float:
 def moments_of(
     truth: np.ndarray, pred: np.ndarray, weights: Floats | None, is_chunk: bool = False
 ) -> Floats:
-    moments = kernels("metric_sums").moments
+    moments = kernels("metrics.sums").moments
     if (table := moments(truth, pred, weights, False)) is not None:
         return table
     check_pair(truth, pred, weights, is_chunk)
@@ -125,7 +125,7 @@ def moments_of(
 
 
 def summary_of(truth: np.ndarray, pred: np.ndarray, weights: Floats | None) -> Summary:
-    sums = kernels("metric_sums")
+    sums = kernels("metrics.sums")
     summary = None if truth.ndim == 1 else sums.summarise_short_columns(truth, pred, weights)
     return sums.summarise(moments_of(truth, pred, weights)) if summary is None else summary
 

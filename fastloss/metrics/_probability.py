@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastloss._runtime import kernels
+from fastloss._core.runtime import kernels
 from fastloss.metrics._checks import (
     Floats,
     as_weights,
@@ -51,7 +51,7 @@ def _judge(
     weights: Floats | None,
 ) -> tuple[float, float, bool, float]:
     """The weighted sum, the weight, whether scores lie in [0, 1], and the worst row sum's error."""
-    total, weight, lowest, highest, excess = kernels("metric_sums").judge_classes(
+    total, weight, lowest, highest, excess = kernels("metrics.sums").judge_classes(
         judge, parameter, codes, positive, scores, weights
     )
     check_total(weight, weights)
@@ -117,7 +117,7 @@ class _Forecast:
             entry_weights = np.ones(p.shape) if judge == "brier" else truth.astype(np.float64)
             if weights is not None:
                 entry_weights *= weights[:, None]
-            total = kernels("metric_sums").judge_classes(
+            total = kernels("metrics.sums").judge_classes(
                 judge, self.eps, codes_of_indicators(truth), 1, p.ravel(), entry_weights.ravel()
             )[0]
         return 2 * total if judge == "brier" and p.ndim == 1 else total, weight
@@ -127,7 +127,7 @@ class _Forecast:
         truth, weights = self.truth, self.weights
         if not isinstance(truth, Labels):
             return (truth if weights is None else truth * weights[:, None]).sum(0).tolist()
-        count = kernels("metric_labels").count_outcomes
+        count = kernels("metrics.labels").count_outcomes
         by_class = count(truth.codes, truth.codes, weights, len(truth.classes))[0][:, -1].tolist()
         return [0.0, total] if self.positive >= len(by_class) else by_class
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastloss._runtime import kernels
+from fastloss._core.runtime import kernels
 from fastloss.metrics._checks import (
     Floats,
     Score,
@@ -42,7 +42,7 @@ from fastloss.metrics._encoding import (
 from fastloss.metrics._warnings import warn, warn_undefined
 
 if TYPE_CHECKING:
-    from fastloss._kernels.metric_ranks import Ranking
+    from fastloss._kernels.metrics.ranks import Ranking
 
 _AVERAGES = ("micro", "macro", "samples", "weighted", None)
 
@@ -50,7 +50,7 @@ _AVERAGES = ("micro", "macro", "samples", "weighted", None)
 def ranking_of(
     codes: np.ndarray | None, positive: int, scores: np.ndarray, weights: Floats | None
 ) -> Ranking:
-    ranking = kernels("metric_ranks").rank(codes, positive, scores, weights)
+    ranking = kernels("metrics.ranks").rank(codes, positive, scores, weights)
     if ranking is None:
         check_finite(scores, "y_score")
         raise ValueError("y_score changed while it was being read")
@@ -194,7 +194,7 @@ def _multiclass_roc_area(
 ) -> Score:
     if scores.ndim == 1:
         raise ValueError("for over two classes y_score needs a column for each")
-    excess = kernels("metric_sums").judge_classes("hinge", 0, truth.codes, 0, scores, None)[-1]
+    excess = kernels("metrics.sums").judge_classes("hinge", 0, truth.codes, 0, scores, None)[-1]
     if excess > 1e-5 + 1e-8:
         check_finite(scores, "y_score")
         sums = scores.sum(1, dtype=np.float64)
@@ -369,7 +369,7 @@ def auc(x: ArrayLike, y: ArrayLike) -> float:
     x, y = as_vector(as_numbers(x, "x"), "x"), as_vector(as_numbers(y, "y"), "y")
     if len(x) != len(y) or len(x) < 2:
         raise ValueError(f"x and y need one length of at least 2, got {len(x)} and {len(y)}")
-    area = kernels("metric_sums").trapezoid_area(x, y)
+    area = kernels("metrics.sums").trapezoid_area(x, y)
     if area is None:
         raise ValueError("x both rises and falls, so there is no area under the curve")
     return area

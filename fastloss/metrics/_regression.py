@@ -10,7 +10,7 @@ import sys
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastloss._runtime import kernels
+from fastloss._core.runtime import kernels
 from fastloss.metrics._checks import (
     Floats,
     check_between,
@@ -36,7 +36,7 @@ from fastloss.metrics._moments import (
 
 
 def _means(measure: str, parameter: float, pair: Pair, root: bool = False) -> ByOutput:
-    means = kernels("metric_sums").mean_errors(measure, parameter, *pair, root)
+    means = kernels("metrics.sums").mean_errors(measure, parameter, *pair, root)
     if isinstance(means, list) and not math.isfinite(sum(means)):
         check_pair(*pair)
         _check_domain(measure, parameter, pair[0], pair[1])
@@ -61,7 +61,7 @@ def _mean_error(
         and pred.flags.c_contiguous
     ):  # One long column is faster than many short ones.
         flat = truth.reshape(-1), pred.reshape(-1), None
-        (mean,) = kernels("metric_sums").mean_errors(measure, parameter, *flat, False)
+        (mean,) = kernels("metrics.sums").mean_errors(measure, parameter, *flat, False)
         if math.isfinite(mean):
             return mean
     return combine(_means(measure, parameter, pair), multioutput, y_true, y_pred, sample_weight)
@@ -106,7 +106,7 @@ def _weighted_quantiles(rows: np.ndarray, weights: Floats, alpha: float) -> list
     if not weights[weights.argmin()] >= 0:
         check_everywhere(weights >= 0, weights, "sample_weight", "a quantile needs at least 0")
     check_total(weights[weights.argmax()], weights)
-    quantile = kernels("metric_ranks").weighted_quantile
+    quantile = kernels("metrics.ranks").weighted_quantile
     return [quantile(rows[output], weights, alpha) for output in range(len(rows))]
 
 
@@ -211,7 +211,7 @@ def median_absolute_error(
 ) -> Score:
     """The median of `abs(y_pred - y_true)`. A weight of 2 equals a repeated sample."""
     truth, pred, weights = pair = read_pair(y_true, y_pred, sample_weight)
-    errors, finite = kernels("metric_sums").absolute_errors(truth, pred)
+    errors, finite = kernels("metrics.sums").absolute_errors(truth, pred)
     if not finite:
         check_pair(*pair)
         np.minimum(errors, sys.float_info.max, out=errors)
@@ -223,7 +223,7 @@ def max_error(y_true: ArrayLike, y_pred: ArrayLike) -> float:
     """The largest `abs(y_pred - y_true)` of a single output."""
     truth, pred, _ = read_pair(y_true, y_pred, None)
     _check_one_output(truth)
-    largest = kernels("metric_sums").largest_error(truth, pred)
+    largest = kernels("metrics.sums").largest_error(truth, pred)
     if not math.isfinite(largest):
         check_pair(truth, pred, None)
     return largest

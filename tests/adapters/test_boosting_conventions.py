@@ -284,7 +284,7 @@ def test_a_constant_target(library, loss):
 def test_the_gradient_is_the_losss_own_and_the_hessian_is_positive(variant, isa):
     problem = variant.draw(n=3000)
     loss, weight = problem.build(), weights(3000)
-    if loss._predicts == "probability":
+    if loss.spec.predicts == "probability":
         with pytest.raises(TypeError, match="takes probabilities"):
             fastloss.lightgbm.objective(loss)
         return
@@ -293,7 +293,7 @@ def test_the_gradient_is_the_losss_own_and_the_hessian_is_positive(variant, isa)
     assert grad.dtype == hess.dtype == np.float32
     assert grad.flags.f_contiguous and hess.flags.f_contiguous
     exact = loss.value_and_grad(y, raw, sample_weight=weight, reduction="sum")[1]
-    scale = 1 if loss._predicts == "score" else abs(grad).max() / abs(exact).max()
+    scale = 1 if loss.spec.predicts == "score" else abs(grad).max() / abs(exact).max()
     assert_allclose(grad, scale * exact, rtol=1e-6, atol=1e-30)
     assert np.all(hess[weight == 0] == 0)
     assert np.all((hess >= 0) & np.isfinite(hess))

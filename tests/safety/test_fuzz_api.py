@@ -13,7 +13,8 @@ from disguises import damaged, rarely, retyped, seeded, stored
 from hypothesis import given, note
 from hypothesis import strategies as st
 
-from fastloss import _runtime, metrics
+from fastloss import metrics
+from fastloss._core import runtime
 
 pytestmark = pytest.mark.filterwarnings("ignore")  # Metrics warn of what is undefined.
 
@@ -49,7 +50,7 @@ def test_storage_makes_no_difference(group, data):
     arrays = [draw(damaged(array)) if rarely(draw, 4) else array for array in arrays]
     arrays = [draw(retyped(array)) if rarely(draw, 3) else array for array in arrays]
     strange = [draw(stored(array, swap)) for array, swap in zip(arrays, swappable, strict=True)]
-    _runtime.select_isa(draw(st.sampled_from(_runtime.supported_isas())))
+    runtime.select_isa(draw(st.sampled_from(runtime.supported_isas())))
     note((family.name, function, strange))
 
     expected, got = outcome(function, arrays), outcome(function, strange)

@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 from problems import VARIANTS
 
 import fastloss
-from fastloss import _runtime, reference
+from fastloss import reference
+from fastloss._core import runtime
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*:DeprecationWarning:(hypothesis|libcst)")
 
@@ -76,7 +77,7 @@ def test_any_arguments(data):
     if "sample_weight" in keywords:
         keywords["sample_weight"] = draw_input(draw, keywords["sample_weight"])
         inputs = [*args, keywords["sample_weight"]]
-    _runtime.select_isa(draw(st.sampled_from(_runtime.supported_isas())))
+    runtime.select_isa(draw(st.sampled_from(runtime.supported_isas())))
     note((name, args, keywords))
 
     before = snapshot(inputs)
@@ -131,7 +132,7 @@ def test_any_out(data):
     truth = [draw_input(draw, args[0])] if len(args) > 1 else []
     preds, outs, allowed = zip(*(draw_out(draw, pred) for pred in args[1:] or args), strict=True)
     args, out = [*truth, *preds], outs if len(outs) > 1 else outs[0]
-    _runtime.select_isa(draw(st.sampled_from(_runtime.supported_isas())))
+    runtime.select_isa(draw(st.sampled_from(runtime.supported_isas())))
     note((name, args, keywords, out))
 
     expected, before = outcome(function, args, keywords), snapshot(args)

@@ -224,11 +224,12 @@ def test_no_module_turns_the_gil_on():
     run_python("""
         import importlib, pkgutil, sys
         before = sys._is_gil_enabled()
-        from fastloss import _kernels, _runtime
-        for module in pkgutil.iter_modules(_kernels.__path__):
+        from fastloss import _kernels
+        from fastloss._core import runtime
+        for module in pkgutil.walk_packages(_kernels.__path__, "fastloss._kernels."):
             isa = module.name.rpartition("_")[2]
-            if isa not in ("avx2", "avx512") or isa in _runtime.supported_isas():
-                importlib.import_module(f"fastloss._kernels.{module.name}")
+            if isa not in ("avx2", "avx512") or isa in runtime.supported_isas():
+                importlib.import_module(module.name)
         assert sys._is_gil_enabled() == before
     """)
 

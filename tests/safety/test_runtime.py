@@ -10,8 +10,9 @@ import threadpoolctl
 from child import linux_only, run_python, start_python
 
 import fastloss
-from fastloss import _kernels, _runtime, _threads
-from fastloss._kernels import cpu
+from fastloss import _kernels
+from fastloss._core import runtime, threads
+from fastloss._kernels.runtime import cpu
 
 PRINT_THREADS = "import fastloss; print(fastloss.get_num_threads())"
 
@@ -27,8 +28,8 @@ def test_loading_changes_neither_environment_nor_arithmetic(variables):
             return dict(os.environ), np.geterr(), subnormals, rounding
         before = state()
         import fastloss
-        for isa in fastloss._runtime.supported_isas():
-            fastloss._runtime.select_isa(isa)
+        for isa in fastloss._core.runtime.supported_isas():
+            fastloss._core.runtime.select_isa(isa)
             fastloss.softmax_cross_entropy(0, np.ones((9999, 9)), sample_weight=2, return_grad=True)
         assert state() == before
         """,
@@ -39,7 +40,7 @@ def test_loading_changes_neither_environment_nor_arithmetic(variables):
 @linux_only
 @pytest.mark.unsanitized
 def test_modules_export_only_their_entry_points():
-    libraries = list(Path(_kernels.__path__[0]).glob("*.so"))
+    libraries = list(Path(_kernels.__path__[0]).rglob("*.so"))
     listing = subprocess.check_output(["nm", "-D", "--defined-only", "-j", *libraries], text=True)
     symbols = [line for line in listing.splitlines() if line and not line.endswith(":")]
     assert len(symbols) > len(libraries) > 0
@@ -55,7 +56,7 @@ def test_cpu_detection_agrees_with_linux():
 
 
 def test_instruction_set_can_be_chosen():
-    slowest, fastest = _runtime.supported_isas()[0], _runtime.supported_isas()[-1]
+    slowest, fastest = runtime.supported_isas()[0], runtime.supported_isas()[-1]
     show = "import fastloss; fastloss.show_config()"
     assert f"instruction set  {fastest} " in run_python(show)
     assert f"instruction set  {slowest} " in run_python(show, FASTLOSS_ISA=slowest)
@@ -106,7 +107,7 @@ def test_container_quota(tmp_path, groups, files, expected):
     for name, text in {"proc/self/cgroup": groups, **files}.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
-    assert _threads.cgroup_cpus(str(tmp_path)) == expected
+    assert threads.cgroup_cpus(str(tmp_path)) == expected
 
 
 @pytest.mark.parametrize(("count", "error"), [(0, ValueError), (-1, ValueError), (1.5, TypeError)])

@@ -1,0 +1,1 @@
+"""What every part shares: specs, shapes, inputs, errors and the runtime."""

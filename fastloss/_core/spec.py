@@ -1,0 +1,46 @@
+"""What a loss declares about itself. Consumers read this, and never ask which loss they have."""
+
+from typing import Literal, NamedTuple, TypeAlias
+
+Link: TypeAlias = Literal["identity", "log", "logit", "softmax"]
+Domain: TypeAlias = Literal["real", "non_negative", "positive", "probability", "sign", "class"]
+
+
+class Spec(NamedTuple):
+    # The columns' names. With more than one, an array holds them along its last axis.
+    truths: tuple[str, ...] = ("y_true",)
+    predictions: tuple[str, ...] = ("y_pred",)
+    # For each prediction: the function that takes what a user means by it to the raw score.
+    links: tuple[Link, ...] = ("identity",)
+    # What the first prediction is: in the truth's unit, the logarithm of that, bounded, or none.
+    predicts: Literal["target", "log_mean", "probability", "score"] = "score"
+    truth_domain: Domain = "real"
+    # Where a sample is a row of classes, their axis.
+    class_axis: int | None = None
+    # The shape to which the array parameters broadcast, against the samples' last axes.
+    parameter_shape: tuple[int, ...] = ()
+    # "total": the loss is a function of the mean of a per-sample loss; see `protocol.finish`.
+    coupling: Literal["none", "total"] = "none"
+    smooth: bool = True  # The gradient is continuous.
+    convex: bool = True
+    # A negative log-likelihood, so its values have no unit. If its dispersion is "free", the
+    # loss leaves that out, and its Hessian is the information only up to a factor.
+    likelihood: Literal["no", "complete", "free"] = "no"
+
+    @property
+    def per_class(self) -> bool:
+        return self.class_axis is not None
+
+
+class Pairing(NamedTuple):
+    """How a call's arrays line up. Each has at most one axis of classes or columns, or -1.
+
+    An array's other axes are the samples' leading axes: those of length 1, and those it lacks,
+    repeat it. It may have one more at the end, of length 1.
+    """
+
+    samples: tuple[int, ...]
+    labelled: bool  # The truth is class indices.
+    pred_axis: int
+    truth_axis: int
+    weight_axis: int

@@ -1,0 +1,1 @@
+"""Conversion of dtypes, strides and layouts, a block at a time."""

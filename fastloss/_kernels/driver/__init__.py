@@ -1,0 +1,1 @@
+"""From NumPy arrays to blocks on threads, and back."""

@@ -1,0 +1,70 @@
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastloss._core.spec import Pairing, Spec
+
+class Kernel:
+    spec: Spec
+    module: str
+    name: str
+    per_class: bool
+    takes_truth: bool
+    paired: bool
+    root: bool
+    axis: int
+    pred_names: tuple[str, ...]
+    by_column: NDArray[np.float64] | None
+    def __init__(
+        self,
+        spec: Spec,
+        module: str,
+        name: str,
+        parameters: tuple[float, ...] = ...,
+        *,
+        axis: int | None = ...,
+        class_weight: NDArray[np.float64] | None = ...,
+        ignore_index: int | None = ...,
+        by_column: NDArray[np.float64] | None = ...,
+        separable: bool = ...,
+    ) -> None: ...
+    def evaluate(
+        self,
+        y_true: object,
+        y_pred: object,
+        sample_weight: object,
+        reduction: str,
+        return_grad: bool,
+        out: object,
+    ) -> Any: ...
+    def curvature(
+        self, y_true: object, y_pred: object, sample_weight: object, reduction: str
+    ) -> Any: ...
+    def boosting(
+        self,
+        y_true: object,
+        y_pred: object,
+        sample_weight: object,
+        grad: NDArray[np.floating],
+        hess: NDArray[np.floating],
+        scale: float = ...,
+        ceiling: float = ...,
+        stiffness: float = ...,
+    ) -> None: ...
+    def product(
+        self, y_true: object, y_pred: object, v: object, sample_weight: object, reduction: str
+    ) -> Any: ...
+    def totals(
+        self, y_true: object, y_pred: object, sample_weight: object
+    ) -> tuple[np.longdouble, np.longdouble, int]: ...
+    def checked_mass(
+        self, y_true: object, y_pred: object, sample_weight: object
+    ) -> np.longdouble: ...
+    def layout(self, y_true: object, y_pred: object, sample_weight: object) -> Pairing: ...
+    def transform(self, x: object, out: object = ...) -> Any: ...
+    def reduce_rows(self, x: object, scales: object, return_sign: bool) -> Any: ...
+
+def kernel_for(cls: type, /, *parameters: object) -> Kernel: ...
+def check_out(out: object, argument: NDArray[Any]) -> None: ...
+def empty_singles(count: int) -> NDArray[np.float32]: ...

@@ -1,1 +1,0 @@
-# One register's value, gradient and curvature for each loss: no loops, no Python.

@@ -1,0 +1,1 @@
+"""The loop in which a sample is a row of classes."""

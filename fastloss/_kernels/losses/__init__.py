@@ -1,0 +1,1 @@
+"""Each family's formulas, and the table that lists them."""

@@ -1,0 +1,1 @@
+"""Counting, sorting and sums for the metrics."""

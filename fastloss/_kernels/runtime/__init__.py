@@ -1,0 +1,1 @@
+"""CPU detection and the thread pool."""

@@ -1,0 +1,1 @@
+"""The register types: the only code that knows xsimd or an intrinsic."""
