@@ -1,6 +1,6 @@
 # The one elementwise loop. Fused types specialise it for each loss, lane type and order.
 
-from fastloss._kernels.math cimport smallest_normal
+from fastloss._kernels.math.arithmetic cimport smallest_normal
 
 
 cdef struct ToCheck:

@@ -2,7 +2,12 @@
 
 from fastloss._kernels.driver.block cimport *
 from fastloss._kernels.loops.terms cimport *
-from fastloss._kernels.math cimport *
+from fastloss._kernels.math.arithmetic cimport (
+    by_precision, div_or_zero, mul_or_redo, mul_or_zero, smallest_normal,
+)
+from fastloss._kernels.math.exp cimport exp_or_zero
+from fastloss._kernels.math.log cimport log1p_or_redo, log1p_unit, log_of_sum, log_or_redo
+from fastloss._kernels.math.power cimport power_unit
 from fastloss._kernels.simd cimport *
 
 
@@ -14,7 +19,7 @@ cdef struct Clip:
 
 
 cdef inline Mask[Lanes] is_clipped(Clip clip, Lanes p) noexcept nogil:
-    return p < by_type(p, clip.eps_single, clip.eps)
+    return p < by_precision(p, clip.eps_single, clip.eps)
 
 
 cdef struct BinaryCrossEntropy:
@@ -34,11 +39,11 @@ cdef inline void binary_cross_entropy(
         t.grad = where(positive, -1.0, 1.0) / (not_y + signed_p)
         t.hess = t.grad * t.grad
     else:
-        t.value = 0.0 - times(y, log(p)) - times(not_y, log1p(-p))
+        t.value = 0.0 - mul_or_zero(y, log_or_redo(p)) - mul_or_zero(not_y, log1p_or_redo(-p))
         p = magnitude(p)  # Not -0, which would turn an infinite slope round.
-        pull_up, pull_down = over(y, p), over(not_y, not_p)
+        pull_up, pull_down = div_or_zero(y, p), div_or_zero(not_y, not_p)
         t.grad = pull_down - pull_up
-        t.hess = over(pull_up, p) + over(pull_down, not_p)
+        t.hess = div_or_zero(pull_up, p) + div_or_zero(pull_down, not_p)
     if loss.clip.eps > 0:
         # Comparing 1 - p, which is exact there, works where 1 - eps is not a float.
         low, high = is_clipped(loss.clip, p), is_clipped(loss.clip, not_p)
@@ -80,7 +85,7 @@ cdef inline void logistic_loss(
     cdef Lanes against = where(s.negative, on_one, on_zero)
     cdef Lanes slope = minus_mul_add(both, s.unlikely, against)
     t.truth_domain = TARGET_PROBABILITY
-    t.value = mul_add(both, s.softplus, rarely_times(against, magnitude(z)))
+    t.value = mul_add(both, s.softplus, mul_or_redo(against, magnitude(z)))
     t.grad = where(s.negative, -slope, slope)
     t.hess = both * s.unlikely * s.likely
 
@@ -119,12 +124,12 @@ cdef inline void sigmoid_focal(SigmoidFocal loss, Lanes y, Lanes z, Terms[Lanes]
     cdef Lanes p = where(s.negative, s.unlikely, s.likely)
     cdef Lanes not_p = where(s.negative, s.likely, s.unlikely)
     cdef Lanes miss = mul_add(y, not_p, not_y * p)  # 1 - p_t, with no subtraction.
-    cdef Lanes focus = power(miss, loss.gamma)
+    cdef Lanes focus = power_unit(miss, loss.gamma)
     cdef Lanes factor = mul_add(y, loss.on_one, not_y * loss.on_zero) * focus
     # d log(miss)/dz stays within [-1, 1], where miss^(gamma - 1) would overflow.
-    cdef Lanes rate = over((not_y - y) * (p * not_p), miss)
+    cdef Lanes rate = div_or_zero((not_y - y) * (p * not_p), miss)
     logistic_loss(z, y, not_y, splat(y, 1.0), &s, t)
-    cdef Lanes drift = rarely_times(rate, t.value) * loss.gamma
+    cdef Lanes drift = mul_or_redo(rate, t.value) * loss.gamma
     cdef Lanes bend = mul_add(rate, loss.gamma - 1, not_p - p)
     # The exact curvature turns negative for badly wrong predictions: leave out what bends it.
     cdef Lanes convex = t.hess + magnitude(rate * t.grad) * (2 * loss.gamma)
@@ -133,7 +138,7 @@ cdef inline void sigmoid_focal(SigmoidFocal loss, Lanes y, Lanes z, Terms[Lanes]
     t.grad = factor * (t.grad + drift)
     # A huge logit against a soft target can outweigh an underflow.
     redo_where(z, (focus < smallest_normal(z)) & (t.value > 1.0), t)
-    t.value = rarely_times(factor, t.value)
+    t.value = mul_or_redo(factor, t.value)
 
 
 cdef struct Hinge:

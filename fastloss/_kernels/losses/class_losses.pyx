@@ -8,7 +8,12 @@ from fastloss._kernels.driver.block cimport *
 from fastloss._kernels.loops.domains cimport *
 from fastloss._kernels.losses.classes cimport *
 from fastloss._kernels.loops.terms cimport *
-from fastloss._kernels.math cimport *
+from fastloss._kernels.math.arithmetic cimport (
+    by_precision, mul_add_or_redo, mul_or_redo, smallest_normal,
+)
+from fastloss._kernels.math.exp cimport exp_or_redo, exponent_origin, scaled_exp
+from fastloss._kernels.math.exponents cimport exponent_bias, rounding_shift
+from fastloss._kernels.math.log cimport log1p_or_redo, log_or_redo
 from fastloss._kernels.loops.rows.parts cimport *
 from fastloss._kernels.loops.rows.walk cimport *
 from fastloss._kernels.simd cimport *

@@ -2,7 +2,10 @@
 
 from fastloss._kernels.losses.binary cimport Clip, is_clipped
 from fastloss._kernels.loops.terms cimport *
-from fastloss._kernels.math cimport *
+from fastloss._kernels.math.arithmetic cimport div_or_zero, mul_or_zero
+from fastloss._kernels.math.log cimport log_unit
+from fastloss._kernels.math.log_ratio cimport log_ratio_unit
+from fastloss._kernels.math.power cimport power_unit
 from fastloss._kernels.simd cimport *
 
 
@@ -17,12 +20,12 @@ cdef inline void categorical_cross_entropy(
     CategoricalCrossEntropy loss, Lanes target, Lanes p, Terms[Lanes]* t
 ) noexcept nogil:
     cdef Lanes surprise = 0.0 - log_unit(p)
-    t.grad = over(-target, p)
+    t.grad = div_or_zero(-target, p)
     if loss.clip.eps > 0:
         surprise = where(is_clipped(loss.clip, p), loss.clip.minus_log_eps, surprise)
         t.grad = where(is_clipped(loss.clip, p), 0.0, t.grad)
-    t.value = times(target, surprise)
-    t.hess = over(-t.grad, p)
+    t.value = mul_or_zero(target, surprise)
+    t.hess = div_or_zero(-t.grad, p)
 
 
 cdef struct KLDivergence:
@@ -30,9 +33,9 @@ cdef struct KLDivergence:
 
 
 cdef inline void kl_divergence(Lanes target, Lanes p, Terms[Lanes]* t) noexcept nogil:
-    t.value = times(target, log_ratio_unit(target, p))
+    t.value = mul_or_zero(target, log_ratio_unit(target, p))
     t.grad = where(target != 0.0, -(target / p), 0.0)
-    t.hess = over(-t.grad, p)
+    t.hess = div_or_zero(-t.grad, p)
 
 
 cdef struct Entropy:
@@ -41,7 +44,7 @@ cdef struct Entropy:
 
 cdef inline void entropy(Lanes p, Terms[Lanes]* t) noexcept nogil:
     cdef Lanes surprise = 0.0 - log_unit(p)
-    t.value = times(p, surprise)
+    t.value = mul_or_zero(p, surprise)
     t.grad = surprise - 1.0
     t.hess = -1.0 / p
 
@@ -56,7 +59,7 @@ cdef struct SoftmaxCrossEntropy:
 cdef inline void softmax_cross_entropy(
     Lanes target, Lanes surprise, Terms[Lanes]* t
 ) noexcept nogil:
-    t.value = times(target, surprise)
+    t.value = mul_or_zero(target, surprise)
     t.grad = target
 
 
@@ -67,7 +70,7 @@ cdef struct SoftmaxKLDivergence:
 cdef inline void softmax_kl_divergence(
     Lanes target, Lanes surprise, Terms[Lanes]* t
 ) noexcept nogil:
-    t.value = times(target, log_unit(target) + surprise)
+    t.value = mul_or_zero(target, log_unit(target) + surprise)
     t.grad = target
 
 
@@ -78,11 +81,11 @@ cdef struct SoftmaxFocal:
 cdef inline void softmax_focal(
     SoftmaxFocal loss, Lanes target, Lanes surprise, Lanes p, Lanes not_p, Terms[Lanes]* t
 ) noexcept nogil:
-    cdef Lanes factor = target * power(not_p, loss.gamma)
+    cdef Lanes factor = target * power_unit(not_p, loss.gamma)
     # This stays within [0, 1], where (1 - p)^(gamma - 1) would overflow.
-    cdef Lanes rate = where(not_p < 1e-17, 1.0, times(p, surprise) / not_p)
-    t.value = times(factor, surprise)
+    cdef Lanes rate = where(not_p < 1e-17, 1.0, mul_or_zero(p, surprise) / not_p)
+    t.value = mul_or_zero(factor, surprise)
     t.grad = factor * mul_add(rate, loss.gamma, 1.0)
-    t.hess = times(
-        over(factor * p * loss.gamma, not_p), mul_add(rate, loss.gamma - 1, 2.0 - surprise)
+    t.hess = mul_or_zero(
+        div_or_zero(factor * p * loss.gamma, not_p), mul_add(rate, loss.gamma - 1, 2.0 - surprise)
     )

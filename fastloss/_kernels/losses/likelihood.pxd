@@ -7,7 +7,8 @@ from libc.math cimport INFINITY
 
 from fastloss._kernels.driver.block cimport *
 from fastloss._kernels.loops.terms cimport *
-from fastloss._kernels.math cimport *
+from fastloss._kernels.math.arithmetic cimport div_or_zero, mul_or_redo
+from fastloss._kernels.math.exp cimport exp_or_redo
 from fastloss._kernels.simd cimport *
 
 
@@ -24,9 +25,9 @@ cdef struct Poisson:
 
 
 cdef inline void poisson(Lanes y, Lanes z, Terms[Lanes]* t) noexcept nogil:
-    cdef Lanes mean = exp(z)
+    cdef Lanes mean = exp_or_redo(z)
     t.truth_domain = NON_NEGATIVE
-    t.value = or_infinity(mean - rarely_times(y, z), mean)
+    t.value = or_infinity(mean - mul_or_redo(y, z), mean)
     t.grad = mean - y
     t.hess = mean
     use_stand_in(larger(mean, y), t)
@@ -37,7 +38,7 @@ cdef struct Gamma:
 
 
 cdef inline void gamma(Lanes y, Lanes z, Terms[Lanes]* t) noexcept nogil:
-    cdef Lanes ratio = y * exp(-z)
+    cdef Lanes ratio = y * exp_or_redo(-z)
     t.truth_domain = POSITIVE
     t.value = or_infinity(z + ratio, ratio)
     t.grad = 1.0 - ratio
@@ -52,11 +53,11 @@ cdef struct Tweedie:  # For a power other than 1 and 2.
 
 
 cdef inline void tweedie(Tweedie loss, Lanes y, Lanes z, Terms[Lanes]* t) noexcept nogil:
-    cdef Lanes first = exp(z * loss.two_minus_power), second
+    cdef Lanes first = exp_or_redo(z * loss.two_minus_power), second
     if loss.power == 1.5:  # The exponents are opposite, so a division replaces an exp.
-        second = over(y, first) if Lanes is wide else y / first
+        second = div_or_zero(y, first) if Lanes is wide else y / first
     else:
-        second = rarely_times(y, exp(z * loss.one_minus_power))
+        second = mul_or_redo(y, exp_or_redo(z * loss.one_minus_power))
     t.truth_domain = REAL if loss.power <= 0 else NON_NEGATIVE if loss.power < 2 else POSITIVE
     t.value = minus_mul_add(second, 1 / loss.one_minus_power, first * (1 / loss.two_minus_power))
     t.grad = first - second
@@ -75,9 +76,9 @@ cdef struct Gaussian:
 
 cdef inline void gaussian(Lanes r, Terms[Lanes]* t) noexcept nogil:
     cdef Lanes log_var = t.second
-    cdef Lanes precision = exp(-log_var)
-    t.grad = rarely_times(r, precision)
-    t.second_hess = rarely_times(t.grad, r) * 0.5
+    cdef Lanes precision = exp_or_redo(-log_var)
+    t.grad = mul_or_redo(r, precision)
+    t.second_hess = mul_or_redo(t.grad, r) * 0.5
     t.value = mul_add(log_var, 0.5, 0.9189385332046728) + t.second_hess  # log(2 pi) / 2
     t.value = or_infinity(t.value, t.second_hess)
     t.hess = precision

@@ -3,7 +3,10 @@
 from libc.math cimport INFINITY
 
 from fastloss._kernels.loops.terms cimport *
-from fastloss._kernels.math cimport *
+from fastloss._kernels.math.exp cimport exp_or_zero
+from fastloss._kernels.math.exponents cimport ln2_head, ln2_tail
+from fastloss._kernels.math.log cimport log1p_unit
+from fastloss._kernels.math.roots cimport inverse_root, root_plus_one
 from fastloss._kernels.simd cimport *
 
 

@@ -157,7 +157,7 @@ cdef inline void judge_rows_as(
         rows = <const char*>first + at * stride
         loss = row_loss(job, judge, <const Real*>rows, offsets, load_or(zero, labels, at, n), &t)
         weight = weights_at(weights, at, n)
-        accumulate(times(weight, loss), &t.total)
+        accumulate(mul_or_zero(weight, loss), &t.total)
         accumulate(weight, &t.weight)
         at += width(zero)
     add_tallies(t, verdict)

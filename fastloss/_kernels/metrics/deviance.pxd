@@ -4,7 +4,10 @@
 from libc.float cimport DBL_EPSILON
 from libc.math cimport NAN, fabs
 
-from fastloss._kernels.math cimport *
+from fastloss._kernels.math.arithmetic cimport mul_or_zero
+from fastloss._kernels.math.exp cimport exp_or_redo
+from fastloss._kernels.math.log cimport log1p_or_redo, log_or_redo
+from fastloss._kernels.math.log_ratio cimport log_ratio
 from fastloss._kernels.simd cimport *
 
 cdef enum:
@@ -18,7 +21,7 @@ cdef inline Lanes percentage_error(Lanes y, Lanes pred) noexcept nogil:
 cdef inline Lanes squared_log_error(Lanes y, Lanes pred) noexcept nogil:
     # log1p(high) - log1p(low) as one logarithm, which does not cancel.
     cdef Lanes base = smaller(y, pred) + 1.0
-    cdef Lanes difference = log1p(magnitude(pred - y) / base)
+    cdef Lanes difference = log1p_or_redo(magnitude(pred - y) / base)
     return where(base > 0.0, difference * difference, NAN)
 
 
@@ -71,7 +74,7 @@ cdef inline Lanes box_cox(
     cdef Lanes near = log_x * series_at(d.expm1_series, z)
     if all_lanes(magnitude(z) < 0.5):
         return near
-    return where(magnitude(z) < 0.5, near, (exp(z) - 1.0) * inverse)
+    return where(magnitude(z) < 0.5, near, (exp_or_redo(z) - 1.0) * inverse)
 
 
 # For a power other than 0, the deviance is 2 * mean^(2 - power) times a function of y / mean.
@@ -88,7 +91,7 @@ cdef inline Lanes deviance_scale(const Deviance* d, Lanes mean) noexcept nogil:
         return root(mean)
     if d.power == 2:
         return splat(mean, 1.0)
-    return exp(log(mean) * (2 - d.power))
+    return exp_or_redo(log_or_redo(mean) * (2 - d.power))
 
 
 cdef inline Lanes deviance_from(
@@ -110,4 +113,4 @@ cdef inline Lanes deviance_from(
         half, valid = where(y > 0.0, half, d.over_a), valid & (y >= 0.0)
     else:
         valid = valid & (y > 0.0)
-    return where(valid, times(half + half, scale), NAN)
+    return where(valid, mul_or_zero(half + half, scale), NAN)

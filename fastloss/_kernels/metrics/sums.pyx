@@ -16,6 +16,7 @@ from fastloss._kernels.loops.terms cimport *
 from fastloss._kernels.metrics.arrays cimport *
 from fastloss._kernels.metrics.columns cimport *
 from fastloss._kernels.arrays.planes cimport FLOAT64, Converters, Plane
+from fastloss._kernels.math.arithmetic cimport mul_or_zero
 from fastloss._kernels.simd cimport *
 from fastloss._kernels.loops.sums cimport *
 

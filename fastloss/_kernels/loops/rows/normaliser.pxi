@@ -27,19 +27,19 @@ cdef inline Lanes gap(Lanes z, Softmax[Lanes]* s) noexcept nogil:
 
 cdef inline Lanes headroom(Lanes like) noexcept nogil:
     """`raised_odds` has this many spare bits, so that many subnormal terms still add up right."""
-    return by_type(like, 40, 80)
+    return by_precision(like, 40, 80)
 
 
 cdef inline Lanes lowered(Lanes raised) noexcept nogil:
     if Lanes is wide:
         return raised
     else:
-        return raised * by_type(raised, 2.0 ** -39, 2.0 ** -79)
+        return raised * by_precision(raised, 2.0 ** -39, 2.0 ** -79)
 
 
 cdef inline Lanes raised_odds(Lanes z, Softmax[Lanes]* s) noexcept nogil:
     if Lanes is wide:
-        return exp(-gap(z, s))
+        return exp_or_redo(-gap(z, s))
     else:
         return scaled_exp(at_least(z - s.offset, s.floor), s.origin)
 
@@ -55,9 +55,9 @@ cdef inline void centre_on(Lanes top, Softmax[Lanes]* s) noexcept nogil:
     s.offset = s.origin = s.floor = s.rest = s.total = s.excess = splat(top, 0.0)
     s.dominant_logit = s.dominant_odds = s.total_error = s.rest
     if Lanes is not wide:
-        s.offset = where(magnitude(top) < by_type(top, 256, 2048), 0.0, top)
+        s.offset = where(magnitude(top) < by_precision(top, 256, 2048), 0.0, top)
         top = top - s.offset
-        exponent = mul_add(top, 1.4426950408889634, rounder(top)) - rounder(top)
+        exponent = mul_add(top, 1.4426950408889634, rounding_shift(top)) - rounding_shift(top)
         s.origin = exponent_origin(top) + headroom(top) - exponent
         s.floor = (exponent - (headroom(top) + exponent_bias(top))) * 0.6931471805599453
 
@@ -150,7 +150,7 @@ cdef inline void normalise(
     centre_on(largest_logits(walk, rows, like), s)
     raised = split_off_top(walk, rows, keep, s, &rest)
     if wants_excess:
-        s.excess = log1p(rest / raised)
+        s.excess = log1p_or_redo(rest / raised)
     s.rest = lowered(rest)
     s.total = lowered(rest + raised)
     s.total_error = lowered(addition_error(rest, raised))
@@ -183,7 +183,9 @@ cdef inline Scaling[Lanes] scaling_by(Lanes factor) noexcept nogil:
     scaling.negligible = splat(factor, 0.0)
     if Lanes is not wide:
         # Subtracting bits divides, to within an eighth.
-        scaling.negligible = add_bits(by_type(factor, 2.0 ** -88, 2.0 ** -944), splat(factor, 1.0))
+        scaling.negligible = add_bits(
+            by_precision(factor, 2.0 ** -88, 2.0 ** -944), splat(factor, 1.0)
+        )
         scaling.negligible = subtract_bits(scaling.negligible, magnitude(factor))
     return scaling
 
@@ -202,4 +204,4 @@ cdef inline Lanes half_scaled(Lanes raised, Lanes negligible, Lanes first) noexc
 
 
 cdef inline Lanes scaled(Lanes raised, Scaling[Lanes]* scaling) noexcept nogil:
-    return rarely_times(half_scaled(raised, scaling.negligible, scaling.first), scaling.second)
+    return mul_or_redo(half_scaled(raised, scaling.negligible, scaling.first), scaling.second)

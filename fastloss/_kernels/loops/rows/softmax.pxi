@@ -119,7 +119,7 @@ cdef inline void put_gradient(
 ) noexcept nogil:
     """Turns `raised_odds` in GRAD into the gradient. A dominant class has A p = A - A (1 - p)."""
     cdef Lanes per_odds = slope_per_odds(loss, rows, s, pull)
-    cdef Lanes at_dominant = rarely_mul_add(
+    cdef Lanes at_dominant = mul_add_or_redo(
         -s.rest, per_odds, weighted(rows, pull.minor_slope + pull.z_slope)
     )
     cdef Scaling[Lanes] scalings = scaling_by(per_odds), scaling
@@ -128,7 +128,7 @@ cdef inline void put_gradient(
     cdef Softmax[Lanes] part
     cdef Py_ssize_t member, step
     if has_one_target(loss, &rows.block):
-        at_true_class = rarely_mul_add(pull.label_odds, per_odds, -weighted(rows, pull.slope))
+        at_true_class = mul_add_or_redo(pull.label_odds, per_odds, -weighted(rows, pull.slope))
         at_true_class = where(dominates(pull.label_odds, s), at_dominant, at_true_class)
         for member in range(members(walk, rows)):
             if not enter(walk, rows, spaced(walk, rows, member)):
@@ -150,10 +150,10 @@ cdef inline void put_gradient(
         for step in range(rows.steps):
             grad = factor * terms_at(loss, walk, rows, step, classes, &part).grad
             # Beside a second term this small, a subnormal first one still shows.
-            shows = (grad > 0.0) & (grad < smallest_normal(like) * by_type(like, 2e7, 1e16))
+            shows = (grad > 0.0) & (grad < smallest_normal(like) * by_precision(like, 2e7, 1e16))
             raised = get(walk, rows, GRAD, step, rows.zero)
             raised = half_scaled(raised, where(shows, 0.0, scaling.negligible), scaling.first)
-            grad = rarely_mul_add(raised, scaling.second, -grad)
+            grad = mul_add_or_redo(raised, scaling.second, -grad)
             grad = where(logit(walk, rows, step, like) == part.dominant_logit, own_dominant, grad)
             put(walk, rows, GRAD, step, grad)
             classes = next_classes(walk, classes)

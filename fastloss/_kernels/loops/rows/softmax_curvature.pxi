@@ -32,7 +32,7 @@ cdef inline void put_diagonal(
         for step in range(rows.steps):
             its_odds = lowered(get(walk, rows, GRAD, step, rows.zero))
             p, not_p = its_odds * inverse, complement(its_odds, &part) * inverse
-            hess = rarely_times(p * not_p, slope)
+            hess = mul_or_redo(p * not_p, slope)
             if z_loss_of(loss) != 0:
                 hess = mul_add(p * p, 2 * z_loss_of(loss), hess)
             if OnLogits is SoftmaxFocal and not rows.block.stand_in:
@@ -130,8 +130,8 @@ cdef inline Lanes put_product(
             p = its_odds * inverse
             v = direction_at(walk, rows, step, own(walk, rows, &centre.anchor))
             v = v - own(walk, rows, &centre.mean)
-            result = rarely_times(
-                p, rarely_mul_add(v, own(walk, rows, &slopes), own(walk, rows, &drifts))
+            result = mul_or_redo(
+                p, mul_add_or_redo(v, own(walk, rows, &slopes), own(walk, rows, &drifts))
             )
             if OnLogits is SoftmaxFocal:
                 its_bent = v * bend_at(

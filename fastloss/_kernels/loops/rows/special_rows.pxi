@@ -73,8 +73,8 @@ cdef inline Lanes scaled_logsumexp(Walk* walk, Rows[Lanes]* rows, Lanes like) no
     whole = lead + rest
     result = s.top + where(
         magnitude(rest) < magnitude(lead) * 0.5,
-        log(magnitude(lead)) + log1p(rest / lead),
-        log(magnitude(whole)),
+        log_or_redo(magnitude(lead)) + log1p_or_redo(rest / lead),
+        log_or_redo(magnitude(whole)),
     )
     if not rows.block.at[<int>SIGNS]:
         return where(whole < 0.0, NAN, result)
