@@ -168,17 +168,26 @@ XSIMD_INLINE void store_first(const V& lanes, void* base, std::ptrdiff_t at, std
   }
 }
 
-// A store that bypasses the cache, and so need not read the line first. It needs an address on a
-// cache line, and `end_streaming` before another thread may look.
+// A store that bypasses the cache, and so need not read the line first. It goes in pieces of 16
+// bytes, so the address need only be a multiple of 16, as NumPy's allocator gives. It needs
+// `end_streaming` before another thread may look.
 template <class V> XSIMD_INLINE void stream(const V& lanes, void* base, std::ptrdiff_t at) {
   auto* to = static_cast<Scalar<V>*>(base) + at;
   if constexpr (is_bundle<V>) stream(lanes.low, to, 0), stream(lanes.high, to, V::size / 2);
+#if XSIMD_WITH_AVX2
+  else if constexpr (!is_wide<V>) {
+    const auto bits = xsimd::bitwise_cast<float>(lanes).data;
+    auto* pieces = reinterpret_cast<float*>(to);
 #if XSIMD_WITH_AVX512F
-  else if constexpr (V::size == 16) _mm512_stream_ps(to, lanes);
-  else if constexpr (V::size == 8) _mm512_stream_pd(to, lanes);
-#elif XSIMD_WITH_AVX2
-  else if constexpr (V::size == 8) _mm256_stream_ps(to, lanes);
-  else if constexpr (V::size == 4) _mm256_stream_pd(to, lanes);
+    _mm_stream_ps(pieces, _mm512_castps512_ps128(bits));
+    _mm_stream_ps(pieces + 4, _mm512_extractf32x4_ps(bits, 1));
+    _mm_stream_ps(pieces + 8, _mm512_extractf32x4_ps(bits, 2));
+    _mm_stream_ps(pieces + 12, _mm512_extractf32x4_ps(bits, 3));
+#else
+    _mm_stream_ps(pieces, _mm256_castps256_ps128(bits));
+    _mm_stream_ps(pieces + 4, _mm256_extractf128_ps(bits, 1));
+#endif
+  }
 #endif
   else lanes.store_unaligned(to);
 }
