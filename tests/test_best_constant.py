@@ -234,7 +234,7 @@ def test_values_tell_indices_from_distributions(options, y, keywords, counts):
         ({}, ONE_HOT / 2, {"n_classes": 4}, "distributions, but .* 4 classes"),
         ({"class_weight": [1, 2]}, [0, 1], {"n_classes": 3}, "class_weight has 2"),
         ({}, [0, -1], {}, r"number of classes less 1, but y_true\[1\] is -1"),
-        ({}, [0, 2**40], {}, r"y_true\[1\] is 1099511627776"),
+        ({}, [0, 2**40], {}, "label, 1099511627776, .* n_classes"),
         ({}, [0, 1], {"n_classes": 0}, "n_classes"),
         ({}, [0, 1], {"n_classes": 2.5}, "n_classes"),
     ],

@@ -36,6 +36,12 @@ def not_a_loss(given: object) -> TypeError:
     return TypeError(f"loss must be a loss object such as fastloss.Huber(), got {given!r}")
 
 
+def needs_define(problem: str) -> TypeError:
+    return TypeError(
+        f"{problem}; write the loss as a function and decorate it with fastloss.define"
+    )
+
+
 def shapes_differ(name: str, shape: Shape, other_name: str, other_shape: Shape) -> ValueError:
     return ValueError(
         f"{name} has shape {shape}, but {other_name} has shape {other_shape}; shapes must match, "

@@ -85,3 +85,9 @@ def sample_mask(masked: Any, class_axis: int, axes: int) -> NDArray[np.bool_]:
     if mask.ndim == axes:
         return mask
     return mask.reshape(mask.shape[:axes] + (1,) * (axes - mask.ndim))
+
+
+def float_type(array: Any) -> type[np.floating]:
+    """The type of the results for this prediction."""
+    narrow = array.dtype.type.__name__ in ("float32", "float16", "bfloat16")
+    return np.float32 if narrow else np.float64

@@ -5,8 +5,11 @@ from typing import Any, ClassVar, Literal, NoReturn, TypeAlias, overload
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from fastloss._core import errors
 from fastloss._core.spec import Spec
 from fastloss._kernels.driver.kernel import Kernel
+from fastloss._losses import links
+from fastloss._losses.bound import BoundLoss
 
 Reduction: TypeAlias = Literal["mean", "sum", "none"]
 Reduced: TypeAlias = Literal["mean", "sum"]
@@ -26,7 +29,29 @@ class BaseLoss:
     @property
     def spec(self) -> Spec:
         """What the loss takes, and what a fit may assume of it."""
-        return self._kernel.spec
+        try:
+            return self._kernel.spec
+        except AttributeError:
+            raise errors.needs_define(f"{type(self).__name__} has no kernel") from None
+
+    def inverse_link(self, raw: ArrayLike) -> Any:
+        """Raw scores as what is meant by a prediction: the target, a mean or probabilities.
+
+        With several columns, each has its own link undone.
+        """
+        return links.inverse(self.spec, raw)
+
+    def bind(
+        self,
+        y_true: ArrayLike,
+        *,
+        sample_weight: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+    ) -> BoundLoss:
+        """This loss of `y_pred` alone, on a checked copy of the truth and the weights."""
+        if groups is not None:
+            raise TypeError(f"{type(self).__name__} takes no groups: it does not compare samples")
+        return BoundLoss(self, y_true, sample_weight)
 
     def __init_subclass__(cls) -> None:
         if "__init__" in vars(cls) and cls.__module__.startswith("fastloss."):
@@ -112,6 +137,7 @@ class Loss(BaseLoss):
         sample_weight: ArrayLike | None = ...,
         reduction: Reduced = ...,
         out: Array | None = ...,
+        upstream: ArrayLike | None = ...,
     ) -> tuple[np.float64, Array]: ...
     @overload
     def value_and_grad(
@@ -122,6 +148,7 @@ class Loss(BaseLoss):
         sample_weight: ArrayLike | None = ...,
         reduction: Literal["none"],
         out: Array | None = ...,
+        upstream: ArrayLike | None = ...,
     ) -> tuple[Array, Array]: ...
     def value_and_grad(
         self,
@@ -131,9 +158,16 @@ class Loss(BaseLoss):
         sample_weight: ArrayLike | None = None,
         reduction: Reduction = "mean",
         out: Array | None = None,
+        upstream: ArrayLike | None = None,
     ) -> Any:
-        """The loss and its gradient with respect to `y_pred`, from one pass."""
-        return self._kernel.evaluate(y_true, y_pred, sample_weight, reduction, True, out)
+        """The loss and its gradient with respect to `y_pred`, from one pass.
+
+        `upstream` multiplies the gradient and not the value. It is a number, or with
+        `reduction="none"` one for each sample.
+        """
+        if upstream is None:
+            return self._kernel.evaluate(y_true, y_pred, sample_weight, reduction, True, out)
+        return self._kernel.evaluate(y_true, y_pred, sample_weight, reduction, True, out, upstream)
 
     def grad_and_hess(
         self,
@@ -142,9 +176,12 @@ class Loss(BaseLoss):
         *,
         sample_weight: ArrayLike | None = None,
         reduction: Reduction = "mean",
+        out: tuple[Array, Array] | None = None,
     ) -> tuple[Array, Array]:
         """The gradient and the exact diagonal of the Hessian, both in `y_pred`'s shape."""
-        return self._kernel.curvature(y_true, y_pred, sample_weight, reduction)
+        if out is None:
+            return self._kernel.curvature(y_true, y_pred, sample_weight, reduction)
+        return self._kernel.curvature(y_true, y_pred, sample_weight, reduction, out)
 
     def hessp(
         self,
@@ -154,9 +191,12 @@ class Loss(BaseLoss):
         *,
         sample_weight: ArrayLike | None = None,
         reduction: Reduction = "mean",
+        out: Array | None = None,
     ) -> Array:
         """The exact Hessian times `v`, which has `y_pred`'s shape."""
-        return self._kernel.product(y_true, y_pred, v, sample_weight, reduction)
+        if out is None:
+            return self._kernel.product(y_true, y_pred, v, sample_weight, reduction)
+        return self._kernel.product(y_true, y_pred, v, sample_weight, reduction, out)
 
     def best_constant(self, y_true: ArrayLike, *, sample_weight: ArrayLike | None = None) -> Any:
         """The constant prediction of least loss, which may be infinite.

@@ -5,33 +5,43 @@ from typing import Any
 
 import numpy as np
 
-from fastloss._core.errors import Shape, not_a_loss
+from fastloss._core.errors import Shape, needs_define, not_a_loss
 from fastloss._core.spec import Pairing, Spec
 from fastloss._kernels.driver.kernel import Kernel
-from fastloss._losses.base import Array, BaseLoss
+from fastloss._losses.base import Array, BaseLoss, Loss
+from fastloss._losses.regression import MSE
+from fastloss._losses.targets import Targets as Targets
+from fastloss._losses.targets import read_targets as read_targets
+from fastloss._losses.targets import refuse_parameters_by_row as refuse_parameters_by_row
+from fastloss._losses.targets import stand_in
+from fastloss._losses.truth import count_classes as count_classes
+from fastloss._losses.truth import implied_classes as implied_classes
 
-# Consumers compute these in their own fused loops.
+# Consumers compute these in their own fused loops. Every other method they call, overridden or not.
 _COMPUTED = ("__call__", "value_and_grad", "grad_and_hess", "hessp")
+
+_SQUARES: Loss = MSE()
 
 
 def checked_spec(loss: object) -> Spec:
     """Every consumer's first call: it refuses what the rest of this module cannot honour."""
     if not isinstance(loss, BaseLoss):
         raise not_a_loss(loss)
-    for name in _COMPUTED:
-        owner = next((cls for cls in type(loss).__mro__ if name in vars(cls)), BaseLoss)
-        if not owner.__module__.startswith("fastloss."):
-            raise TypeError(
-                f"{owner.__name__} overrides {name}, which the fused loops here would ignore; "
-                "write the loss as a function and decorate it with fastloss.define"
-            )
+    for cls in type(loss).__mro__:
+        if cls.__module__.partition(".")[0] == "fastloss":
+            break
+        for name in _COMPUTED:
+            if name in vars(cls):
+                raise needs_define(
+                    f"{cls.__name__} overrides {name}, which the fused loops here would ignore"
+                )
     return loss.spec
 
 
 def layout(loss: BaseLoss, truth: Shape | None, pred: Shape, weight: Shape | None) -> Pairing:
     """The loss's rules for shapes and weights, with its errors, for arrays that need not exist."""
     shapes = (truth, pred, weight)
-    return loss._kernel.layout(*(None if s is None else np.broadcast_to(0.0, s) for s in shapes))
+    return loss._kernel.layout(*(None if s is None else stand_in(s) for s in shapes))
 
 
 def totals(
@@ -39,6 +49,28 @@ def totals(
 ) -> tuple[np.longdouble, np.longdouble, int]:
     """The numerator and the denominator of the mean over samples, and the number of samples."""
     return loss._kernel.totals(y_true, y_pred, sample_weight)
+
+
+def per_sample(loss: BaseLoss) -> Any:
+    """The loss whose mean `finish` takes: `loss` itself, unless its coupling is "total"."""
+    return _SQUARES if loss.spec.coupling == "total" else loss
+
+
+def finish(loss: BaseLoss, mean: Any) -> tuple[np.longdouble, np.longdouble, np.longdouble]:
+    """The loss as a function of the mean of `per_sample(loss)`: its value, slope and curvature.
+
+    With `g` and `H` of that mean, the gradient is `slope*g` and the Hessian is
+    `slope*H + curvature*g*g'`. At a kink both factors are 0, and beyond the finite they are NaN.
+    """
+    mean = np.longdouble(mean)
+    if loss.spec.coupling != "total":
+        return mean, np.longdouble(1), np.longdouble(0)
+    with np.errstate(all="ignore"):
+        root = np.sqrt(mean)
+        if not 0 < root < np.inf:
+            flat = np.longdouble(0 if root == 0 else np.nan)
+            return root, flat, flat
+        return root, 0.5 / root, -0.25 / root / mean
 
 
 def checked_mass(loss: BaseLoss, y_true: Any, y_pred: Any, sample_weight: Any) -> np.longdouble:
