@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from fastloss._core.errors import not_a_loss
 from fastloss._core.runtime import kernels
-from fastloss._kernels.metrics.hashing import merge_classes, recode
+from fastloss._kernels.arrays.hashing import merge_classes, recode
 from fastloss._kernels.metrics.indicators import add_distinct_rows
 from fastloss._losses.base import BaseLoss
 from fastloss.metrics._checks import Floats, Score, check_whole

@@ -1,6 +1,5 @@
 """Turns labels, however they are held, into sorted classes and an index for each sample."""
 
-import sys
 from collections.abc import Iterable, Sequence
 from numbers import Real
 from typing import Any, NoReturn
@@ -8,8 +7,9 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fastloss._core.groups import dictionary_of
 from fastloss._core.runtime import kernels
-from fastloss._kernels.metrics.hashing import encode_by_bytes, encode_objects, merge_classes, recode
+from fastloss._kernels.arrays.hashing import encode_by_bytes, encode_objects, merge_classes, recode
 from fastloss.metrics._checks import as_array, as_numbers, as_vector, check_everywhere, is_sparse
 
 Label = Any  # A string or a whole number.
@@ -122,7 +122,7 @@ def as_labels(target: Any, name: str) -> Labels:
     if kind not in "biufUT":
         raise ValueError(f"{name} must hold strings or whole numbers, got dtype {target.dtype}")
     try:
-        return Labels(*encode_by_bytes(target, _sorted_classes))
+        return Labels(*encode_by_bytes(target, _ranked))
     except TypeError:
         _explain(target.tolist(), name)
 
@@ -164,32 +164,13 @@ def _read_container(target: Any, name: str) -> Labels | None:
         return (
             _encode_objects(target, name) if target and isinstance(target[0], (str, int)) else None
         )
-    if hasattr(type(target), "to_physical"):
-        return _read_polars(target, name)
-    if not hasattr(getattr(target, "dtype", None), "categories"):
+    if (dictionary := dictionary_of(target)) is None:
         return None
-    categorical = getattr(target, "array", target)
-    used = as_labels(categorical.codes, name)
+    values, codes = dictionary
+    used = as_labels(codes, name)
     if used.classes[:1] == [-1]:
-        _explain(list(categorical), name)
-    categories = np.asarray(categorical.categories)
-    return _named(used, categories[used.classes].tolist(), target, name)
-
-
-def _read_polars(series: Any, name: str) -> Labels | None:
-    polars = sys.modules["polars"]
-    if not isinstance(series.dtype, (polars.String, polars.Categorical, polars.Enum)):
-        return None
-    if series.has_nulls():
-        _explain(series.to_list(), name)
-    if isinstance(series.dtype, polars.String):
-        if len(series) < 5000:
-            return _encode_objects(series.to_list(), name)
-        series = series.cast(polars.Enum(series.unique()))
-    used = as_labels(series.to_physical().to_numpy(), name)
-    examples = np.empty(len(used.classes), np.intp)
-    examples[used.codes] = np.arange(len(used))
-    return _named(used, [series.item(row) for row in examples.tolist()], series, name)
+        _explain(list(target), name)
+    return _named(used, values[used.classes].tolist(), target, name)
 
 
 def _named(used: Labels, names: list[Label], target: Any, name: str) -> Labels:
@@ -201,7 +182,7 @@ def _named(used: Labels, names: list[Label], target: Any, name: str) -> Labels:
 
 def _encode_objects(labels: Sequence[Any], name: str) -> Labels:
     try:
-        return Labels(*encode_objects(tuple(labels), _sorted_classes))
+        return Labels(*encode_objects(tuple(labels), _ranked))
     except TypeError:
         _explain(labels, name)
 
@@ -219,10 +200,12 @@ def _are_labels(values: Iterable[Any]) -> bool:
     return all(map(_is_whole, values))
 
 
-def _sorted_classes(values: set[Any]) -> list[Label]:
-    if not _are_labels(values):
+def _ranked(values: list[Any] | np.ndarray) -> tuple[list[Label], list[int]]:
+    labels = values if isinstance(values, list) else values.tolist()
+    if not _are_labels(labels):
         raise TypeError("not labels")  # The callers say which one, and where it is.
-    return sorted(values)
+    classes = sorted(set(labels))
+    return classes, positions(labels, classes)
 
 
 def _explain(labels: Sequence[Any], name: str) -> NoReturn:

@@ -235,7 +235,7 @@ def judge_classes(
     cdef cnp.ndarray verdicts = empty(tasks * sizeof(Verdict), cnp.NPY_BYTE)
     cdef Verdict v = Verdict(0, 0, INFINITY, -INFINITY, 0)
     job.verdicts = <Verdict*>verdicts.data
-    run(judging_task, &job, tasks)
+    run_tasks(judging_task, &job, tasks)
     for task in range(tasks):
         merge_verdict(&v, job.verdicts[task])
     return <double>v.total, <double>v.weight, v.lowest, v.highest, v.excess

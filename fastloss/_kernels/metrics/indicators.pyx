@@ -8,7 +8,7 @@ cimport numpy as cnp
 from libc.stdint cimport int64_t, uint8_t, uint64_t
 from libc.string cimport memcmp, memset
 
-from fastloss._kernels.metrics.arrays cimport *
+from fastloss._kernels.arrays.vectors cimport *
 
 cnp.import_array()
 

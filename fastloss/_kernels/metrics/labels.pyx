@@ -8,7 +8,7 @@ from libc.stdint cimport (
 )
 from libc.string cimport memset
 
-from fastloss._kernels.metrics.arrays cimport *
+from fastloss._kernels.arrays.vectors cimport *
 
 cnp.import_array()
 
@@ -144,7 +144,7 @@ cdef cnp.ndarray low_bits(cnp.ndarray labels, Narrowing* job, Extent* whole):
     if tasks > 1:
         extents = empty(2 * tasks, cnp.NPY_INT64)
         job.extents = <Extent*>extents.data
-    run(narrow_task, job, tasks)
+    run_tasks(narrow_task, job, tasks)
     cdef int64_t low = job.extents[0].low, high = job.extents[0].high
     for i in range(1, tasks):
         low, high = min(low, job.extents[i].low), max(high, job.extents[i].high)
@@ -171,7 +171,7 @@ cdef cnp.ndarray known_codes(object labels, tuple lookup):
     if lookup[2] is not None:
         job.low = <uint16_t>low
         job.ranks = <const uint16_t*>vector_data(lookup[2], cnp.NPY_UINT16, high - low + 1)
-        run(rank_task, &job, pieces(job.n, TASK))
+        run_tasks(rank_task, &job, pieces(job.n, TASK))
         for i in range(job.n):
             highest = max(highest, job.codes[i])
     return codes if highest < SPAN - 1 else None
@@ -200,7 +200,7 @@ def encode_close_numbers(cnp.ndarray labels not None):
             ranks[i] = len(classes)
             classes.append(low + i)
     if low != 0 or len(classes) != span:
-        run(rank_task, &job, pieces(job.n, TASK))
+        run_tasks(rank_task, &job, pieces(job.n, TASK))
     if job.kind == b"f" or job.kind == b"b":
         classes = list(map(float if job.kind == b"f" else bool, classes))
     return classes, codes
@@ -309,7 +309,7 @@ def count_matches(cnp.ndarray first not None, cnp.ndarray second not None, cnp.n
         n, itemsize, <double*>sums.data,
     )
     cdef long double equal = 0, unequal = 0
-    run(match_task, &job, tasks)
+    run_tasks(match_task, &job, tasks)
     for i in range(tasks):
         equal += job.sums[2 * i]
         unequal += job.sums[2 * i + 1]

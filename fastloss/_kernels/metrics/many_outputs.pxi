@@ -119,7 +119,7 @@ cdef cnp.ndarray run_across(Regression* job):
     cdef cnp.ndarray results = cnp.PyArray_EMPTY(2, shape, cnp.NPY_DOUBLE, 0)
     cdef cnp.ndarray spoilt = zeros(1, tasks, cnp.NPY_BOOL)
     job.results, job.spoilt, job.converters = results.data, spoilt.data, current_converters()
-    run(strips_task, job, tasks)
+    run_tasks(strips_task, job, tasks)
     return None if spoilt.any() else results
 
 

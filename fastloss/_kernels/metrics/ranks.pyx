@@ -8,7 +8,7 @@ from libc.math cimport INFINITY, NAN, fabs, frexp, ldexp
 from libc.stdint cimport INT64_MAX, int64_t, uint8_t, uint32_t, uint64_t
 from libc.string cimport memcpy, memset
 
-from fastloss._kernels.metrics.arrays cimport *
+from fastloss._kernels.arrays.vectors cimport *
 from fastloss._kernels.metrics.columns cimport *
 from fastloss._kernels.runtime.pool cimport thread_limit
 
@@ -261,7 +261,7 @@ cdef class Ranking:
         if rival is not None:
             job.negatives, job.running.negatives = rival.positives, rival.running.positives
             job.running.limit = max_fpr * rival.positive_weight
-        run(walk_task, &job, tasks)
+        run_tasks(walk_task, &job, tasks)
         for task in range(tasks):
             merge_areas(&total, job.areas[task])
         finish(total, results)

@@ -217,7 +217,7 @@ cdef cnp.ndarray run_down(Regression* job):
         cnp.NPY_DOUBLE if job.measure == MOMENTS else cnp.NPY_LONGDOUBLE,
     )
     job.results = memory.data
-    run(regression_task, job, bands * pieces(job.columns, job.columns_per_task))
+    run_tasks(regression_task, job, bands * pieces(job.columns, job.columns_per_task))
     while apart < bands:  # In pairs, so that many bands do not drift.
         for band from 0 <= band < bands - apart by 2 * apart:
             for column in range(band * job.columns, (band + 1) * job.columns):

@@ -76,7 +76,7 @@ cdef cnp.ndarray run_resamples(Resampling* job, Py_ssize_t count):
     job.places, job.counts = <Place*>places.data, <uint32_t*>counts.data
     job.sums, job.results = <double*>sums.data, <double*>results.data
     locate(job.negatives, job.positives, 0, job.positives.n, &last, <Place*>places.data)
-    run_on(resample_task, job, count, threads)
+    run_tasks_on(resample_task, job, count, threads)
     return results
 
 

@@ -233,7 +233,7 @@ cdef inline object sort_by_class(
     if job.in_ranges:
         choose_pivots(&job)
 
-    run(group_task, &job, tasks)
+    run_tasks(group_task, &job, tasks)
     for task in range(tasks):
         if job.dealt[task].not_finite:
             return None
@@ -248,9 +248,9 @@ cdef inline object sort_by_class(
             job.dealt[task].next[group] = at
             at += size
         job.sizes[group] = at - job.starts[group]
-    run(deal_task, &job, tasks)
+    run_tasks(deal_task, &job, tasks)
     if job.in_ranges:
-        run(sort_task, &job, DROPPED)
+        run_tasks(sort_task, &job, DROPPED)
     else:
         sort_task(&job, 0, 0)
         sort_task(&job, RANGES, 0)

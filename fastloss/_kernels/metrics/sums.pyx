@@ -13,7 +13,7 @@ from fastloss._kernels.losses.binary cimport BinaryCrossEntropy, binary_cross_en
 from fastloss._kernels.metrics.deviance cimport *
 from fastloss._kernels.losses.regression cimport Pinball, pinball, squared_error
 from fastloss._kernels.loops.terms cimport *
-from fastloss._kernels.metrics.arrays cimport *
+from fastloss._kernels.arrays.vectors cimport *
 from fastloss._kernels.metrics.columns cimport *
 from fastloss._kernels.arrays.planes cimport FLOAT64, Converters, Plane
 from fastloss._kernels.math.arithmetic cimport mul_or_zero

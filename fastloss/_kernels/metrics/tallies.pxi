@@ -72,7 +72,7 @@ cdef cnp.ndarray tally(
         n, columns, cells, copies, per_task, stride, <double*>tables.data,
     )
     cdef double* total = <double*>result.data
-    run(tally_task, &job, tasks)
+    run_tasks(tally_task, &job, tasks)
     if tables is not result:
         for task in range(tasks):
             for copy in range(copies):

@@ -40,7 +40,7 @@ def trapezoid_area(cnp.ndarray x not None, cnp.ndarray y not None):
     cdef long double area = 0
     cdef bint rises = False, falls = False
     job.results = <double*>results.data
-    run(trapezoid_task, &job, tasks)
+    run_tasks(trapezoid_task, &job, tasks)
     for task in range(tasks):
         area += job.results[3 * task]
         rises |= job.results[3 * task + 1] > 0

@@ -7,7 +7,9 @@ from libc.stdint cimport uint16_t, uint32_t, uint64_t
 from libc.stdlib cimport calloc, free, realloc
 from libc.string cimport memcpy
 
-from fastloss._kernels.metrics.arrays cimport *
+from fastloss._kernels.arrays.vectors cimport (
+    TASK, Codes, codes_of, empty, packed, run_tasks, vector_data, word_at, zeros
+)
 from fastloss._kernels.runtime.pool cimport parallel_for, thread_limit
 
 cdef extern from "numpy/arrayobject.h" nogil:
@@ -162,19 +164,11 @@ cdef void rank_task(void* context, Py_ssize_t task, int thread) noexcept nogil:
         codes[row] = part.ranks[codes[row]]
 
 
-cdef cnp.ndarray ranks_among(list classes, list values):
-    cdef dict rank_of = {value: rank for rank, value in enumerate(classes)}
-    cdef cnp.ndarray ranks = empty(len(values), cnp.NPY_UINT32)
-    cdef Py_ssize_t i
-    for i in range(len(values)):
-        (<uint32_t*>ranks.data)[i] = rank_of[values[i]]
-    return ranks
-
-
-def encode_by_bytes(cnp.ndarray labels not None, sort_classes):
+def encode_by_bytes(cnp.ndarray labels not None, rank):
     """The classes and codes of a 1-D array whose items are equal where their bytes are.
 
-    `sort_classes` gets a set of the values met, and returns them as a sorted list or raises.
+    `rank` gets an array of the values met, some perhaps twice. It returns the sorted classes, and
+    each value's place among them.
     """
     cdef Py_ssize_t n = labels.shape[0], i, task, met = 0
     cdef int tasks = max(1, min(thread_limit(), n // TASK))
@@ -194,7 +188,7 @@ def encode_by_bytes(cnp.ndarray labels not None, sort_classes):
                 parallel_for(hash_task, &job, tasks, tasks)
                 NpyString_release_allocator(job.strings)
         else:
-            run(hash_task, &job, tasks)
+            run_tasks(hash_task, &job, tasks)
         for task in range(tasks):
             if job.parts[task].out_of_memory:
                 raise MemoryError("no room for a table of the distinct labels")
@@ -209,18 +203,19 @@ def encode_by_bytes(cnp.ndarray labels not None, sort_classes):
             free(job.parts[task].entries)
             free(job.parts[task].slots)
 
-    values = labels[rows].tolist()
-    classes = sort_classes(set(values))
-    ranks, met = ranks_among(classes, values), 0
+    classes, places = rank(labels[rows])
+    ranks = packed(places, cnp.NPY_UINT32)
+    vector_data(ranks, cnp.NPY_UINT32, met)
+    met = 0
     for task in range(tasks):
         job.parts[task].ranks = <uint32_t*>ranks.data + met
         met += job.parts[task].count
-    run(rank_task, &job, tasks)
+    run_tasks(rank_task, &job, tasks)
     return classes, codes
 
 
-def encode_objects(tuple labels not None, sort_classes):
-    """`encode_by_bytes` for Python objects."""
+def encode_objects(tuple labels not None, rank):
+    """`encode_by_bytes` for Python objects. `rank` gets a list."""
     cdef Py_ssize_t n = len(labels), row, slot
     cdef cnp.ndarray result = empty(n, cnp.NPY_UINT32), ranks
     cdef uint32_t* codes = <uint32_t*>result.data
@@ -242,8 +237,9 @@ def encode_objects(tuple labels not None, sort_classes):
             if not found:
                 code_of[<object>label] = recent_codes[slot]
         codes[row] = recent_codes[slot]
-    classes = sort_classes(set(code_of))
-    ranks = ranks_among(classes, list(code_of))
+    classes, places = rank(list(code_of))
+    ranks = packed(places, cnp.NPY_UINT32)
+    vector_data(ranks, cnp.NPY_UINT32, len(code_of))
     for row in range(n):
         codes[row] = (<uint32_t*>ranks.data)[codes[row]]
     return classes, result

@@ -1,4 +1,4 @@
-# What the metric kernels share: views of their arguments, new arrays, and running tasks.
+# For kernels on plain vectors: views of their arguments, new arrays, and running tasks.
 
 cimport numpy as cnp
 from libc.stdint cimport uint16_t, uint32_t, uint64_t
@@ -26,7 +26,7 @@ cdef inline uint64_t word_at(const char* data) noexcept nogil:
     return word
 
 
-cdef inline void run_on(Task task, void* context, Py_ssize_t count, int threads) noexcept:
+cdef inline void run_tasks_on(Task task, void* context, Py_ssize_t count, int threads) noexcept:
     if count == 1:  # Taking the GIL back can cost more than a small task does.
         task(context, 0, 0)
     else:
@@ -34,8 +34,8 @@ cdef inline void run_on(Task task, void* context, Py_ssize_t count, int threads)
             parallel_for(task, context, count, threads)
 
 
-cdef inline void run(Task task, void* context, Py_ssize_t count) noexcept:
-    run_on(task, context, count, thread_limit())
+cdef inline void run_tasks(Task task, void* context, Py_ssize_t count) noexcept:
+    run_tasks_on(task, context, count, thread_limit())
 
 
 cdef inline cnp.ndarray empty(cnp.npy_intp n, int dtype):

@@ -1,0 +1,6 @@
+import numpy as np
+
+def quantiles_by_segment(
+    values: np.ndarray, weights: np.ndarray | None, level: float, offsets: np.ndarray
+) -> np.ndarray: ...
+def weighted_quantile(values: np.ndarray, weights: np.ndarray | None, level: float) -> float: ...

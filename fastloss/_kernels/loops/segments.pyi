@@ -1,0 +1,3 @@
+import numpy as np
+
+def sort_by_code(codes: np.ndarray, count: int) -> tuple[np.ndarray | None, np.ndarray]: ...
