@@ -1,7 +1,8 @@
 """`scipy.special`'s softmax family, for real input, on the kernels of the losses.
 
 Results are float32 for float32, float16 and bfloat16 input, and float64 otherwise. Masked entries
-are an error: these functions have no way to skip one.
+are an error: these functions have no way to skip one. As in SciPy, `expit` and `log_expit` keep a
+Series, a pandas frame or an xarray array, with its labels.
 """
 
 import functools
@@ -15,6 +16,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from fastloss._core.inputs import as_array
 from fastloss._core.spec import Spec
+from fastloss._core.tables import with_labels_of
 from fastloss._kernels.driver.kernel import Kernel
 
 __all__ = ["expit", "log_expit", "log_softmax", "logsumexp", "softmax"]
@@ -108,7 +110,7 @@ def logsumexp(
 def _as_ufunc(kernel: Kernel, x: ArrayLike, out: Any, where: ArrayLike) -> Any:
     array = _unmasked(x, "x")
     if out is None:
-        return kernel.transform(array)
+        return with_labels_of(x, kernel.transform(array))
     (target,) = out if isinstance(out, tuple) else (out,)
     if (
         where is True

@@ -76,3 +76,23 @@ def test_tensor_that_numpy_refuses_points_to_the_adapter():
     for pred in (torch.ones(3, requires_grad=True), torch.ones(3, dtype=torch.bfloat16)):
         with pytest.raises(TypeError, match=r"fastloss\.torch"):
             fastloss.mse(np.ones(3), pred)
+
+
+def test_a_tensor_is_told_what_it_lacks():
+    torch = pytest.importorskip("torch")
+    pred = torch.ones(3, dtype=torch.bfloat16, device="meta", requires_grad=True)
+    with pytest.raises(TypeError, match=r"pass y_pred\.detach\(\)\.cpu\(\)\.float\(\)"):
+        fastloss.mse(0, pred)
+    with pytest.raises(TypeError, match=r"torch\.stack"):
+        fastloss.mse(0, [torch.ones((), requires_grad=True)] * 2)
+    with pytest.raises(TypeError, match="y_pred is a tensor"):
+        fastloss.mse(0, torch.ones(3).to_sparse())
+
+
+def test_a_tensor_stays_resizable():
+    torch = pytest.importorskip("torch")
+    y = torch.ones(4)
+    bound = fastloss.MSE().bind(y)
+    assert len(y.resize_(800)) == 800
+    assert bound(np.zeros(4)) == 1
+    assert fastloss.mse(2, torch.tensor([2j]).conj().imag) == 16  # A view that negates lazily.

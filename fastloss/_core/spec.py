@@ -1,5 +1,6 @@
 """What a loss declares about itself. Consumers read this, and never ask which loss they have."""
 
+from collections.abc import Hashable
 from typing import Literal, NamedTuple, TypeAlias
 
 Link: TypeAlias = Literal["identity", "log", "logit", "softmax"]
@@ -19,6 +20,10 @@ class Spec(NamedTuple):
     class_axis: int | None = None
     # The shape to which the array parameters broadcast, against the samples' last axes.
     parameter_shape: tuple[int, ...] = ()
+    # The names that an array parameter came with, along the samples' last axis.
+    parameter_columns: tuple[Hashable, ...] | None = None
+    # The truth and the prediction count only through their difference.
+    of_residual: bool = False
     # "total": the loss is a function of the mean of a per-sample loss; see `protocol.finish`.
     coupling: Literal["none", "total"] = "none"
     smooth: bool = True  # The gradient is continuous.

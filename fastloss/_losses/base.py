@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Literal, NoReturn, TypeAlias, overload
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from fastloss._core import errors
+from fastloss._core import errors, stored
 from fastloss._core.spec import Spec
 from fastloss._kernels.driver.kernel import Kernel
 from fastloss._losses import links
@@ -15,12 +15,13 @@ Reduction: TypeAlias = Literal["mean", "sum", "none"]
 Reduced: TypeAlias = Literal["mean", "sum"]
 Array: TypeAlias = NDArray[np.floating]
 
+_MOST_PRINTED = 100  # Entries of an array parameter.
+
 
 class BaseLoss:
     """An immutable set of parameters, and the kernel that they configure.
 
-    Pickles are for passing a loss between processes that run one version of fastloss, not for
-    storage.
+    A class that is made at run time sets `_parameter_names`, and takes those as keywords.
     """
 
     _parameter_names: ClassVar[tuple[str, ...]] = ()
@@ -54,28 +55,41 @@ class BaseLoss:
         return BoundLoss(self, y_true, sample_weight)
 
     def __init_subclass__(cls) -> None:
-        if "__init__" in vars(cls) and cls.__module__.startswith("fastloss."):
-            cls._parameter_names = tuple(cls.__init__.__kwdefaults__ or ())
+        if cls.__module__.startswith("fastloss._losses."):
+            cls.__module__ = "fastloss"  # Where a pickle will look for it.
+            if "__init__" in vars(cls):
+                cls._parameter_names = tuple(cls.__init__.__kwdefaults__ or ())
 
     def _define(self, kernel: Kernel, **parameters: object) -> None:
         vars(self).update(parameters, _kernel=kernel)
 
+    def _parameters(self) -> dict[str, Any]:
+        """The arguments that make this loss again."""
+        arguments = {name: getattr(self, name) for name in self._parameter_names}
+        if arguments and (columns := self.spec.parameter_columns):
+            for name, value in arguments.items():
+                if np.shape(value) == (len(columns),):
+                    arguments[name] = dict(zip(columns, value.tolist(), strict=True))
+        return arguments
+
+    def _attributes(self) -> dict[str, Any]:
+        """What a subclass has added."""
+        added = vars(self).keys() - {"_kernel", *self._parameter_names}
+        return {name: vars(self)[name] for name in sorted(added)}
+
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_kernel"}
+        return stored.stamped({"parameters": self._parameters(), "attributes": self._attributes()})
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
+        state = stored.opened(state, type(self))
+        vars(self).update(state["attributes"])
         # A subclass's __init__ may take other arguments, so the kernel comes from fastloss's own.
-        own = next(cls for cls in type(self).__mro__ if "_parameter_names" in vars(cls))
-        vars(own)["__init__"](self, **{name: state[name] for name in self._parameter_names})
+        own: Any = next(cls for cls in type(self).__mro__ if "_parameter_names" in vars(cls))
+        own.__init__(self, **state["parameters"])
 
-    def _plain_parameters(self) -> dict[str, Any]:
-        state = self.__getstate__()
-        names = [*self._parameter_names, *sorted(state.keys() - self._parameter_names)]
-        return {
-            name: tuple(value.tolist()) if isinstance(value := state[name], np.ndarray) else value
-            for name in names
-        }
+    def _identity(self) -> tuple[Any, ...]:
+        items = (self._parameters() | self._attributes()).items()
+        return type(self), *((name, _hashable(value)) for name, value in items)
 
     def __setattr__(self, name: str, value: object) -> NoReturn:
         raise AttributeError(f"{type(self).__name__} is immutable; make a new one to set {name}")
@@ -86,14 +100,33 @@ class BaseLoss:
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, BaseLoss):
             return NotImplemented
-        return type(self) is type(other) and self._plain_parameters() == other._plain_parameters()
+        return self._identity() == other._identity()
 
     def __hash__(self) -> int:
-        return hash((type(self), *self._plain_parameters().values()))
+        return hash(self._identity())
 
     def __repr__(self) -> str:
-        listed = ", ".join(f"{name}={value!r}" for name, value in self._plain_parameters().items())
+        items = (self._parameters() | self._attributes()).items()
+        listed = ", ".join(f"{name}={_printed(value)}" for name, value in items)
         return f"{type(self).__name__}({listed})"
+
+
+def _hashable(value: Any) -> Any:
+    if isinstance(value, np.ndarray):
+        return value.shape, (value + 0.0).tobytes()  # Adding turns -0 into 0.
+    return tuple(value.items()) if isinstance(value, dict) else value
+
+
+def _as_tuples(values: Any) -> Any:
+    return tuple(map(_as_tuples, values)) if isinstance(values, list) else values
+
+
+def _printed(value: Any) -> str:
+    if not isinstance(value, np.ndarray):
+        return repr(value)
+    if value.size > _MOST_PRINTED:
+        return f"<array of shape {value.shape}>"
+    return repr(_as_tuples(value.tolist()))
 
 
 class Loss(BaseLoss):

@@ -5,6 +5,7 @@ from typing import Any
 from numpy.typing import ArrayLike, NDArray
 
 from fastloss._core.inputs import as_array
+from fastloss._core.names import check_names, names_of
 from fastloss._core.spec import Spec
 from fastloss._losses import truth
 from fastloss._losses.targets import frozen_copy
@@ -20,6 +21,8 @@ class BoundLoss:
         if not loss.spec.truths:
             raise TypeError(f"{type(loss).__name__} has no truth to bind")
         self.loss = loss
+        check_names(loss.spec, y_true, None, sample_weight)
+        self._names = names_of(y_true), names_of(sample_weight)
         self.y_true = frozen_copy(as_array(y_true, "y_true"))
         self.sample_weight: NDArray[Any] | None = None
         if sample_weight is not None:
@@ -58,4 +61,7 @@ class BoundLoss:
         return self.loss.inverse_link(raw)
 
     def _call(self, method: Any, y_pred: ArrayLike, more: tuple, options: dict[str, Any]) -> Any:
+        if any(self._names):
+            v = options.get("v", more[-1] if more else None)
+            check_names(self.spec, self._names[0], y_pred, self._names[1], v)
         return method(self.y_true, y_pred, *more, sample_weight=self.sample_weight, **options)

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from fastloss import special
 from fastloss._core.inputs import as_array, float_type
 from fastloss._core.spec import Link, Spec
+from fastloss._core.tables import with_labels_of
 
 _ELEMENTWISE: dict[Link, Callable[..., Any]] = {
     "identity": np.positive,
@@ -36,11 +37,11 @@ def _undone(spec: Spec, scores: NDArray[Any]) -> NDArray[Any]:
 
 
 def inverse(spec: Spec, raw: ArrayLike) -> Any:
-    """A new array, with `raw`'s mask."""
+    """A new array, with `raw`'s mask, and its labels unless they name raw columns."""
     given = as_array(raw, "raw")
     result = _undone(spec, np.asarray(given))
     if hasattr(given, "mask"):
         whole_rows = spec.links == ("softmax",)
         mask = given.mask.any(spec.class_axis, keepdims=True) if whole_rows else given.mask
         return np.ma.MaskedArray(result, np.broadcast_to(mask, result.shape).copy())
-    return result[()]
+    return with_labels_of(raw, result[()]) if len(spec.links) == 1 else result

@@ -2,12 +2,14 @@
 
 import math
 import operator
+from collections.abc import Hashable, Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fastloss._core.inputs import as_array
+from fastloss._core.tables import library_of
 
 
 def number(name: str, value: Any) -> float:
@@ -54,6 +56,38 @@ def integer(name: str, value: Any, end: int = 2**63) -> int:
     return result
 
 
+def by_name(value: Any) -> tuple[Any, tuple[Hashable, ...] | None]:
+    """The values and the keys of a dict or a Series, or else `value` and None.
+
+    Keys that number the entries from 0 put them in that order. See `Spec.parameter_columns`.
+    """
+    library = library_of(type(value))
+    if library == "xarray" and getattr(value, "ndim", 0) == 1 and value.dims[0] in value.coords:
+        keys, values = value[value.dims[0]].values.tolist(), value.values
+    elif library == "pandas" and hasattr(value, "index") and value.ndim == 1:
+        keys, values = value.index.tolist(), value.array
+    elif isinstance(value, Mapping):
+        keys = [key.item() if isinstance(key, np.generic) else key for key in value]
+        values = list(value.values())
+    else:
+        return value, None
+    if len(set(keys)) < len(keys):
+        raise ValueError(f"an array parameter's names must differ, got {keys!s:.200}")
+    if set(keys) != set(range(len(keys))):
+        return values, tuple(keys)
+    return [values[place] for place in np.argsort(keys)], tuple(range(len(keys)))
+
+
+def by_class(name: str, value: Any) -> Any:
+    values, keys = by_name(value)
+    if keys is not None and keys != tuple(range(len(keys))):
+        raise ValueError(
+            f"{name} is read by class, so its keys must be the class indices 0, 1, ... with none "
+            f"left out, but they are {list(keys)!s:.200}"
+        )
+    return values
+
+
 def weight_vector(name: str, value: Any, per: str) -> NDArray[np.float64]:
     """A private, read-only copy."""
     array = as_array(value, name)
@@ -85,7 +119,9 @@ def clip_constants(eps: float) -> tuple[float, float, float, float]:
 
 def class_options(axis: Any, class_weight: Any, ignore_index: Any) -> dict[str, Any]:
     if class_weight is not None:
-        class_weight = weight_vector("class_weight", class_weight, "class")
+        class_weight = weight_vector(
+            "class_weight", by_class("class_weight", class_weight), "class"
+        )
     if ignore_index is not None:
         ignore_index = integer("ignore_index", ignore_index, end=2**64)
     return {

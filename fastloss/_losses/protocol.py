@@ -78,6 +78,38 @@ def checked_mass(loss: BaseLoss, y_true: Any, y_pred: Any, sample_weight: Any) -
     return loss._kernel.checked_mass(y_true, y_pred, sample_weight)
 
 
+def fill(
+    loss: BaseLoss,
+    y_true: Any,
+    y_pred: Any,
+    sample_weight: Any,
+    reduction: str,
+    *,
+    values: Array | None = None,
+    grad: Array | None = None,
+    upstream: Any = None,
+) -> Any:
+    """The value of any loss. Unreduced, it goes into `values`; a gradient goes into `grad`."""
+    more = () if upstream is None else (upstream,)
+    evaluate = loss._kernel.evaluate
+    result = evaluate(y_true, y_pred, sample_weight, reduction, grad is not None, grad, *more)
+    value = result if grad is None else result[0]
+    if values is None:
+        return value
+    values[...] = value
+    return None
+
+
+def fill_hessp(
+    loss: Any, y_true: Any, y_pred: Any, v: Any, sample_weight: Any, reduction: str, out: Array
+) -> None:
+    """Write the Hessian of any loss, times `v`, into `out`."""
+    if loss.spec.coupling == "total":
+        out[...] = loss.hessp(y_true, y_pred, v, sample_weight=sample_weight)
+    else:
+        out[...] = loss._kernel.product(y_true, y_pred, v, sample_weight, reduction)
+
+
 def fill_for_boosting(
     loss: BaseLoss,
     y_true: Any,
