@@ -135,6 +135,7 @@ def test_other_overrides_are_honoured():
             return -raw
 
     assert protocol.checked_spec(Mine()) == fastloss.MSE().spec
+    assert protocol.without_subclass(Mine()) == fastloss.MSE()
     bound = Mine().bind([1.0])
     assert (bound.best_constant(), bound.inverse_link(2)) == (7, -2)
 

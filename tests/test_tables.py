@@ -100,3 +100,25 @@ def test_elementwise_functions_keep_labels(function):
     xr.testing.assert_identical(function(series.to_xarray()), expected.to_xarray())
     assert function(pl.Series(series)).equals(pl.Series(expected), check_names=True)
     assert fastloss.PoissonNLL().inverse_link(series).index.tolist() == [7, 3]
+
+
+LARGE = 1_700_000_000_000_000_000
+
+
+@pytest.mark.parametrize(
+    ("y", "pred", "residuals"),
+    [
+        ([LARGE + 100, 5], [LARGE, 7], [-100, 2]),
+        ([[LARGE], [LARGE]], [LARGE + 1, LARGE - 1], [1, -1]),
+        (LARGE, [LARGE + 3], [3]),
+        ([-LARGE - 3], -LARGE, [3]),
+        ([-(2**63)], [2**63 - 1], [2.0**64]),
+        (np.uint64([2**63 + 1]), np.int64([2**63 - 1]), [-2]),
+        (np.int8([-1]), np.uint64([2**53 + 1]), [2**53 + 2]),
+        (np.ma.array([LARGE, LARGE], mask=[0, 1]), [LARGE + 1, 0], [1, 0]),
+    ],
+)
+def test_large_integers_keep_their_difference(y, pred, residuals):
+    values, grad = fastloss.MAE().value_and_grad(y, pred, reduction="none")
+    assert values.tolist() == np.abs(residuals).tolist()
+    assert_array_equal(grad, np.sign(residuals).reshape(np.shape(pred)))

@@ -50,8 +50,8 @@ def as_array(data: Any, name: str) -> NDArray[Any]:
         if not np.count_nonzero(np.ma.getmask(data)):
             return values
         return data if values.dtype == data.dtype else np.ma.MaskedArray(values, data.mask)
-    is_table = (library := tables.library_of(type(data))) in ("pandas", "polars")
-    if is_table:
+    library = tables.library_of(type(data))
+    if is_table := library in ("pandas", "polars"):
         if (converted := tables.to_numpy(data, library)) is not None:
             data = converted
         elif hasattr(data, "columns") and hasattr(data, "shape"):
@@ -99,7 +99,7 @@ def _from_objects(array: NDArray[Any], name: str, nulls_allowed: bool) -> NDArra
         for index, item in np.ndenumerate(array):
             if type(item) not in strangers:
                 continue
-            if not (nulls_allowed and type(item).__name__ in ("NoneType", "NAType")):
+            if not (type(item).__name__ == "NAType" or (item is None and nulls_allowed)):
                 place = f"{name}[{', '.join(map(str, index))}]" if index else name
                 raise TypeError(f"{name} must hold real numbers, but {place} is {item!r:.80}")
             array[index] = np.nan
@@ -113,7 +113,7 @@ def as_sparse(data: Any, name: str = "X") -> Any:
     """A frame that its sparse columns make mostly zeros, as a SciPy array. Else None."""
     if (entries := tables.stored_entries(data)) is None:
         return None
-    import scipy.sparse
+    import scipy.sparse  # type: ignore[import-untyped, unused-ignore]
 
     every_row = np.arange(len(data), dtype=np.int32 if data.size < 2**31 else np.int64)
     rows = [every_row if stored is None else stored for stored, _ in entries]
@@ -155,7 +155,7 @@ def exact_differences(y_true: NDArray[Any], y_pred: NDArray[Any]) -> tuple[Any, 
     else:
         pair = np.asarray(-residuals), np.zeros(())
     truth, pred = (
-        np.ma.MaskedArray(new, old.mask) if _is_masked(old) else new
+        np.ma.MaskedArray(new, np.ma.getmask(old)) if _is_masked(old) else new
         for new, old in zip(pair, (y_true, y_pred), strict=True)
     )
     return truth, pred

@@ -2,6 +2,7 @@
 
 import functools
 import sys
+from collections.abc import Callable
 from importlib.util import find_spec
 from typing import Any
 
@@ -9,11 +10,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 
-@functools.lru_cache(256)
-def library_of(kind: type) -> str | None:
+def _library_of(kind: type) -> str | None:
     """Which library of labelled data this type comes from, if any."""
     packages = (base.__module__.partition(".")[0] for base in kind.__mro__)
     return next((name for name in packages if name in ("pandas", "polars", "xarray")), None)
+
+
+library_of: Callable[[type], str | None] = functools.lru_cache(256)(_library_of)
 
 
 def _numpy_dtype(dtype: Any) -> np.dtype[Any]:
@@ -60,7 +63,7 @@ def _from_polars(data: Any) -> NDArray[Any] | None:
     return data.to_numpy()
 
 
-def to_numpy(data: Any, library: str) -> NDArray[Any] | None:
+def to_numpy(data: Any, library: str | None) -> NDArray[Any] | None:
     """A series or frame in its columns' common type, null as NaN; None unless all are numbers."""
     if not hasattr(data, "to_numpy") or not hasattr(data, "shape"):
         return None

@@ -63,6 +63,11 @@ class BaseLoss:
     def _define(self, kernel: Kernel, **parameters: object) -> None:
         vars(self).update(parameters, _kernel=kernel)
 
+    @classmethod
+    def _own_class(cls) -> Any:
+        """The built-in or defined class that this one is, or derives from."""
+        return next(base for base in cls.__mro__ if "_parameter_names" in vars(base))
+
     def _parameters(self) -> dict[str, Any]:
         """The arguments that make this loss again."""
         arguments = {name: getattr(self, name) for name in self._parameter_names}
@@ -84,8 +89,7 @@ class BaseLoss:
         state = stored.opened(state, type(self))
         vars(self).update(state["attributes"])
         # A subclass's __init__ may take other arguments, so the kernel comes from fastloss's own.
-        own: Any = next(cls for cls in type(self).__mro__ if "_parameter_names" in vars(cls))
-        own.__init__(self, **state["parameters"])
+        self._own_class().__init__(self, **state["parameters"])
 
     def _identity(self) -> tuple[Any, ...]:
         items = (self._parameters() | self._attributes()).items()

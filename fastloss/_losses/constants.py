@@ -70,23 +70,11 @@ def mean_and_log_variance(y: Vector, w: Vector) -> tuple[float, float]:
     return centre, log_mean((halves / unit) ** 2, w) + 2 * (math.log(unit) + math.log(2))
 
 
-@_quietly
 def quantile(y: Vector, w: Vector, q: float) -> float:
     """The weighted quantile. Where a whole interval is equally good, its middle."""
-    if np.isnan(y.max()):
-        return math.nan
-    # The slack lets a q or a weight such as 0.1 tie where the decimal number would.
-    targets = np.array([1 - 2 * _EPS, 1 + 2 * _EPS], np.longdouble) * q if q < 1 else np.ones(2)
-    if w.min() == w.max():
-        first, last = math.ceil(targets[0] * len(y)) - 1, math.floor(targets[1] * len(y))
-        low, high = np.sort(y).take([first, last], mode="clip")
-    else:
-        order = np.argsort(y)
-        below = np.cumsum(w[order], dtype=np.longdouble)
-        first = int(np.searchsorted(below, targets[0] * below[-1], "left"))
-        last = int(np.searchsorted(below, targets[1] * below[-1], "right"))
-        low, high = y[order.take([first, last], mode="clip")]
-    return float(low if low == high else low / 2 + high / 2)
+    from fastloss._kernels.arrays.sorting import weighted_quantile
+
+    return weighted_quantile(y, None if w.min() == w.max() else w, q)
 
 
 def robust_centre(kernel: Kernel, y: Vector, w: Vector) -> float:

@@ -38,6 +38,12 @@ def checked_spec(loss: object) -> Spec:
     return loss.spec
 
 
+def without_subclass(loss: BaseLoss) -> Any:
+    """The same loss, of the built-in or defined class that a user's subclass derives from."""
+    own = loss._own_class()
+    return loss if type(loss) is own else own(**loss._parameters())
+
+
 def layout(loss: BaseLoss, truth: Shape | None, pred: Shape, weight: Shape | None) -> Pairing:
     """The loss's rules for shapes and weights, with its errors, for arrays that need not exist."""
     shapes = (truth, pred, weight)
@@ -49,6 +55,11 @@ def totals(
 ) -> tuple[np.longdouble, np.longdouble, int]:
     """The numerator and the denominator of the mean over samples, and the number of samples."""
     return loss._kernel.totals(y_true, y_pred, sample_weight)
+
+
+def mass_depends_on_truth(loss: BaseLoss) -> bool:
+    """Whether the truth's values count in the mean's denominator, beside weights and masks."""
+    return any(getattr(loss, name, None) is not None for name in ("class_weight", "ignore_index"))
 
 
 def per_sample(loss: BaseLoss) -> Any:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastloss._core.errors import Shape
-from fastloss._core.inputs import as_array, sample_mask
+from fastloss._core.inputs import as_array, check_names, sample_mask
 from fastloss._core.spec import Spec
 from fastloss._kernels.driver.kernel import Kernel
 
@@ -144,6 +144,7 @@ def read_targets(
     Every sample of a class loss becomes a row. With `copy`, the caller's arrays are let go.
     """
     spec = loss.spec
+    check_names(spec, y_true, None, sample_weight)
     weight = None if sample_weight is None else as_array(sample_weight, "sample_weight")
     truth, weight, mass = lined_up(
         loss._kernel, as_array(y_true, "y_true"), weight, pred_shape, skipped

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 
 import fastloss
 from fastloss._core import errors
-from fastloss._core.inputs import as_array
+from fastloss._core.inputs import as_array, check_names
 from fastloss._kernels.driver.kernel import Kernel
 from fastloss._losses import parameters
 from fastloss._losses.targets import lined_up, prediction_shape, stand_in
@@ -55,6 +55,7 @@ def samples(
     has several columns, so have the targets.
     """
     kernel = check or fastloss.MSE()._kernel
+    check_names(kernel.spec, y_true, None, sample_weight)
     given = as_array(y_true, "y_true")
     shape = prediction_shape(kernel.spec, given.shape)
     y, weight, _ = lined_up(kernel, given, _as_weight(sample_weight), shape)
@@ -202,6 +203,7 @@ def class_shares(
 ) -> Vector:
     """Each class's share of the weighted, smoothed truth, under the options that `loss` has."""
     n_classes = _known_classes(loss, n_classes)
+    check_names(loss.spec, y_true, None, sample_weight)
     given, weight = as_array(y_true, "y_true"), _as_weight(sample_weight)
     if _holds_distributions(loss, given, weight, n_classes):
         mass, total = _sum_distributions(loss, given, weight)

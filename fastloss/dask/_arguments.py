@@ -2,205 +2,295 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import dask.array as da
 import numpy as np
 from dask.delayed import Delayed
 
+from fastloss import MSE
 from fastloss._core import errors, inputs
+from fastloss._core.errors import Shape
+from fastloss._core.spec import Pairing, Spec
+from fastloss._losses import protocol
 from fastloss._losses.base import BaseLoss
-from fastloss.dask._chunks import added, as_sized, chunked, common_chunks, in_task, merged, tree
-from fastloss.streaming import LossMean
+from fastloss.dask import _chunks
+from fastloss.dask._chunks import added, in_task, same_length, tree
 
-Shape = tuple[int, ...]
-Block = dict[str, Any]  # One chunk of each argument, by name, as the loss takes it.
-
-OBJECTS = np.empty(0, object)
+_UNKNOWN = 1_000_003  # Stands for an unknown number of rows while the shapes are checked.
+_ELEMENTWISE = MSE()
 
 
-def _is_column_pair(a: Shape, b: Shape) -> bool:
-    return min(len(a), len(b)) == 1 and (a == (*b, 1) or b == (*a, 1))
+class Block(NamedTuple):
+    """One chunk of each argument, as the loss takes it."""
+
+    y_true: Any
+    y_pred: Any
+    sample_weight: Any
+    v: Any
+    upstream: Any
+    masked: frozenset[str]  # The arguments whose masks skip a sample here.
+
+    @property
+    def arrays(self) -> tuple[Any, ...]:
+        return (self.y_pred,) if self.y_true is None else (self.y_true, self.y_pred)
+
+
+def array_names(spec: Spec, count: int) -> tuple[str, ...]:
+    """Those of a call with `count` arrays. Several columns may come in one array, or apart."""
+    truth = ("y_true",) if spec.truths else ()
+    if len(spec.predictions) > 1 and count == len(truth) + len(spec.predictions):
+        return (*truth, *spec.predictions)
+    return (*truth, "y_pred") if truth else spec.predictions
+
+
+def with_shape(array: Any, shape: Shape) -> Any:
+    """Add or drop axes of length 1. Indexing does it without touching the chunks."""
+    if array.ndim == len(shape) and all(map(same_length, array.shape, shape)):
+        return array
+    array = array[tuple(0 if length == 1 else slice(None) for length in array.shape)]
+    return array[tuple(None if length == 1 else slice(None) for length in shape)]
+
+
+def _known(array: Any) -> Shape:
+    return tuple(_UNKNOWN if math.isnan(length) else length for length in array.shape)
 
 
 def _is_masked(array: Any) -> bool:
     return isinstance(getattr(array, "_meta", array), np.ma.MaskedArray)
 
 
-def with_shape(array: Any, shape: Shape) -> Any:
-    """Add or drop axes of length 1. Indexing does it without touching the chunks."""
-    if array.shape == shape:
-        return array
-    array = array[tuple(0 if length == 1 else slice(None) for length in array.shape)]
-    return array[tuple(None if length == 1 else slice(None) for length in shape)]
-
-
 class Arguments:
-    """Every array has all the axes of `shape`, with length 1 where it repeats or has no classes."""
+    """Each of `arrays` has every sample axis, and `axis` for classes or columns if there are any.
 
-    def __init__(self, loss: BaseLoss, arrays: tuple, weight: Any, directions: tuple = ()) -> None:
-        self.loss, kernel = loss, loss._kernel
-        self.names = ("y_true",) * kernel.takes_truth + kernel.pred_names
-        if len(arrays) != len(self.names):
-            raise TypeError(f"{type(loss).__name__} takes the arrays {', '.join(self.names)}")
-        named = dict(zip(self.names, arrays, strict=True))
-        named |= {
-            f"v for {name}": v for name, v in zip(kernel.pred_names, directions, strict=False)
-        }
-        if weight is not None:
-            named["sample_weight"] = weight
-        self.given = {name: as_sized(data, name, inputs.as_array) for name, data in named.items()}
-        for name in kernel.pred_names if directions else ():
-            v = self.given[f"v for {name}"]
-            if v.ndim and not self.given[name].ndim:
-                raise errors.shapes_differ("v", v.shape, name, ())
+    It has length 1 along those where it repeats or has nothing.
+    """
 
-        # The prediction leads, so that the gradient has its chunks.
-        order = sorted(self.given, key=lambda name: name not in kernel.pred_names)
-        leaders = kernel.pred_names if kernel.per_class else [n for n in order if n in self.names]
-        self.leader = next((name for name in leaders if self.given[name].ndim), leaders[0])
-        self.shape: Shape = self.given[self.leader].shape
-        self.class_axis = self._find_class_axis() if kernel.per_class else None
-        self.samples = tuple(n for axis, n in enumerate(self.shape) if axis != self.class_axis)
-        self.per_sample = {name for name in self.given if self._is_per_sample(name)}
+    def __init__(
+        self, loss: BaseLoss, arrays: tuple, weight: Any, v: Any = None, upstream: Any = None
+    ) -> None:
+        self.loss, spec = loss, protocol.checked_spec(loss)
+        names = array_names(spec, len(arrays))
+        if len(arrays) != len(names):
+            raise TypeError(f"{type(loss).__name__} takes the arrays {', '.join(names)}")
+        self.predictions = names[bool(spec.truths) :]
+        named = dict(zip(names, arrays, strict=True))
+        for name in self.predictions:
+            labelled = (named.get("y_true"), named[name], weight, v, upstream)
+            inputs.check_names(spec, *map(_chunks.with_names, labelled))
+        if v is not None:
+            parts = inputs.as_pair(v, "v") if len(self.predictions) > 1 else (v,)
+            named |= {f"v for {n}": part for n, part in zip(self.predictions, parts, strict=True)}
+        optional = {"sample_weight": weight, "upstream": upstream}
+        named |= {name: data for name, data in optional.items() if data is not None}
+        # The prediction comes first, so that the gradient has its chunks.
+        order = sorted(named, key=lambda name: name not in self.predictions)
+        given = {name: _chunks.as_lazy(named[name], name, inputs.as_array) for name in order}
+        first_axis_is_classes = spec.class_axis in (0, -given[order[0]].ndim)
+        self.given = _chunks.pairable(given, by_rows=not first_axis_is_classes)
+        try:
+            pairing, own_axes = self._pair()
+        except ValueError as error:
+            raise ValueError(str(error).replace(str(_UNKNOWN), "nan")) from None
 
-        shaped = {name: with_shape(self.given[name], self._shape_for(name)) for name in order}
-        whole = self.class_axis if kernel.by_column is None else len(self.shape) - 1
-        self.chunks = common_chunks(self.shape, list(shaped.values()), whole)
-        self.arrays = {name: self._spread(name, array) for name, array in shaped.items()}
+        has_unknown = any(math.isnan(sum(array.shape)) for array in self.given.values())
+        self.samples: Any = (math.nan, *pairing.samples[1:]) if has_unknown else pairing.samples
+        self.axis: int | None = None
+        if spec.per_class:
+            self.axis = pairing.pred_axis
+        elif max(own_axes.values()) >= 0:
+            self.axis = len(self.samples)
+        # The number of classes or columns that the loss takes in each array, or 0.
+        self.widths = {n: 0 if a < 0 else self.given[n].shape[a] for n, a in own_axes.items()}
+        if pairing.labelled:
+            self.widths["y_true"] = 0
+        for name in self.widths.keys() & {"sample_weight", "upstream"}:
+            self.widths[name] = 0
+        for name in self.predictions if v is not None else ():
+            self.widths[f"v for {name}"] = self.widths[name]
 
-    def _find_class_axis(self) -> int:
-        axis = self.loss._kernel.axis
-        if not -len(self.shape) <= axis < len(self.shape):
-            raise errors.no_class_axis(self.leader, self.shape, axis)
-        return axis % len(self.shape)
+        shaped = {name: self._with_all_axes(name, own_axes[name]) for name in order}
+        self.chunks = self._common_chunks(list(shaped.values()))
+        self.arrays = {name: _chunks.chunked(array, self.chunks) for name, array in shaped.items()}
 
-    def _is_per_sample(self, name: str) -> bool:
-        labels = name == "y_true" and self.given[name].shape != self.shape
-        return self.class_axis is not None and (labels or name == "sample_weight")
+    def _pair(self) -> tuple[Pairing, dict[str, int]]:
+        """The loss's own verdict on the shapes, and each array's axis that is no sample axis."""
+        shapes = {name: _known(array) for name, array in self.given.items()}
+        loss, leader = self.loss, self.predictions[0]
+        if len(self.predictions) > 1:  # Columns that come apart pair as a truth does.
+            loss = _ELEMENTWISE
+            leader = next((name for name in self.predictions if shapes[name]), leader)
+        truth, pred = shapes.get("y_true"), shapes[leader]
+        pairing = protocol.layout(loss, truth, pred, shapes.get("sample_weight"))
+        axes = {"y_true": pairing.truth_axis, "sample_weight": pairing.weight_axis}
+        if "upstream" in shapes:
+            try:
+                axes["upstream"] = protocol.layout(
+                    loss, truth, pred, shapes["upstream"]
+                ).weight_axis
+            except ValueError as error:
+                raise errors.renamed(error, sample_weight="upstream") from None
+        for name in self.predictions:
+            _check_pair(name, shapes[name], leader, pred)
+            axes[name] = pairing.pred_axis
+            if (v := shapes.get(f"v for {name}")) is not None:
+                if v != shapes[name] and v and (pairing.pred_axis >= 0 or not shapes[name]):
+                    raise errors.shapes_differ("v", v, name, shapes[name])
+                _check_pair("v", v, name, shapes[name])
+                axes[f"v for {name}"] = pairing.pred_axis if v else -1
+        return pairing, {name: axes[name] for name in shapes}
 
-    def _with_class_axis(self, samples: Shape) -> Shape:
-        axis = self.class_axis
-        return samples if axis is None else (*samples[:axis], 1, *samples[axis:])
+    def _with_all_axes(self, name: str, own_axis: int) -> Any:
+        array, count = self.given[name], len(self.samples)
+        lengths = [n for axis, n in enumerate(array.shape) if axis != own_axis][:count]
+        lengths += [1] * (count - len(lengths))
+        if self.axis is not None:
+            lengths.insert(self.axis, array.shape[own_axis] if own_axis >= 0 else 1)
+        return with_shape(array, tuple(lengths))
 
-    def _shape_for(self, name: str) -> Shape:
-        shape, samples = self.given[name].shape, self.samples
-        if not shape:
-            return (1,) * len(self.shape)
-        if name == "sample_weight":
-            return self._weight_shape(shape)
-        if name in self.per_sample:
-            kept = self._with_class_axis(samples)
-            if shape not in (samples, kept) and not _is_column_pair(shape, samples):
-                raise errors.bad_class_truth(shape, self.shape, samples)
-            return kept
-        if shape != self.shape and not (
-            self.class_axis is None and _is_column_pair(shape, self.shape)
-        ):
-            raise errors.shapes_differ(name, shape, self.leader, self.shape)
-        return self.shape
+    def _common_chunks(self, arrays: list[Any]) -> _chunks.Chunks:
+        """Classes and columns stay in one piece, and so do the axes of an array parameter."""
+        shape, parameter = list(self.samples), self.loss.spec.parameter_shape
+        whole = {len(shape) - len(parameter) + axis for axis, n in enumerate(parameter) if n != 1}
+        if 0 in whole and len(_chunks.common_chunks(self.samples[:1], arrays)[0]) > 1:
+            protocol.refuse_parameters_by_row(self.loss, self.samples)
+        if self.axis is not None:
+            shape.insert(self.axis, 1)
+            whole = {self.axis, *(axis + (axis >= self.axis) for axis in whole)}
+        return _chunks.common_chunks(tuple(shape), arrays, whole)
 
-    def _weight_shape(self, shape: Shape) -> Shape:
-        def repeats_to(full: Shape) -> bool:
-            pairs = zip(shape, full, strict=True)
-            return len(shape) == len(full) and all(n in (1, length) for n, length in pairs)
+    def map(self, function: Callable[..., Any], *more: Any, only: Any = None) -> da.Array:
+        """One object for each chunk: `function(loss, block, *more)`.
 
-        samples = self.samples
-        if shape == samples[: len(shape)] or repeats_to(samples):
-            return self._with_class_axis(shape + (1,) * (len(samples) - len(shape)))
-        if repeats_to(self._with_class_axis(samples)):
-            return shape
-        if len(samples) == 1 and shape == (*samples, 1):
-            return self._with_class_axis(samples)
-        raise errors.bad_weight_shape(shape, samples)
-
-    def _spread(self, name: str, array: Any) -> da.Array:
-        array = chunked(array, self.chunks)
-        if name == "sample_weight" or self.given[name].ndim:
-            return array
-        return self._filled(name, array)
-
-    def _filled(self, name: str, scalar: Any) -> da.Array:
-        """A scalar in every place of the argument `name`, in no memory."""
-        chunks = [
-            (1,) if axis == self.class_axis and name in self.per_sample else lengths
-            for axis, lengths in enumerate(self.chunks)
-        ]
-        return da.broadcast_to(scalar, tuple(map(sum, chunks)), tuple(chunks))
-
-    def map(
-        self,
-        function: Callable[..., Any],
-        *more: Any,
-        arrays: dict[str, da.Array] | None = None,
-    ) -> da.Array:
-        """One object for each chunk: `function(loss, block, *more)`."""
-        arrays = arrays or self.arrays
-        layout = tuple(
-            (name, self.class_axis if name in self.per_sample else None) for name in arrays
+        A truth or a prediction that is not among the names in `only` gets a stand-in.
+        """
+        arrays = {name: a for name, a in self.arrays.items() if only is None or name in only}
+        unseen = tuple(name for name, a in arrays.items() if math.isnan(sum(a.shape)))
+        plan = _Plan(
+            self.loss, self.chunks, self.axis, self.widths, self.predictions, tuple(arrays), unseen
         )
+        # This holds no data. It makes a task for every chunk, whichever arrays are read.
+        counts = tuple(map(len, self.chunks))
+        grid = [] if only is None else [da.empty(counts, chunks=1, dtype=bool)]
         return da.map_blocks(
             _run,
             *arrays.values(),
             *more,
-            task=(function, self.loss, layout),
-            meta=OBJECTS.reshape((0,) * len(self.shape)) if self.shape else np.empty((), object),
+            *grid,
+            task=(function, plan, len(more)),
+            meta=np.empty((0,) * len(self.chunks), object),
             chunks=self.chunks,
         )
 
     def reduce(self, combine: Callable[..., Any], objects: da.Array) -> Delayed:
         return tree(combine, list(objects.to_delayed(optimize_graph=False).flat))
 
-    def loss_mean(self) -> Delayed:
-        return self.reduce(merged, self.map(_loss_mean))
-
-    def check_not_empty(self) -> None:
-        if not math.prod(self.samples):
-            raise ValueError(f"the mean of no samples is undefined: shape {self.shape}")
+    def totals(self) -> Delayed:
+        """The mean's numerator and denominator, and the number of samples."""
+        return self.reduce(added, self.map(_totals))
 
     def mass(self) -> Any:
-        """The mean's denominator, from no more of the arguments than it depends on.
+        """As `totals`, but only the denominator is true, and whether there are any samples.
 
-        Whatever is read for it must be kept until the gradient reads it again.
+        It reads no more of the arguments than that needs, as whatever it reads must be kept
+        until the gradient reads it again.
         """
-        needed = {name for name, a in self.arrays.items() if _is_masked(a)} | {"sample_weight"}
-        options = vars(self.loss)
-        if options.get("class_weight") is not None or options.get("ignore_index") is not None:
+        needed = (self.declared_masks() | {"sample_weight"}) & self.arrays.keys()
+        if protocol.mass_depends_on_truth(self.loss):
             needed.add("y_true")
-        if not needed & self.arrays.keys():
-            return math.prod(self.samples)
-        arrays = {
+        unseen = [name for name, a in self.arrays.items() if math.isnan(sum(a.shape))]
+        if unseen and not needed & set(unseen):
+            needed.add("y_true" if "y_true" in unseen else unseen[0])
+        if not needed:
+            return 0, math.prod(self.samples), math.prod(self.samples)
+        return self.reduce(added, self.map(_mass, only=needed))
+
+    def declared_masks(self) -> set[str]:
+        """The arguments whose masks the mean's denominator sees."""
+        own = ("y_true", "sample_weight", *self.predictions)
+        return {name for name, array in self.arrays.items() if name in own and _is_masked(array)}
+
+
+def _check_pair(name: str, shape: Shape, other_name: str, other: Shape) -> None:
+    try:
+        protocol.layout(_ELEMENTWISE, shape, other, None)
+    except ValueError:
+        raise errors.shapes_differ(name, shape, other_name, other) from None
+
+
+class _Plan(NamedTuple):
+    """What a task needs to make a `Block` of its chunks. See `Arguments`."""
+
+    loss: BaseLoss
+    chunks: _chunks.Chunks
+    axis: int | None
+    widths: dict[str, int]
+    predictions: tuple[str, ...]
+    read: tuple[str, ...]
+    unseen: tuple[str, ...]  # Those with chunks of unknown length.
+
+    def block(self, place: Shape, chunks: dict[str, Any]) -> Block:
+        shape = [lengths[number] for lengths, number in zip(self.chunks, place, strict=True)]
+        if self.unseen:
+            _chunks.check_same_rows({name: len(chunks[name]) for name in self.unseen})
+            shape[0] = len(chunks[self.unseen[0]])
+
+        def taken(name: str, *, repeated: bool = True) -> Any:
+            if name not in self.widths or (name not in chunks and not repeated):
+                return None
             # 1 is a valid target, probability and logit, and 0 a valid class.
-            name: array if name in needed else self._filled(name, int(name not in self.per_sample))
-            for name, array in self.arrays.items()
-        }
-        return self.reduce(added, self.map(_mass, arrays=arrays))
+            is_label = self.loss.spec.per_class and not self.widths[name]
+            array = chunks.get(name, np.full((1,) * len(shape), 0 if is_label else 1))
+            full = list(shape)
+            if self.axis is not None:
+                full[self.axis] = self.widths[name] or 1
+            array = _repeated(array, tuple(full)) if repeated else np.asanyarray(array)
+            return array if self.axis is None or self.widths[name] else array.squeeze(self.axis)
 
-    def declared_masks(self) -> frozenset[str]:
-        return frozenset(name for name, array in self.arrays.items() if _is_masked(array))
+        def joined(prefix: str) -> Any:
+            columns = [taken(prefix + name) for name in self.predictions]
+            if len(columns) == 1:
+                return columns[0]
+            dtype = np.result_type(*map(inputs.float_type, columns))
+            stack = np.ma.stack if any(map(_is_masked, columns)) else np.stack
+            return np.moveaxis(stack([c.astype(dtype, copy=False) for c in columns]), 0, -1)
+
+        upstream = taken("upstream", repeated=False)
+        if upstream is not None:
+            upstream = upstream.reshape(()) if upstream.size == 1 else taken("upstream")
+        own = ("y_true", "sample_weight", *self.predictions)
+        has_v = f"v for {self.predictions[0]}" in chunks
+        return Block(
+            taken("y_true"),
+            joined(""),
+            taken("sample_weight", repeated=False),
+            joined("v for ") if has_v else None,
+            upstream,
+            frozenset(name for name in own if np.ma.is_masked(chunks.get(name))),
+        )
 
 
-def _run(*blocks: Any, task: tuple, block_id: Shape | None = None) -> Any:
-    function, loss, layout = task
-    block = {
-        name: array if axis is None else array.squeeze(axis)
-        for (name, axis), array in zip(layout, blocks, strict=False)
-    }
+def _repeated(array: Any, shape: Shape) -> Any:
+    if array.shape == shape:
+        return np.asanyarray(array)
+    values = np.broadcast_to(array, shape)
+    if not np.ma.is_masked(array):
+        return values
+    return np.ma.MaskedArray(values, np.broadcast_to(array.mask, shape))
+
+
+def _run(*chunks: Any, task: tuple, block_id: Any = None) -> Any:
+    function, plan, count = task
     with in_task(block_id):
-        return function(loss, block, *blocks[len(layout) :])
+        block = plan.block(block_id, dict(zip(plan.read, chunks, strict=False)))
+        return function(plan.loss, block, *chunks[len(plan.read) :][:count])
 
 
-def positional(loss: BaseLoss, block: Block) -> list[Any]:
-    kernel = loss._kernel
-    return [block[name] for name in ("y_true",) * kernel.takes_truth + kernel.pred_names]
+def _totals(loss: BaseLoss, block: Block) -> Any:
+    totals = protocol.totals(loss, block.y_true, block.y_pred, block.sample_weight)
+    return np.array(totals, np.longdouble)
 
 
-def _loss_mean(loss: BaseLoss, block: Block) -> LossMean:
-    return LossMean(loss).update(*positional(loss, block), sample_weight=block.get("sample_weight"))
-
-
-def _mass(loss: BaseLoss, block: Block) -> np.longdouble:
-    kernel = loss._kernel
-    preds = [block[name] for name in kernel.pred_names]
-    pred = preds if kernel.paired else preds[0]
-    return kernel.checked_mass(block.get("y_true"), pred, block.get("sample_weight"))
+def _mass(loss: BaseLoss, block: Block) -> Any:
+    mass = protocol.checked_mass(loss, block.y_true, block.y_pred, block.sample_weight)
+    return np.array([0, mass, block.y_pred.size], np.longdouble)

@@ -1,5 +1,6 @@
 """A loss's methods on dask arrays."""
 
+import math
 import operator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -11,14 +12,13 @@ import dask.array as da
 import numpy as np
 from dask.delayed import Delayed
 
-from fastloss._core import inputs
-from fastloss._core.errors import not_a_loss
-from fastloss._linear.matrix import float_type
+from fastloss._core.inputs import as_array, float_type
+from fastloss._losses import protocol
 from fastloss._losses.base import BaseLoss, Reduction
-from fastloss._losses.regression import MSE, _less_projection
-from fastloss.dask._arguments import Arguments, Block, positional, with_shape
-from fastloss.dask._chunks import added
-from fastloss.streaming import LossMean
+from fastloss.dask._arguments import Arguments, Block, array_names, with_shape
+from fastloss.dask._chunks import added, as_lazy, gathered, in_task, pairable
+
+_NO_SAMPLES = "the mean of no samples is undefined"
 
 
 def wrap(loss: BaseLoss) -> "LazyLoss":
@@ -28,8 +28,7 @@ def wrap(loss: BaseLoss) -> "LazyLoss":
     >>> dask.compute(*wrap(fastloss.MSE()).value_and_grad(0.0, pred))
     (np.float64(5.0), array([1., 3.]))
     """
-    if not isinstance(loss, BaseLoss):
-        raise not_a_loss(loss)
+    protocol.checked_spec(loss)
     return LazyLoss(loss)
 
 
@@ -54,14 +53,19 @@ class LazyLoss:
         arguments = self._arguments(arrays, named, sample_weight, reduction)
         if reduction == "none":
             return _Pass(arguments, "__call__", reduction).values()
-        mean = arguments.loss_mean()
-        return _scalar(mean.mean(pure=True) if reduction == "mean" else mean.sum(pure=True))
+        totals: Any = arguments.totals()
+        return _scalar(totals[0] if reduction == "sum" else _finished(self.loss, totals)[0])
 
     def value_and_grad(
-        self, *arrays: Any, sample_weight: Any = None, reduction: Reduction = "mean", **named: Any
+        self,
+        *arrays: Any,
+        sample_weight: Any = None,
+        reduction: Reduction = "mean",
+        upstream: Any = None,
+        **named: Any,
     ) -> tuple[da.Array, Any]:
         """The loss and its gradient. Compute them together, and each chunk is visited once."""
-        arguments = self._arguments(arrays, named, sample_weight, reduction)
+        arguments = self._arguments(arrays, named, sample_weight, reduction, upstream=upstream)
         run = _Pass(arguments, "value_and_grad", reduction)
         return run.values() if reduction == "none" else run.value(), run.derivative(1)
 
@@ -72,7 +76,7 @@ class LazyLoss:
         arguments = self._arguments(arrays, named, sample_weight, reduction)
         run = _Pass(arguments, "grad_and_hess", reduction)
         grad, hess = run.derivative(0), run.derivative(1)
-        return grad, _through_root(hess, grad, grad, run) if self.loss._kernel.root else hess
+        return grad, hess if run.finished is None else run.coupled(hess, grad, grad)
 
     def hessp(
         self, *arrays: Any, sample_weight: Any = None, reduction: Reduction = "mean", **named: Any
@@ -80,50 +84,93 @@ class LazyLoss:
         """The exact Hessian times `v`, which follows the loss's own arrays."""
         arguments = self._arguments(arrays, named, sample_weight, reduction, "v")
         run = _Pass(arguments, "hessp", reduction)
-        if not self.loss._kernel.root:
+        if run.finished is None:
             return run.derivative(0)
-        grad = _Pass(arguments, "value_and_grad", reduction).derivative(1)
-        v = arguments.given["v for y_pred"]
-        along = da.where(grad != 0, grad * (with_shape(v, grad.shape) if v.ndim else v), 0)
-        return _through_root(run.derivative(0), grad, along.sum(dtype=np.float64), run)
+        slopes = _Pass(arguments, "value_and_grad", reduction)
+        along = arguments.reduce(added, arguments.map(_along_v, slopes.results))
+        return run.coupled(run.derivative(0), slopes.derivative(1), _scalar(along))
+
+    def inverse_link(self, raw: Any) -> da.Array:
+        """Raw scores as what is meant by a prediction."""
+        spec, scores = self.loss.spec, da.asanyarray(as_lazy(raw, "raw", as_array))
+        axis = -1 if len(spec.predictions) > 1 else spec.class_axis
+        if axis is not None:
+            by_rows = axis not in (0, -scores.ndim)
+            scores = pairable({"raw": scores}, by_rows=by_rows)["raw"].rechunk({axis: -1})
+        meta = scores._meta.astype(float_type(scores))
+        return scores.map_blocks(_inverse_link, loss=self.loss, meta=meta)
 
     def best_constant(self, *arrays: Any, **options: Any) -> Delayed:
         """The constant prediction of least loss. One worker gathers the truth and the weights."""
-        return dask.delayed(self.loss.best_constant, pure=True)(*arrays, **options)
+        options = {name: gathered(data, name) for name, data in options.items()}
+        best_constant = dask.delayed(self.loss.best_constant, pure=True)
+        return best_constant(*(gathered(data, "y_true") for data in arrays), **options)
 
     def _arguments(
-        self, arrays: tuple, named: dict[str, Any], weight: Any, reduction: str, *more: str
+        self,
+        arrays: tuple,
+        named: dict[str, Any],
+        weight: Any,
+        reduction: str,
+        *more: str,
+        upstream: Any = None,
     ) -> Arguments:
-        kernel = self.loss._kernel
-        allowed = ("mean",) if kernel.root else ("mean", "sum", "none")
+        spec = self.loss.spec
+        allowed = ("mean",) if spec.coupling == "total" else ("mean", "sum", "none")
         if reduction not in allowed:
             raise ValueError(f"reduction must be one of {allowed}, got {reduction!r}")
-        arrays = _pick(named, ("y_true",) * kernel.takes_truth + kernel.pred_names + more, arrays)
-        directions: tuple = ()
-        if more:
-            *given, v = arrays
-            arrays, directions = tuple(given), inputs.as_pair(v, "v") if kernel.paired else (v,)
-        arguments = Arguments(self.loss, arrays, weight, directions)
-        if reduction == "mean":
-            arguments.check_not_empty()
+        names = array_names(spec, len(arrays) + len(named) - len(more))
+        arrays = _pick(named, names + more, arrays)
+        arguments = Arguments(
+            self.loss, arrays[: len(names)], weight, arrays[-1] if more else None, upstream
+        )
+        if upstream is not None and arguments.given["upstream"].ndim and reduction != "none":
+            raise ValueError("upstream must be one number, unless reduction is 'none'")
+        if reduction == "mean" and not math.prod(arguments.samples):
+            raise ValueError(f"{_NO_SAMPLES}: shape {arguments.samples}")
         return arguments
 
 
+@np.errstate(over="ignore")
+def _rounded(number: Any) -> np.float64:
+    return np.float64(number)
+
+
 def _scalar(value: Delayed) -> da.Array:
-    return da.from_delayed(value, (), np.float64)
+    return da.from_delayed(dask.delayed(_rounded, pure=True)(value), (), np.float64)
 
 
-def _through_root(curvature: da.Array, grad: da.Array, factor: da.Array, run: "_Pass") -> da.Array:
-    return da.map_blocks(_less_projection, curvature, grad, factor, run.value(), meta=grad._meta)
+def _inverse_link(scores: Any, loss: Any, block_id: Any = None) -> Any:
+    with in_task(block_id):
+        return loss.inverse_link(scores)
 
 
-def _inverse(denominator: Any, factor: Any = 1) -> np.longdouble:
-    if not np.isfinite(factor):
-        return np.longdouble(np.nan)
-    with np.errstate(all="ignore"):
-        return np.longdouble(
-            1 / np.longdouble(denominator) / factor if denominator and factor else 0
-        )
+@np.errstate(all="ignore")
+def _finish(loss: BaseLoss, totals: Any) -> tuple[np.longdouble, ...]:
+    """The value, the factor on each sample's derivatives, and the divisor of `grad*grad'`."""
+    total, mass, count = map(np.longdouble, totals)
+    if not count:
+        raise ValueError(_NO_SAMPLES)
+    value, slope, curvature = protocol.finish(loss, total / mass if mass else 0)
+    divisor = slope / curvature * slope if curvature else curvature
+    return value, slope / mass if mass else mass, divisor
+
+
+_finished = dask.delayed(_finish, pure=True)
+
+
+@np.errstate(all="ignore")
+def _along_v(loss: BaseLoss, block: Block, value_and_grad: tuple) -> np.float64:
+    grad = value_and_grad[1]
+    return np.sum(np.multiply(grad, np.ma.filled(block.v, 0), dtype=np.float64), where=grad != 0)
+
+
+@np.errstate(all="ignore")
+def _plus_outer_product(product: Any, grad: Any, factor: Any, divisor: np.float64) -> Any:
+    if not divisor:
+        return product
+    outer = np.where(grad == 0, 0, grad * (factor / divisor))
+    return (product + outer).astype(product.dtype, copy=False)
 
 
 def _scaled(weight: Any, scale: np.longdouble) -> tuple[Any, int]:
@@ -149,80 +196,92 @@ class _Pass:
     """One of the loss's methods on every chunk. A mean is a sum under weights scaled in advance."""
 
     def __init__(self, arguments: Arguments, method: str, reduction: str) -> None:
-        self.arguments, self.root, scale = arguments, None, None
+        self.finished: Any = None
+        self.arguments, scale = arguments, None
         if reduction == "mean":
-            factor: Any = 1
-            if arguments.loss._kernel.root:  # The gradient of the squares, over twice the root.
-                mean = arguments.loss_mean()
-                self.root = _scalar(mean.mean(pure=True))
-                factor = 2 * dask.delayed(LossMean._unrounded_mean, pure=True)(mean)
-            inverse = dask.delayed(_inverse, pure=True)(arguments.mass(), factor)
-            scale = da.from_delayed(inverse, (), np.longdouble)
-        call = partial(_call, method, reduction == "none", arguments.declared_masks())
+            if arguments.loss.spec.coupling == "total":
+                factors = self.finished = _finished(arguments.loss, arguments.totals())
+            else:
+                factors = _finished(arguments.loss, arguments.mass())
+            scale = da.from_delayed(factors[1], (), np.longdouble)
+        call = partial(
+            _call, method, reduction == "none", tuple(sorted(arguments.declared_masks()))
+        )
         self.results = arguments.map(call, scale)
 
     def value(self) -> da.Array:
-        if self.root is not None:
-            return self.root
+        if self.finished is not None:
+            return _scalar(self.finished[0])
         parts = self.results.map_blocks(operator.getitem, 0, meta=self.results._meta)
         return _scalar(self.arguments.reduce(added, parts))
 
     def values(self) -> da.Array:
-        arguments = self.arguments
-        dtype = _result_type(*(arguments.given[name] for name in arguments.loss._kernel.pred_names))
-        axes, meta = range(self.results.ndim), np.empty((0,) * len(arguments.samples), dtype)
-        kept = tuple(axis for axis in axes if axis != arguments.class_axis)
-        # Along an axis that it drops, dask passes a list of the one chunk.
-        path = (0,) if arguments.class_axis is None else (0, 0)
-        part = partial(_part, path=path, dtype=dtype)
-        return da.blockwise(part, kept, self.results, tuple(axes), meta=meta, concatenate=False)
+        preds = [self.arguments.given[name] for name in self.arguments.predictions]
+        return self._gathered(
+            (0,), np.result_type(*map(float_type, [p for p in preds if p.ndim] or preds))
+        )
 
     def derivative(self, position: int) -> Any:
-        kernel = self.arguments.loss._kernel
-        if not kernel.paired:
-            return self._derivative(kernel.pred_names[0], (position,))
-        return tuple(self._derivative(n, (position, i)) for i, n in enumerate(kernel.pred_names))
+        names = self.arguments.predictions
+        if len(names) == 1:
+            return self._derivative(names[0], (position,))
+        return tuple(self._derivative(n, (position, (..., i))) for i, n in enumerate(names))
 
-    def _derivative(self, name: str, path: tuple[int, ...]) -> da.Array:
-        pred = self.arguments.given[name]
-        dtype = _result_type(pred)
-        meta = np.empty((0,) * self.results.ndim, dtype)
-        whole = self.results.map_blocks(_part, path, dtype, meta=meta)
-        if not pred.ndim:
-            return whole.sum(dtype=np.float64).astype(dtype)
-        return with_shape(whole, pred.shape)
+    def coupled(self, product: da.Array, grad: da.Array, factor: da.Array) -> da.Array:
+        """Add what a function of the mean adds to the Hessian, where `factor` is `grad'*v`."""
+        divisor = _scalar(self.finished[2])
+        return da.map_blocks(_plus_outer_product, product, grad, factor, divisor, meta=grad._meta)
+
+    def _derivative(self, name: str, path: tuple) -> da.Array:
+        pred, width = self.arguments.given[name], self.arguments.widths[name]
+        if pred.ndim > bool(width) or not self.arguments.samples:
+            return with_shape(self._gathered(path, float_type(pred), width), pred.shape)
+        # One prediction serves every sample.
+        axes = tuple(range(len(self.arguments.samples)))
+        return self._gathered(path, np.float64, width).sum(axes).astype(float_type(pred))
+
+    def _gathered(self, path: tuple, dtype: Any, width: int = 0) -> da.Array:
+        """One array from each chunk's results, over the samples and `width` classes or columns."""
+        axis, axes = self.arguments.axis, tuple(range(self.results.ndim))
+        kept = axes if width else tuple(other for other in axes if other != axis)
+        # Along an axis that it drops, dask passes a list of the one chunk.
+        part = partial(_part, path=path if kept == axes else (0, *path), dtype=dtype)
+        return da.blockwise(
+            part,
+            kept,
+            self.results,
+            axes,
+            meta=np.empty((0,) * len(kept), dtype),
+            adjust_chunks={axis: width} if width else None,
+            align_arrays=False,
+        )
 
 
-def _result_type(*preds: Any) -> np.dtype[Any]:
-    return np.dtype(float_type(*[pred for pred in preds if pred.ndim] or preds))
-
-
-def _part(results: Any, path: tuple[int, ...], dtype: Any) -> Any:
+def _part(results: Any, path: tuple, dtype: Any) -> Any:
     for index in path:
         results = results[index]
-    return np.asarray(results, dtype)
+    with np.errstate(over="ignore"):
+        return np.asarray(results, dtype)
 
 
 def _call(
-    method: str, unreduced: bool, declared: frozenset[str], loss: Any, block: Block, scale: Any
+    method: str, unreduced: bool, declared: tuple[str, ...], loss: Any, block: Block, scale: Any
 ) -> tuple:
-    weight, excess = block.get("sample_weight"), 0
+    weight, excess = block.sample_weight, 0
     if scale is not None:
-        if np.isnan(scale):  # A root that is not finite spoils the slope of every sample.
-            block, scale = {**block, "y_pred": block["y_pred"] * np.nan}, np.longdouble(1)
-        for name, array in block.items():
-            if np.ma.is_masked(array) and (name not in declared or name.startswith("v ")):
-                raise ValueError(
-                    f"{name} has masked entries that the mean's denominator has not seen; masks "
-                    "belong on the loss's own arrays, with a masked array as their dask meta"
-                )
+        if np.isnan(scale):  # A mean that is not finite spoils the slope of every sample.
+            block, scale = block._replace(y_pred=block.y_pred * np.nan), np.longdouble(1)
+        if unseen := sorted(block.masked.difference(declared)):
+            raise ValueError(
+                f"{unseen[0]} has masked entries that the mean's denominator has not seen; masks "
+                "belong on the loss's own arrays, with a masked array as their dask meta"
+            )
         weight, excess = _scaled(1 if weight is None else weight, scale)
-    arrays, kernel = positional(loss, block), loss._kernel
-    if method == "hessp":
-        v = [block[f"v for {name}"] for name in kernel.pred_names]
-        arrays.append(v if kernel.paired else v[0])
-    function = getattr(MSE() if kernel.root else loss, method)
-    result = function(*arrays, sample_weight=weight, reduction="none" if unreduced else "sum")
+    options = {"sample_weight": weight, "reduction": "none" if unreduced else "sum"}
+    if block.upstream is not None:
+        options["upstream"] = block.upstream
+    arrays = (*block.arrays, block.v) if method == "hessp" else block.arrays
+    result = getattr(protocol.per_sample(loss), method)(*arrays, **options)
     if excess:
         result = _shifted(result, excess)
     return (result,) if method in ("__call__", "hessp") else result

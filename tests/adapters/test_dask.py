@@ -47,12 +47,12 @@ def assert_same(got, expected, dtype=float):
 
 def check(loss, *arrays, sample_weight=None, reductions=("mean", "sum", "none"), methods=METHODS):
     """Each argument is chunked differently, and along every axis."""
-    preds = arrays[-2:] if loss._kernel.paired else arrays[-1:]
+    preds = arrays[-2:] if len(arrays) == 3 else arrays[-1:]
     v = tuple(np.cos(np.arange(np.size(pred))).reshape(np.shape(pred)) for pred in preds)
     for method in methods:
         given = (*arrays, v if len(v) == 2 else v[0]) if method == "hessp" else arrays
         for reduction in reductions:
-            options = {} if loss._kernel.root else {"reduction": reduction}
+            options = {} if loss.spec.coupling == "total" else {"reduction": reduction}
             got = getattr(wrap(loss), method)(
                 *(lazy(array, 3 + i) for i, array in enumerate(given)),
                 sample_weight=lazy(sample_weight, 2),
@@ -96,7 +96,7 @@ def test_the_weighted_mean_of_every_option(variant):
 )
 def test_shapes_pair_as_they_do_in_memory(loss, shapes, weight_shape, rng):
     arrays = [rng.random(shape) for shape in shapes]
-    reductions = ["mean"] if loss._kernel.root else ["mean", "none"]
+    reductions = ["mean"] if loss.spec.coupling == "total" else ["mean", "none"]
     check(loss, *arrays, sample_weight=rng.random(weight_shape), reductions=reductions)
 
 
@@ -193,8 +193,6 @@ def test_errors_name_their_cause():
         wrap(fastloss.MSE())(np.ones(3), ones)
     with pytest.raises(ValueError, match="class axis"):
         wrap(fastloss.SoftmaxFocal(axis=2))(ones, ones)
-    with pytest.raises(ValueError, match="compute_chunk_sizes"):
-        softmax(0, ones[ones[:, 0] > 0])
     with pytest.raises(ValueError, match="mean of no samples"):
         softmax(0, ones[:0])
     with pytest.raises(ValueError, match="reduction"):
