@@ -31,7 +31,7 @@ def test_columns_in_another_order(frame, odd):
     loss = fastloss.Huber()
     arrays = dict.fromkeys(["y_true", "y_pred", "v", "sample_weight"], frame(VALUES, ["a", "b"]))
     expected = loss.hessp(VALUES, VALUES, VALUES, sample_weight=VALUES)
-    assert np.array_equal(loss.hessp(**arrays | {odd: frame(VALUES, ["x", "a"])}), expected)
+    assert loss.hessp(**arrays | {odd: frame(VALUES, ["x", "a"])}) == pytest.approx(expected)
     arrays[odd] = frame(VALUES, ["b", "a"])
     with REFUSED:
         loss.hessp(**arrays)

@@ -39,6 +39,7 @@ def test_pandas_columns_of_any_type(dtype, null, other):
     others = pd.DataFrame(np.ones((ROWS, 7), int)).astype(dtype if other == "same" else other)
     array = converted_without_boxing(others.assign(own=column))
     assert_array_equal(array, np.c_[np.ones((ROWS, 7)), expected])
+    assert_array_equal(inputs.as_array(others.assign(own=column)[:5], "X"), array[:5], strict=True)
     assert_array_equal(inputs.as_array(column, "y"), expected)
     assert_array_equal(inputs.as_array(column.array, "y"), expected)
 

@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+_SMALL = 2000  # A frame of fewer entries is converted sooner than its dtypes are listed.
+
 
 def _library_of(kind: type) -> str | None:
     """Which library of labelled data this type comes from, if any."""
@@ -30,6 +32,11 @@ def _numpy_dtype(dtype: Any) -> np.dtype[Any]:
 
 
 def _from_pandas(data: Any) -> NDArray[Any] | None:
+    if data.ndim == 2 and data.size <= _SMALL:
+        with np.errstate(invalid="ignore"):  # pandas would make an integer of a missing category.
+            array = data.to_numpy()
+        if array.dtype.kind == "f":
+            return array
     dtypes = set(data.dtypes.tolist()) if data.ndim == 2 else {data.dtype}
     plain = all(isinstance(dtype, np.dtype) for dtype in dtypes)
     if plain and len(dtypes) <= 1:

@@ -22,7 +22,8 @@ class BoundLoss:
             raise TypeError(f"{type(loss).__name__} has no truth to bind")
         self.loss = loss
         check_names(loss.spec, y_true, None, sample_weight)
-        self._names = names_of(y_true), names_of(sample_weight)
+        names = names_of(y_true), names_of(sample_weight)
+        self._names = names if any(names) else None
         self.y_true = frozen_copy(as_array(y_true, "y_true"))
         self.sample_weight: NDArray[Any] | None = None
         if sample_weight is not None:
@@ -61,7 +62,9 @@ class BoundLoss:
         return self.loss.inverse_link(raw)
 
     def _call(self, method: Any, y_pred: ArrayLike, more: tuple, options: dict[str, Any]) -> Any:
-        if any(self._names):
+        if self._names:
             v = options.get("v", more[-1] if more else None)
             check_names(self.spec, self._names[0], y_pred, self._names[1], v)
+        if not more and not options:  # Unpacking them would take as long as a small call.
+            return method(self.y_true, y_pred, sample_weight=self.sample_weight)
         return method(self.y_true, y_pred, *more, sample_weight=self.sample_weight, **options)

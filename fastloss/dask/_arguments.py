@@ -169,9 +169,10 @@ class Arguments:
         plan = _Plan(
             self.loss, self.chunks, self.axis, self.widths, self.predictions, tuple(arrays), unseen
         )
-        # This holds no data. It makes a task for every chunk, whichever arrays are read.
         counts = tuple(map(len, self.chunks))
-        grid = [] if only is None else [da.empty(counts, chunks=1, dtype=bool)]
+        spanned = any(array.numblocks == counts for array in arrays.values())
+        # The grid holds no data. It makes a task for every chunk, where the arrays would not.
+        grid = [] if spanned else [da.empty(counts, chunks=1, dtype=bool)]
         return da.map_blocks(
             _run,
             *arrays.values(),

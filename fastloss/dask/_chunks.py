@@ -20,12 +20,14 @@ _FAN_IN = 8
 
 
 def _is_lazy_table(data: Any) -> bool:
-    return hasattr(data, "map_partitions") and library_of(type(data._meta)) == "pandas"
+    return library_of(type(getattr(data, "_meta", None))) == "pandas"
 
 
 def with_names(data: Any) -> Any:
     """What has the column names of `data`, with nothing computed."""
-    return data._meta if dask.is_dask_collection(data) and _is_lazy_table(data) else data
+    if not dask.is_dask_collection(data) or library_of(type(data)) == "xarray":
+        return data
+    return getattr(data, "_meta", None)
 
 
 def as_lazy(data: Any, name: str, convert: Callable[[Any, str], Any]) -> Any:
