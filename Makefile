@@ -3,7 +3,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-SOURCES := setup.py $(shell find fastloss/_kernels -name '*.pyx' -o -name '*.px[di]' -o -name '*.hpp')
+SOURCES := setup.py $(wildcard fastloss/_kernels/losses/*.py) \
+	$(shell find fastloss/_kernels -name '*.pyx' -o -name '*.px[di]' -o -name '*.hpp')
 CHECKS := $(addprefix check-,workflow install pythons emulated clang sanitizers fuzz huge)
 
 .PHONY: build demo generated bench bench-quick accuracy test lint clean dist check-all $(CHECKS)

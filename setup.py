@@ -3,6 +3,7 @@
 import os
 import platform
 import re
+import runpy
 import shlex
 import sys
 import sysconfig
@@ -99,6 +100,23 @@ def extension(name: str, source: Path, flags: list[str], depends: list[str]) -> 
     )
 
 
+def write_if_changed(path: Path, text: str) -> None:
+    if not path.exists() or path.read_text() != text:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+
+
+def cython_sources() -> dict[str, Path]:
+    """By module: the .pyx files, and one generated for each family of the table of formulas."""
+    sources = {".".join(path.with_suffix("").parts): path for path in KERNELS.rglob("*.pyx")}
+    module_source = runpy.run_path(str(KERNELS / "losses/dispatch.py"))["module_source"]
+    for family in runpy.run_path(str(KERNELS / "losses/table.py"))["FAMILIES"]:
+        name = f"fastloss._kernels.{family.source}_kernels"
+        sources[name] = Path("build/families", family.source.replace(".", "_") + "_kernels.pyx")
+        write_if_changed(sources[name], module_source(family))
+    return sources
+
+
 def is_per_isa(source: Path) -> bool:
     """Such a module is built once for each instruction set, and `runtime.kernels` picks one."""
     return "# fastloss: per instruction set\n" in source.read_text()
@@ -108,22 +126,21 @@ def isa_variant(module: Extension, isa: str, flags: list[str]) -> Extension:
     """The module's generated C++ under another name, so that Cython runs once for all sets."""
     name = module.name.rpartition(".")[2]
     generated = Path(module.sources[0])
-    stub = generated.with_name(f"{name}_{isa}.cpp")
+    stub = generated.with_name(f"{generated.stem}_{isa}.cpp")
     text = (
         f"#define PyInit_{name} PyInit_{name}_{isa}\n"
         # A formula left out of line would pass its registers through memory. -O0 is exempt.
         f"#ifndef __NO_INLINE__\n#define CYTHON_INLINE {ALWAYS_INLINE}\n#endif\n"
         f'#include "{generated.name}"\n'
     )
-    if not stub.exists() or stub.read_text() != text:
-        stub.write_text(text)
+    write_if_changed(stub, text)
     variant = extension(f"{module.name}_{isa}", stub, flags, [generated.as_posix()])
     variant.define_macros = module.define_macros
     return variant
 
 
 def extensions() -> list[Extension]:
-    sources = {".".join(path.with_suffix("").parts): path for path in KERNELS.rglob("*.pyx")}
+    sources = cython_sources()
     modules = cythonize(
         [extension(name, sources[name], [], []) for name in sorted(sources)],
         build_dir=str(GENERATED),

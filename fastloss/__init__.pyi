@@ -8,6 +8,9 @@ from numpy.typing import ArrayLike
 
 from fastloss._losses.base import Array, Reduced, Reduction
 from fastloss import special as special
+from fastloss._core.runtime import get_num_threads as get_num_threads
+from fastloss._core.runtime import set_num_threads as set_num_threads
+from fastloss._core.runtime import show_config as show_config
 from fastloss._linear.objective import LinearObjective as LinearObjective
 from fastloss._linear.softmax import linear_softmax_cross_entropy as linear_softmax_cross_entropy
 from fastloss._losses.base import Loss as Loss
@@ -33,9 +36,6 @@ from fastloss._losses.regression import PseudoHuber as PseudoHuber
 from fastloss._losses.softmax import SoftmaxCrossEntropy as SoftmaxCrossEntropy
 from fastloss._losses.softmax import SoftmaxFocal as SoftmaxFocal
 from fastloss._losses.softmax import SoftmaxKLDivergence as SoftmaxKLDivergence
-from fastloss._core.runtime import get_num_threads as get_num_threads
-from fastloss._core.runtime import set_num_threads as set_num_threads
-from fastloss._core.runtime import show_config as show_config
 
 __version__: str
 __all__ = ['MAE', 'MSE', 'RMSE', 'BinaryCrossEntropy', 'CategoricalCrossEntropy', 'Entropy', 'GammaNLL', 'GaussianNLL', 'Hinge', 'Huber', 'KLDivergence', 'LinearObjective', 'LogCosh', 'Loss', 'Pinball', 'PoissonNLL', 'PseudoHuber', 'SigmoidCrossEntropy', 'SigmoidFocal', 'SoftmaxCrossEntropy', 'SoftmaxFocal', 'SoftmaxKLDivergence', 'SquaredHinge', 'TweedieNLL', 'binary_cross_entropy', 'categorical_cross_entropy', 'entropy', 'gamma_nll', 'gaussian_nll', 'get_num_threads', 'hinge', 'huber', 'kl_divergence', 'linear_softmax_cross_entropy', 'log_cosh', 'mae', 'mse', 'pinball', 'poisson_nll', 'pseudo_huber', 'rmse', 'set_num_threads', 'show_config', 'sigmoid_cross_entropy', 'sigmoid_focal', 'softmax_cross_entropy', 'softmax_focal', 'softmax_kl_divergence', 'special', 'squared_hinge', 'tweedie_nll']
@@ -85,15 +85,15 @@ def gamma_nll(y_true: ArrayLike, y_pred: ArrayLike, *, sample_weight: ArrayLike 
 def gamma_nll(y_true: ArrayLike, y_pred: ArrayLike, *, sample_weight: ArrayLike | None=None, reduction: Reduction='mean', return_grad: bool=False, out: Array | None=None) -> Any: ...
 
 @overload
-def gaussian_nll(y_true: ArrayLike, mean: ArrayLike, log_var: ArrayLike, *, sample_weight: ArrayLike | None=None, reduction: Reduced='mean', return_grad: Literal[False]=False, out: None=None) -> np.float64: ...
+def gaussian_nll(y_true: ArrayLike, mean: ArrayLike, log_var: ArrayLike | None=None, *, sample_weight: ArrayLike | None=None, reduction: Reduced='mean', return_grad: Literal[False]=False, out: None=None) -> np.float64: ...
 @overload
-def gaussian_nll(y_true: ArrayLike, mean: ArrayLike, log_var: ArrayLike, *, sample_weight: ArrayLike | None=None, reduction: Reduced='mean', return_grad: Literal[True], out: tuple[Array, Array] | None=None) -> tuple[np.float64, tuple[Array, Array]]: ...
+def gaussian_nll(y_true: ArrayLike, mean: ArrayLike, log_var: ArrayLike | None=None, *, sample_weight: ArrayLike | None=None, reduction: Reduced='mean', return_grad: Literal[True], out: Any=None) -> tuple[np.float64, Any]: ...
 @overload
-def gaussian_nll(y_true: ArrayLike, mean: ArrayLike, log_var: ArrayLike, *, sample_weight: ArrayLike | None=None, reduction: Literal['none'], return_grad: Literal[False]=False, out: None=None) -> Array: ...
+def gaussian_nll(y_true: ArrayLike, mean: ArrayLike, log_var: ArrayLike | None=None, *, sample_weight: ArrayLike | None=None, reduction: Literal['none'], return_grad: Literal[False]=False, out: None=None) -> Array: ...
 @overload
-def gaussian_nll(y_true: ArrayLike, mean: ArrayLike, log_var: ArrayLike, *, sample_weight: ArrayLike | None=None, reduction: Literal['none'], return_grad: Literal[True], out: tuple[Array, Array] | None=None) -> tuple[Array, tuple[Array, Array]]: ...
+def gaussian_nll(y_true: ArrayLike, mean: ArrayLike, log_var: ArrayLike | None=None, *, sample_weight: ArrayLike | None=None, reduction: Literal['none'], return_grad: Literal[True], out: Any=None) -> tuple[Array, Any]: ...
 @overload
-def gaussian_nll(y_true: ArrayLike, mean: ArrayLike, log_var: ArrayLike, *, sample_weight: ArrayLike | None=None, reduction: Reduction='mean', return_grad: bool=False, out: tuple[Array, Array] | None=None) -> Any: ...
+def gaussian_nll(y_true: ArrayLike, mean: ArrayLike, log_var: ArrayLike | None=None, *, sample_weight: ArrayLike | None=None, reduction: Reduction='mean', return_grad: bool=False, out: Any=None) -> Any: ...
 
 @overload
 def hinge(y_true: ArrayLike, y_pred: ArrayLike, *, sample_weight: ArrayLike | None=None, reduction: Reduced='mean', return_grad: Literal[False]=False, out: None=None) -> np.float64: ...

@@ -9,7 +9,6 @@ from numpy.typing import ArrayLike, NDArray
 
 from fastloss._core.errors import not_a_loss
 from fastloss._core.inputs import as_array
-from fastloss._kernels.driver.kernel import empty_singles
 from fastloss._losses.base import Array, BaseLoss, Loss
 from fastloss._losses.binary import SigmoidCrossEntropy
 from fastloss._losses.regression import MSE, RMSE
@@ -81,7 +80,7 @@ def check_no_balancing(params: dict[str, Any]) -> None:
 
 def _two_like(raw: Array) -> Derivatives:
     # One block: malloc hands two back to the system after each round, to be cleared again.
-    halves = empty_singles(2 * raw.size).reshape(2, raw.size)
+    halves = np.empty((2, raw.size), np.float32)
     order: Any = "F" if raw.flags.f_contiguous else "C"
     return halves[0].reshape(raw.shape, order=order), halves[1].reshape(raw.shape, order=order)
 

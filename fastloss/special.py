@@ -24,8 +24,8 @@ __all__ = ["expit", "log_expit", "log_softmax", "logsumexp", "softmax"]
 _Axes: TypeAlias = int | tuple[int, ...] | None
 
 _OF_X = Spec(truths=(), predictions=("x",))
-_EXPIT = Kernel(_OF_X, "losses.elementwise", "expit")
-_LOG_EXPIT = Kernel(_OF_X, "losses.elementwise", "log_expit")
+_EXPIT = Kernel(_OF_X, "losses.binary_kernels", "expit")
+_LOG_EXPIT = Kernel(_OF_X, "losses.binary_kernels", "log_expit")
 
 
 def expit(x: ArrayLike, /, out: Any = None, where: ArrayLike = True) -> Any:

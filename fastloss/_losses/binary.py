@@ -11,6 +11,8 @@ from fastloss._kernels.driver.kernel import Kernel, kernel_for
 from fastloss._losses import constants, parameters, truth
 from fastloss._losses.base import Array, Loss, Reduction
 
+_KERNELS = "losses.binary_kernels"
+
 
 def binary_cross_entropy(
     y_true: ArrayLike,
@@ -41,7 +43,8 @@ class BinaryCrossEntropy(Loss):
 
     def __init__(self, *, eps: float = 0.0) -> None:
         eps = parameters.between("eps", eps, 0, 0.5)
-        numbers = parameters.clip_constants(eps)
+        fields = ("eps", "eps_single", "minus_log_eps", "minus_log_complement")  # TRANSITION
+        numbers = {"clip": dict(zip(fields, parameters.clip_constants(eps), strict=True))}
         spec = Spec(
             predicts="probability",
             truth_domain="probability",
@@ -49,7 +52,7 @@ class BinaryCrossEntropy(Loss):
             convex=not eps,
             likelihood="complete",
         )
-        self._define(Kernel(spec, "losses.elementwise", "binary_cross_entropy", numbers), eps=eps)
+        self._define(Kernel(spec, _KERNELS, "binary_cross_entropy", numbers), eps=eps)
 
     def best_constant(self, y_true: ArrayLike, *, sample_weight: ArrayLike | None = None) -> float:
         """The weighted mean of `y_true`, held to `[eps, 1 - eps]`."""
@@ -70,14 +73,24 @@ def sigmoid_cross_entropy(
 ) -> Any:
     """`-pos_weight*y*log(p) - (1 - y)*log(1 - p)` at `p = sigmoid(y_pred)`, for targets in [0, 1].
 
-    `pos_weight` is a number, or one for each column (the last axis); it leaves the mean's
-    denominator alone. `label_smoothing` replaces `y` by `(1 - s)*y + s/2`.
+    `pos_weight` is a number, or an array that broadcasts from the last axis: `(K,)` for columns,
+    `(C, 1, 1)` for an image's channels. It leaves the mean's denominator alone. `label_smoothing`
+    replaces `y` by `(1 - s)*y + s/2`.
 
     >>> fastloss.sigmoid_cross_entropy([1, 1], [0.0, 50.0], reduction="none")
     array([6.93147181e-01, 1.92874985e-22])
     """
     kernel = kernel_for(SigmoidCrossEntropy, pos_weight, label_smoothing)
     return kernel.evaluate(y_true, y_pred, sample_weight, reduction, return_grad, out)
+
+
+def _checked_pos_weight(pos_weight: ArrayLike) -> Any:
+    """A number, or a private and read-only array."""
+    array = as_array(pos_weight, "pos_weight")
+    if array.size == 1:
+        return parameters.non_negative("pos_weight", array.reshape(()))
+    name = "pos_weight" if array.ndim == 1 else "pos_weight.flat"
+    return parameters.weight_vector(name, array.ravel(), "column").reshape(array.shape)
 
 
 class SigmoidCrossEntropy(Loss):
@@ -88,25 +101,26 @@ class SigmoidCrossEntropy(Loss):
 
     def __init__(self, *, pos_weight: ArrayLike = 1.0, label_smoothing: float = 0.0) -> None:
         smoothing = parameters.between("label_smoothing", label_smoothing, 0, 1)
-        weights = as_array(pos_weight, "pos_weight")
-        if weights.size == 1:
-            by_column, weight = None, parameters.non_negative("pos_weight", weights.reshape(()))
-        else:
-            by_column, weight = parameters.weight_vector("pos_weight", weights, "column"), -1.0
-        numbers = (weight != 1 or smoothing != 0, 1 - smoothing, smoothing / 2, weight)
+        pos_weight, columns = parameters.by_name(pos_weight)
+        weights = _checked_pos_weight(pos_weight)
+        is_array = isinstance(weights, np.ndarray)
+        has_options = is_array or weights != 1 or smoothing != 0
         spec = Spec(
             links=("logit",),
             truth_domain="probability",
-            parameter_shape=() if by_column is None else by_column.shape,
-            likelihood="complete" if weight == 1 and not smoothing else "free",
+            parameter_shape=np.shape(weights),
+            parameter_columns=columns if is_array else None,
+            likelihood="free" if has_options else "complete",
         )
-        self._define(
-            Kernel(
-                spec, "losses.elementwise", "sigmoid_cross_entropy", numbers, by_column=by_column
-            ),
-            pos_weight=weight if by_column is None else by_column,
-            label_smoothing=smoothing,
-        )
+        options = {
+            "has_options": has_options,
+            "kept": 1 - smoothing,
+            "spread": smoothing / 2,
+            "pos_weight": 1.0 if is_array else weights,
+        }
+        arrays = {"pos_weight": weights} if is_array else None
+        kernel = Kernel(spec, _KERNELS, "sigmoid_cross_entropy", options, arrays=arrays)
+        self._define(kernel, pos_weight=weights, label_smoothing=smoothing)
 
     def best_constant(self, y_true: ArrayLike, *, sample_weight: ArrayLike | None = None) -> float:
         """The weighted log-odds: one logit for all columns, infinite if the labels all agree."""
@@ -147,10 +161,11 @@ class SigmoidFocal(Loss):
     def __init__(self, *, gamma: float = 2.0, alpha: float | None = None) -> None:
         gamma = parameters.non_negative("gamma", gamma)
         alpha = None if alpha is None else parameters.between("alpha", alpha, 0, 1)
-        sides = (1.0, 1.0) if alpha is None else (alpha, 1 - alpha)
+        on_one, on_zero = (1.0, 1.0) if alpha is None else (alpha, 1 - alpha)
+        numbers = {"gamma": gamma, "on_one": on_one, "on_zero": on_zero}
         spec = Spec(links=("logit",), truth_domain="probability", convex=not gamma)
         self._define(
-            Kernel(spec, "losses.elementwise", "sigmoid_focal", (gamma, *sides)),
+            Kernel(spec, _KERNELS, "sigmoid_focal", numbers),
             gamma=gamma,
             alpha=alpha,
         )
@@ -186,7 +201,7 @@ class Hinge(Loss):
 
     def __init__(self) -> None:
         spec = Spec(truth_domain="sign", smooth=False)
-        self._define(Kernel(spec, "losses.elementwise", "hinge"))
+        self._define(Kernel(spec, _KERNELS, "hinge"))
 
     def best_constant(self, y_true: ArrayLike, *, sample_weight: ArrayLike | None = None) -> float:
         """+1 or -1, whichever label has more weight; 0 for a tie."""
@@ -216,7 +231,7 @@ class SquaredHinge(Loss):
 
     def __init__(self) -> None:
         spec = Spec(truth_domain="sign")
-        self._define(Kernel(spec, "losses.elementwise", "squared_hinge"))
+        self._define(Kernel(spec, _KERNELS, "squared_hinge"))
 
     def best_constant(self, y_true: ArrayLike, *, sample_weight: ArrayLike | None = None) -> float:
         """The weighted mean of the labels, taken as +1 and -1."""

@@ -6,9 +6,12 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from fastloss._core.spec import Spec
+from fastloss._kernels.driver.call import Separate
 from fastloss._kernels.driver.kernel import Kernel, kernel_for
 from fastloss._losses import constants, parameters, truth
-from fastloss._losses.base import Array, BaseLoss, Loss, Reduction
+from fastloss._losses.base import Array, Loss, Reduction
+
+_KERNELS = "losses.likelihood_kernels"
 
 
 def poisson_nll(
@@ -38,7 +41,7 @@ class PoissonNLL(Loss):
         spec = Spec(
             links=("log",), predicts="log_mean", truth_domain="non_negative", likelihood="complete"
         )
-        self._define(Kernel(spec, "losses.elementwise", "poisson"))
+        self._define(Kernel(spec, _KERNELS, "poisson"))
 
     def best_constant(self, y_true: ArrayLike, *, sample_weight: ArrayLike | None = None) -> float:
         """The log of the weighted mean of `y_true`; `-inf` unless that is positive."""
@@ -70,7 +73,7 @@ class GammaNLL(Loss):
 
     def __init__(self) -> None:
         spec = Spec(links=("log",), predicts="log_mean", truth_domain="positive", likelihood="free")
-        self._define(Kernel(spec, "losses.elementwise", "gamma"))
+        self._define(Kernel(spec, _KERNELS, "gamma"))
 
     def best_constant(self, y_true: ArrayLike, *, sample_weight: ArrayLike | None = None) -> float:
         """The log of the weighted mean of `y_true`; `-inf` unless that is positive."""
@@ -109,6 +112,7 @@ class TweedieNLL(Loss):
         if not math.isfinite(power) or 0 < power < 1:
             raise ValueError(f"power must be finite, and at most 0 or at least 1, got {power!r}")
         name = {1.0: "poisson", 2.0: "gamma"}.get(power, "tweedie")
+        exponents = {"power": power, "two_minus_power": 2 - power, "one_minus_power": 1 - power}
         spec = Spec(
             links=("log",),
             predicts="log_mean",
@@ -116,39 +120,43 @@ class TweedieNLL(Loss):
             convex=1 <= power <= 2,
             likelihood="complete" if power == 1 else "free",
         )
-        self._define(
-            Kernel(spec, "losses.elementwise", name, (power, 2 - power, 1 - power)), power=power
-        )
+        self._define(Kernel(spec, _KERNELS, name, exponents), power=power)
 
     def best_constant(self, y_true: ArrayLike, *, sample_weight: ArrayLike | None = None) -> float:
         """The log of the weighted mean of `y_true`; `-inf` unless that is positive."""
         return constants.log_mean(*truth.samples(self._kernel, y_true, sample_weight))
 
 
+def _prediction(mean: ArrayLike, log_var: ArrayLike | None) -> Any:
+    return mean if log_var is None else Separate((mean, log_var))
+
+
 def gaussian_nll(
     y_true: ArrayLike,
     mean: ArrayLike,
-    log_var: ArrayLike,
+    log_var: ArrayLike | None = None,
     *,
     sample_weight: ArrayLike | None = None,
     reduction: Reduction = "mean",
     return_grad: bool = False,
-    out: tuple[Array, Array] | None = None,
+    out: Any = None,
 ) -> Any:
     """Gaussian loss: `(log(2*pi) + log_var + (mean - y)^2*exp(-log_var))/2`.
 
-    The gradient is a pair, for `mean` and for `log_var`, and so is `out`.
+    The prediction is one array with two columns, the mean and `log_var`. Or it is two arrays, and
+    then the gradient and `out` are pairs.
 
-    >>> value, (for_mean, for_log_var) = fastloss.gaussian_nll([1.0], [3.0], 0.0, return_grad=True)
-    >>> for_mean, for_log_var
+    >>> fastloss.gaussian_nll([1.0], [[3.0, 0.0]], return_grad=True)[1]
+    array([[ 2. , -1.5]])
+    >>> fastloss.gaussian_nll([1.0], [3.0], 0.0, return_grad=True)[1]
     (array([2.]), np.float64(-1.5))
     """
-    kernel = kernel_for(GaussianNLL)
-    return kernel.evaluate(y_true, (mean, log_var), sample_weight, reduction, return_grad, out)
+    kernel, pred = kernel_for(GaussianNLL), _prediction(mean, log_var)
+    return kernel.evaluate(y_true, pred, sample_weight, reduction, return_grad, out)
 
 
-class GaussianNLL(BaseLoss):
-    """`gaussian_nll` as an object. Derivatives and `v` are pairs: (mean, log_var)."""
+class GaussianNLL(Loss):
+    """`gaussian_nll` as an object. With two arrays, each derivative, `v` and `out` is a pair."""
 
     def __init__(self) -> None:
         spec = Spec(
@@ -158,57 +166,66 @@ class GaussianNLL(BaseLoss):
             convex=False,
             likelihood="complete",
         )
-        self._define(Kernel(spec, "losses.elementwise", "gaussian"))
+        self._define(Kernel(spec, _KERNELS, "gaussian"))
 
-    def __call__(
+    def __call__(  # type: ignore[override]
         self,
         y_true: ArrayLike,
         mean: ArrayLike,
-        log_var: ArrayLike,
+        log_var: ArrayLike | None = None,
         *,
         sample_weight: ArrayLike | None = None,
         reduction: Reduction = "mean",
     ) -> Any:
         """The loss."""
-        return self._kernel.evaluate(y_true, (mean, log_var), sample_weight, reduction, False, None)
+        pred = _prediction(mean, log_var)
+        return self._kernel.evaluate(y_true, pred, sample_weight, reduction, False, None)
 
-    def value_and_grad(
+    def value_and_grad(  # type: ignore[override]
         self,
         y_true: ArrayLike,
         mean: ArrayLike,
-        log_var: ArrayLike,
+        log_var: ArrayLike | None = None,
         *,
         sample_weight: ArrayLike | None = None,
         reduction: Reduction = "mean",
-        out: tuple[Array, Array] | None = None,
-    ) -> tuple[Any, tuple[Array, Array]]:
-        """The loss and its gradient."""
-        return self._kernel.evaluate(y_true, (mean, log_var), sample_weight, reduction, True, out)
+        out: Any = None,
+        upstream: ArrayLike | None = None,
+    ) -> tuple[Any, Any]:
+        """The loss, and its gradient times `upstream`."""
+        pred = _prediction(mean, log_var)
+        return self._kernel.evaluate(y_true, pred, sample_weight, reduction, True, out, upstream)
 
     def grad_and_hess(
         self,
         y_true: ArrayLike,
         mean: ArrayLike,
-        log_var: ArrayLike,
+        log_var: ArrayLike | None = None,
         *,
         sample_weight: ArrayLike | None = None,
         reduction: Reduction = "mean",
-    ) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
+        out: Any = None,
+    ) -> tuple[Any, Any]:
         """The gradient and the exact diagonal of the Hessian."""
-        return self._kernel.curvature(y_true, (mean, log_var), sample_weight, reduction)
+        pred = _prediction(mean, log_var)
+        return self._kernel.curvature(y_true, pred, sample_weight, reduction, out)
 
-    def hessp(
+    def hessp(  # type: ignore[override]
         self,
         y_true: ArrayLike,
         mean: ArrayLike,
-        log_var: ArrayLike,
-        v: tuple[ArrayLike, ArrayLike],
+        log_var: Any = None,
+        v: Any = None,
         *,
         sample_weight: ArrayLike | None = None,
         reduction: Reduction = "mean",
-    ) -> tuple[Array, Array]:
-        """The exact Hessian times `v`."""
-        return self._kernel.product(y_true, (mean, log_var), v, sample_weight, reduction)
+        out: Any = None,
+    ) -> Any:
+        """The exact Hessian times `v`, which follows the prediction's one array or two."""
+        if v is None:
+            log_var, v = None, log_var
+        pred = _prediction(mean, log_var)
+        return self._kernel.product(y_true, pred, v, sample_weight, reduction, out)
 
     def best_constant(
         self, y_true: ArrayLike, *, sample_weight: ArrayLike | None = None

@@ -11,6 +11,9 @@ from fastloss._kernels.driver.kernel import Kernel, kernel_for
 from fastloss._losses import constants, parameters, truth
 from fastloss._losses.base import Array, BaseLoss, Loss, Reduction
 
+_KERNELS = "losses.regression_kernels"
+_SPEC = Spec(predicts="target", of_residual=True)
+
 
 def mse(
     y_true: ArrayLike,
@@ -34,8 +37,8 @@ class MSE(Loss):
     """`mse` as an object."""
 
     def __init__(self) -> None:
-        spec = Spec(predicts="target", likelihood="free")
-        self._define(Kernel(spec, "losses.elementwise", "squared_error"))
+        spec = _SPEC._replace(likelihood="free")
+        self._define(Kernel(spec, _KERNELS, "squared_error"))
 
     def best_constant(self, y_true: ArrayLike, *, sample_weight: ArrayLike | None = None) -> float:
         """The weighted mean of `y_true`."""
@@ -64,8 +67,8 @@ class MAE(Loss):
     """`mae` as an object."""
 
     def __init__(self) -> None:
-        spec = Spec(predicts="target", smooth=False)
-        self._define(Kernel(spec, "losses.elementwise", "pinball", (1.0, 1.0)))
+        spec = _SPEC._replace(smooth=False)
+        self._define(Kernel(spec, _KERNELS, "pinball", {"under": 1.0, "over": 1.0}))
 
     def best_constant(self, y_true: ArrayLike, *, sample_weight: ArrayLike | None = None) -> float:
         """The weighted median of `y_true`."""
@@ -96,8 +99,8 @@ class RMSE(BaseLoss):
     """`rmse` as an object."""
 
     def __init__(self) -> None:
-        spec = Spec(predicts="target", coupling="total")
-        self._define(Kernel(spec, "losses.elementwise", "squared_error"))
+        spec = _SPEC._replace(coupling="total")
+        self._define(Kernel(spec, _KERNELS, "squared_error"))
 
     def __call__(
         self, y_true: ArrayLike, y_pred: ArrayLike, *, sample_weight: ArrayLike | None = None
@@ -112,20 +115,26 @@ class RMSE(BaseLoss):
         *,
         sample_weight: ArrayLike | None = None,
         out: Array | None = None,
+        upstream: ArrayLike | None = None,
     ) -> tuple[np.float64, Array]:
-        """The loss and its gradient."""
-        return self._kernel.evaluate(y_true, y_pred, sample_weight, "mean", True, out)
+        """The loss, and its gradient times `upstream`."""
+        return self._kernel.evaluate(y_true, y_pred, sample_weight, "mean", True, out, upstream)
 
     # The kernel gives the part of the Hessian that comes from the squares; the root takes
     # grad grad' / value from it.
 
     def grad_and_hess(
-        self, y_true: ArrayLike, y_pred: ArrayLike, *, sample_weight: ArrayLike | None = None
+        self,
+        y_true: ArrayLike,
+        y_pred: ArrayLike,
+        *,
+        sample_weight: ArrayLike | None = None,
+        out: tuple[Array, Array] | None = None,
     ) -> tuple[Array, Array]:
         """The gradient and the exact diagonal of the Hessian; both are 0 where the loss is."""
         value = float(self(y_true, y_pred, sample_weight=sample_weight))
-        grad, hess = self._kernel.curvature(y_true, y_pred, sample_weight, "mean")
-        return grad, _less_own_share(hess, grad, value)
+        grad, hess = self._kernel.curvature(y_true, y_pred, sample_weight, "mean", out)
+        return grad, _into(out and out[1], _less_own_share(hess, grad, value))
 
     def hessp(
         self,
@@ -134,20 +143,29 @@ class RMSE(BaseLoss):
         v: ArrayLike,
         *,
         sample_weight: ArrayLike | None = None,
+        out: Array | None = None,
     ) -> Array:
         """The exact Hessian times `v`."""
-        product = self._kernel.product(y_true, y_pred, v, sample_weight, "mean")
         value, grad = self.value_and_grad(y_true, y_pred, sample_weight=sample_weight)
+        # A copy, and made first, as `out` may be `v`.
         direction = np.ma.filled(as_array(v, "v"), 0).astype(np.float64)
+        product = self._kernel.product(y_true, y_pred, v, sample_weight, "mean", out)
         if direction.ndim:
             direction = direction.reshape(grad.shape)
         with np.errstate(all="ignore"):
             along_grad = np.sum(grad * direction, where=grad != 0)
-        return _less_projection(product, grad, along_grad, float(value))
+        return _into(out, _less_projection(product, grad, along_grad, float(value)))
 
     def best_constant(self, y_true: ArrayLike, *, sample_weight: ArrayLike | None = None) -> float:
         """The weighted mean of `y_true`."""
         return constants.mean(*truth.samples(None, y_true, sample_weight))
+
+
+def _into(out: Any, result: Array) -> Array:
+    if out is None:
+        return result
+    out[...] = result
+    return out
 
 
 def _less_own_share(hess: Array, grad: Array, value: float) -> Array:
@@ -200,8 +218,7 @@ class Huber(Loss):
 
     def __init__(self, *, delta: float = 1.0) -> None:
         delta = parameters.positive("delta", delta, infinite_too=True)
-        spec = Spec(predicts="target")
-        self._define(Kernel(spec, "losses.elementwise", "huber", (delta,)), delta=delta)
+        self._define(Kernel(_SPEC, _KERNELS, "huber", {"delta": delta}), delta=delta)
 
     def best_constant(self, y_true: ArrayLike, *, sample_weight: ArrayLike | None = None) -> float:
         """The constant at which the gradient sums to 0."""
@@ -237,9 +254,9 @@ class PseudoHuber(Loss):
 
     def __init__(self, *, delta: float = 1.0) -> None:
         delta = parameters.positive("delta", delta)
-        spec = Spec(predicts="target")
         self._define(
-            Kernel(spec, "losses.elementwise", "pseudo_huber", (delta, 1 / delta)), delta=delta
+            Kernel(_SPEC, _KERNELS, "pseudo_huber", {"delta": delta, "inverse_delta": 1 / delta}),
+            delta=delta,
         )
 
     def best_constant(self, y_true: ArrayLike, *, sample_weight: ArrayLike | None = None) -> float:
@@ -269,8 +286,7 @@ class LogCosh(Loss):
     """`log_cosh` as an object."""
 
     def __init__(self) -> None:
-        spec = Spec(predicts="target")
-        self._define(Kernel(spec, "losses.elementwise", "log_cosh"))
+        self._define(Kernel(_SPEC, _KERNELS, "log_cosh"))
 
     def best_constant(self, y_true: ArrayLike, *, sample_weight: ArrayLike | None = None) -> float:
         """The constant at which the gradient sums to 0."""
@@ -303,9 +319,9 @@ class Pinball(Loss):
 
     def __init__(self, *, quantile: float = 0.5) -> None:
         quantile = parameters.between("quantile", quantile, 0, 1)
-        spec = Spec(predicts="target", smooth=False)
+        spec = _SPEC._replace(smooth=False)
         self._define(
-            Kernel(spec, "losses.elementwise", "pinball", (quantile, 1 - quantile)),
+            Kernel(spec, _KERNELS, "pinball", {"under": quantile, "over": 1 - quantile}),
             quantile=quantile,
         )
 

@@ -9,10 +9,17 @@ from libc.math cimport fabs
 from libc.stdint cimport (
     int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 )
-from libc.string cimport memcpy, memset
+from libc.string cimport memcpy
 
-from fastloss._kernels.driver.block cimport TILE
-from fastloss._kernels.arrays.planes cimport *
+from fastloss._kernels.arrays.factors cimport (
+    Float, apply_mask, clamp, long_double, multiply, scale, sum_weights
+)
+from fastloss._kernels.arrays.halves cimport float_from_bits, to_brain_float, to_half, widen_half
+from fastloss._kernels.arrays.planes cimport (
+    BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, INT8, INT16, INT32, INT64, LONG_DOUBLE, UINT8, UINT16,
+    UINT32, Converters, Plane, flip,
+)
+from fastloss._kernels.arrays.tiles cimport rows_to_tiles, tiles_to_rows, transpose
 from fastloss._kernels.simd cimport *
 
 
@@ -24,8 +31,6 @@ cdef struct BrainFloat:
 
 cdef struct Bool:
     uint8_t bits
-
-ctypedef long double long_double
 
 ctypedef fused Source:
     float
@@ -43,31 +48,11 @@ ctypedef fused Source:
     int64_t
     uint64_t
 
-ctypedef fused Target:
-    float
-    double
-    long_double
 
-
-cdef inline float float_from_bits(uint32_t bits) noexcept nogil:
-    cdef float x
-    memcpy(&x, &bits, sizeof(x))
-    return x
-
-
-cdef inline float widen_half(uint32_t bits) noexcept nogil:
-    # Multiplying by 2^112 moves the exponent to float32's bias, and normalises subnormals.
-    cdef float size = float_from_bits((bits & 0x7FFFU) << 13) * <float>5.192296858534828e33
-    cdef uint32_t wide_bits
-    memcpy(&wide_bits, &size, sizeof(size))
-    wide_bits |= 0x7F800000U if bits & 0x7C00U == 0x7C00U else 0U
-    return float_from_bits(wide_bits | (bits & 0x8000U) << 16)
-
-
-cdef inline int move(Source* tag, Target* to, const char* at, double tolerance) noexcept nogil:
+cdef inline int move(Source* tag, Float* to, const char* at, double tolerance) noexcept nogil:
     """Convert one element, at any alignment, and say whether it changed too much."""
     cdef Source x
-    cdef Target converted
+    cdef Float converted
     cdef uint16_t bits
     memcpy(&x, at, sizeof(x))
     if Source is Half or Source is BrainFloat:
@@ -76,9 +61,9 @@ cdef inline int move(Source* tag, Target* to, const char* at, double tolerance) 
     elif Source is Bool:
         converted = (<const uint8_t*>at)[0] != 0
     else:
-        converted = <Target>x
+        converted = <Float>x
     memcpy(<char*>to, &converted, sizeof(converted))
-    if Source is Half or Source is BrainFloat or Source is Bool or Target is not float:
+    if Source is Half or Source is BrainFloat or Source is Bool or Float is not float:
         return 0
     elif sizeof(Source) < 4 or Source is float:
         return 0
@@ -87,15 +72,15 @@ cdef inline int move(Source* tag, Target* to, const char* at, double tolerance) 
 
 
 cdef inline bint move_small_integers(
-    const char* source, Target* target, Py_ssize_t count
+    const char* source, Float* target, Py_ssize_t count
 ) noexcept nogil:
     """False unless every int64 is within 2^24 of 0. Only AVX-512 converts int64 itself."""
     cdef uint64_t x, large = 0
-    cdef Target converted
+    cdef Float converted
     cdef Py_ssize_t i
     for i in range(count):
         memcpy(&x, source + i * sizeof(x), sizeof(x))
-        converted = <Target><int32_t>x
+        converted = <Float><int32_t>x
         memcpy(<char*>(target + i), &converted, sizeof(converted))
         large |= x + 0x1000000U
     return large >> 25 == 0
@@ -119,14 +104,14 @@ cdef inline bint move_singles(const char* source, float* target, Py_ssize_t coun
 
 
 cdef inline int move_line(
-    Source* tag, Target* to, Plane source, Plane target, Py_ssize_t count, double tolerance
+    Source* tag, Float* to, Plane source, Plane target, Py_ssize_t count, double tolerance
 ) noexcept nogil:
     cdef char native[16]
     cdef Py_ssize_t i, byte, size = sizeof(Source)
-    cdef Target first
+    cdef Float first
     cdef int changed = 0
-    cdef bint to_packed = target.column_stride == <Py_ssize_t>sizeof(Target)
-    if Target is not long_double and to_packed and not source.byte_swapped:
+    cdef bint to_packed = target.column_stride == <Py_ssize_t>sizeof(Float)
+    if Float is not long_double and to_packed and not source.byte_swapped:
         if source.column_stride == size:
             if Source is int64_t and move_small_integers(source.data, to, count):
                 return 0
@@ -134,7 +119,7 @@ cdef inline int move_line(
                 for i in range(count):
                     move(tag, to + i, source.data + i * size, 0)
                 return 0
-            if Source is double and Target is float:
+            if Source is double and Float is float:
                 if tolerance == 0 and move_singles(source.data, to, count):
                     return 0
             for i in range(count):
@@ -155,58 +140,58 @@ cdef inline int move_line(
         for i in range(count):
             for byte in range(size):
                 native[byte] = source.data[i * source.column_stride + size - 1 - byte]
-            changed |= move(tag, <Target*>(<char*>to + i * target.column_stride), native, tolerance)
+            changed |= move(tag, <Float*>(<char*>to + i * target.column_stride), native, tolerance)
         return changed
     for i in range(count):
         changed |= move(
-            tag, <Target*>(<char*>to + i * target.column_stride),
+            tag, <Float*>(<char*>to + i * target.column_stride),
             source.data + i * source.column_stride, tolerance,
         )
     return changed
 
 
 cdef bint move_plane(
-    Source* tag, Target* to, Plane source, Plane target, Py_ssize_t rows, Py_ssize_t columns,
+    Source* tag, Float* to, Plane source, Plane target, Py_ssize_t rows, Py_ssize_t columns,
     double tolerance,
 ) noexcept nogil:
     cdef int changed = 0
     for _ in range(rows):
         changed |= move_line(tag, to, source, target, columns, tolerance)
         source.data += source.row_stride
-        to = <Target*>(<char*>to + target.row_stride)
+        to = <Float*>(<char*>to + target.row_stride)
     return changed and tolerance >= 0
 
 
 cdef inline bint move_any(
-    Target* to, Plane s, Plane t, Py_ssize_t rows, Py_ssize_t columns, double tolerance
+    Float* to, Plane s, Plane t, Py_ssize_t rows, Py_ssize_t columns, double tolerance
 ) noexcept nogil:
     if s.kind == FLOAT32:
-        return move_plane[float, Target](NULL, to, s, t, rows, columns, tolerance)
+        return move_plane[float, Float](NULL, to, s, t, rows, columns, tolerance)
     if s.kind == FLOAT64:
-        return move_plane[double, Target](NULL, to, s, t, rows, columns, tolerance)
+        return move_plane[double, Float](NULL, to, s, t, rows, columns, tolerance)
     if s.kind == LONG_DOUBLE:
-        return move_plane[long_double, Target](NULL, to, s, t, rows, columns, tolerance)
+        return move_plane[long_double, Float](NULL, to, s, t, rows, columns, tolerance)
     if s.kind == FLOAT16:
-        return move_plane[Half, Target](NULL, to, s, t, rows, columns, tolerance)
+        return move_plane[Half, Float](NULL, to, s, t, rows, columns, tolerance)
     if s.kind == BFLOAT16:
-        return move_plane[BrainFloat, Target](NULL, to, s, t, rows, columns, tolerance)
+        return move_plane[BrainFloat, Float](NULL, to, s, t, rows, columns, tolerance)
     if s.kind == BOOL:
-        return move_plane[Bool, Target](NULL, to, s, t, rows, columns, tolerance)
+        return move_plane[Bool, Float](NULL, to, s, t, rows, columns, tolerance)
     if s.kind == INT8:
-        return move_plane[int8_t, Target](NULL, to, s, t, rows, columns, tolerance)
+        return move_plane[int8_t, Float](NULL, to, s, t, rows, columns, tolerance)
     if s.kind == UINT8:
-        return move_plane[uint8_t, Target](NULL, to, s, t, rows, columns, tolerance)
+        return move_plane[uint8_t, Float](NULL, to, s, t, rows, columns, tolerance)
     if s.kind == INT16:
-        return move_plane[int16_t, Target](NULL, to, s, t, rows, columns, tolerance)
+        return move_plane[int16_t, Float](NULL, to, s, t, rows, columns, tolerance)
     if s.kind == UINT16:
-        return move_plane[uint16_t, Target](NULL, to, s, t, rows, columns, tolerance)
+        return move_plane[uint16_t, Float](NULL, to, s, t, rows, columns, tolerance)
     if s.kind == INT32:
-        return move_plane[int32_t, Target](NULL, to, s, t, rows, columns, tolerance)
+        return move_plane[int32_t, Float](NULL, to, s, t, rows, columns, tolerance)
     if s.kind == UINT32:
-        return move_plane[uint32_t, Target](NULL, to, s, t, rows, columns, tolerance)
+        return move_plane[uint32_t, Float](NULL, to, s, t, rows, columns, tolerance)
     if s.kind == INT64:
-        return move_plane[int64_t, Target](NULL, to, s, t, rows, columns, tolerance)
-    return move_plane[uint64_t, Target](NULL, to, s, t, rows, columns, tolerance)
+        return move_plane[int64_t, Float](NULL, to, s, t, rows, columns, tolerance)
+    return move_plane[uint64_t, Float](NULL, to, s, t, rows, columns, tolerance)
 
 
 cdef inline bint is_one_line(Plane plane, Py_ssize_t columns) noexcept nogil:
@@ -222,11 +207,93 @@ cdef inline bint is_packed(Plane plane, Py_ssize_t columns) noexcept nogil:
     )
 
 
-cdef inline void flip(Plane* plane) noexcept nogil:
-    plane.row_stride, plane.column_stride = plane.column_stride, plane.row_stride
+# A source that repeats along one axis has each value converted once.
+
+cdef bint repeat_row(
+    Plane source, Plane target, Py_ssize_t rows, Py_ssize_t columns, double tolerance
+) noexcept nogil:
+    """For a packed target whose rows are all the same, as with a weight for each column."""
+    cdef bint changed = copy(source, target, 1, columns, tolerance)
+    cdef Py_ssize_t done = target.row_stride, size = rows * target.row_stride
+    while done < size:
+        memcpy(target.data + done, target.data, min(done, size - done))
+        done *= 2
+    return changed
 
 
-include "repeats.pxi"
+cdef inline void spread(
+    FastLanes like, char* data, Py_ssize_t rows, Py_ssize_t columns
+) noexcept nogil:
+    """Fill short rows from one value each, which lie at the very end. Stores run on into the next
+    rows, but stop short of the values still to be read."""
+    cdef Py_ssize_t row, column, values = rows * (columns - 1)
+    for row in range(rows):
+        like = broadcast(like, data, values + row)
+        if row * columns + columns + width(like) <= values + row + 1:
+            column = 0
+            while column < columns:
+                store(like, data, row * columns + column)
+                column += width(like)
+        else:
+            for column in range(columns):
+                store_first_lane(like, data, row * columns + column)
+
+
+cdef bint repeat_column(
+    Plane source, Plane target, Py_ssize_t rows, Py_ssize_t columns, double tolerance
+) noexcept nogil:
+    """For a packed target whose columns are all the same, as with a weight for each row."""
+    cdef Plane values = target
+    cdef f32 single
+    cdef f64 double_
+    values.data += rows * (columns - 1) * target.column_stride
+    flip(&source)
+    cdef bint changed = copy(source, values, 1, rows, tolerance)
+    if target.kind == FLOAT32:
+        spread(single, target.data, rows, columns)
+    else:
+        spread(double_, target.data, rows, columns)
+    return changed
+
+
+cdef inline void narrow_line(
+    const char* source, char* target, Py_ssize_t count, Py_ssize_t source_step, Py_ssize_t step,
+    bint to_brain,
+) noexcept nogil:
+    cdef uint16_t bits
+    cdef float x
+    cdef Py_ssize_t i
+    for i in range(count):
+        memcpy(&x, source + i * source_step, sizeof(x))
+        bits = to_brain_float(x) if to_brain else to_half(x)
+        memcpy(target + i * step, &bits, sizeof(bits))
+
+
+cdef void narrow_plane(
+    Plane source, Plane target, Py_ssize_t rows, Py_ssize_t columns
+) noexcept nogil:
+    """To float16 or bfloat16. Wider floats go by way of float32, a piece at a time."""
+    cdef float singles[256]
+    cdef Plane piece
+    cdef Py_ssize_t row, done, count
+    cdef char* to
+    for row in range(rows):
+        done = 0
+        while done < columns:
+            piece, count = source, columns - done
+            piece.data += row * source.row_stride + done * source.column_stride
+            if source.kind != FLOAT32 or source.column_stride != 4:
+                count = min(count, 256)
+                copy(piece, Plane(<char*>singles, FLOAT32, False, 0, 4), 1, count, -1)
+                piece.data = <char*>singles
+            to = target.data + row * target.row_stride + done * target.column_stride
+            if target.column_stride != 2:
+                narrow_line(piece.data, to, count, 4, target.column_stride, target.kind == BFLOAT16)
+            elif target.kind == BFLOAT16:
+                narrow_line(piece.data, to, count, 4, 2, True)
+            else:
+                narrow_line(piece.data, to, count, 4, 2, False)
+            done += count
 
 
 cdef bint copy(
@@ -244,6 +311,9 @@ cdef bint copy(
         rows, columns = columns, rows
         flip(&source)
         flip(&target)
+    if target.kind == FLOAT16 or target.kind == BFLOAT16:
+        narrow_plane(source, target, rows, columns)
+        return False
     if target.kind == FLOAT32:
         return move_any(<float*>target.data, source, target, rows, columns, tolerance)
     if target.kind == FLOAT64:
@@ -251,28 +321,13 @@ cdef bint copy(
     return move_any(<long_double*>target.data, source, target, rows, columns, tolerance)
 
 
-cdef inline void zero_where(Target* weights, const char* mask, Py_ssize_t count) noexcept nogil:
-    cdef Py_ssize_t i
-    cdef Target zero = 0, weight
-    for i in range(count):
-        weight = weights[i]
-        weights[i] = zero if (<const Target*>mask)[i] != zero else weight
-
-
-cdef void apply_mask(Kind kind, char* weights, const char* mask, Py_ssize_t count) noexcept nogil:
-    if kind == FLOAT32:
-        zero_where(<float*>weights, mask, count)
-    elif kind == FLOAT64:
-        zero_where(<double*>weights, mask, count)
-    else:
-        zero_where(<long_double*>weights, mask, count)
-
-
-include "tiles.pxi"
-
 cdef Converters table
 table.copy = copy
 table.apply_mask = apply_mask
+table.scale = scale
+table.multiply = multiply
+table.clamp = clamp
+table.sum_weights = sum_weights
 table.rows_to_tiles = rows_to_tiles
 table.tiles_to_rows = tiles_to_rows
 
@@ -280,3 +335,8 @@ table.tiles_to_rows = tiles_to_rows
 def converters():
     """The address of this module's `Converters`."""
     return <size_t>&table
+
+
+def entry(name, parameters):
+    """As a family's module has, for its one kernel."""
+    return <size_t>table.sum_weights, 0.05, b"", 0

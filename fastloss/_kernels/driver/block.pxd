@@ -4,17 +4,14 @@ cdef enum Slot:
     TRUTH
     WEIGHT
     PRED
-    SECOND  # A second prediction (log_var), or a parameter that varies by element (pos_weight).
+    PARAMETER  # The array parameters, one column each.
     DIRECTION  # With it, HESS takes the Hessian's product in place of its diagonal.
-    SECOND_DIRECTION
-    MASK  # True skips a sample. The driver applies both to WEIGHT, so kernels need not look.
-    SECOND_MASK
+    UPSTREAM  # The driver multiplies GRAD by it,
+    MASK  # and sets WEIGHT to 0 where any column of this is True, so kernels need not look.
     VALUES  # Outputs start here.
     SIGNS
     GRAD
-    SECOND_GRAD
     HESS
-    SECOND_HESS
     SLOTS
 
 cdef enum:
@@ -41,9 +38,9 @@ cdef enum Domain:
     SIGN_LABEL
     CLASS_LABEL
     WEIGHT_VALUE
+    DECLARED  # By a defined loss, whose `Formula` has the words for it.
 
 cdef enum:
-    MAX_PARAMETERS = 8
     TILE = 64  # Samples in a transposed tile.
     MAX_WIDTH = 16  # Lanes in the widest single register.
     BUNDLE_BYTES = 256  # Of the widest bundle.
@@ -52,21 +49,24 @@ cdef struct Fault:
     Domain domain  # REAL when there is no fault.
     Slot slot
     Py_ssize_t sample
-    Py_ssize_t class_index
+    Py_ssize_t class_index  # Or the column.
 
 cdef struct Block:
-    void* at[<int>SLOTS]  # NULL where absent.
+    void* at[<int>SLOTS]  # The first column, or NULL where the slot is absent.
+    void** columns[<int>SLOTS]  # All of them, where there are several: see `column_at`.
+    void* scratch  # What the kernel's entry asked for, from the start of a cache line.
     Py_ssize_t count
     Precision precision
     Order order
     long double scale  # Multiplies every derivative.
+    bint with_limits  # The slower form, which gives NaN and infinities their right results.
     bint stand_in  # Give the positive curvature that boosting needs, not the exact one.
     double ceiling  # On an elementwise stand-in, before it is weighted and scaled.
     double stiffness  # Multiplies a class loss's stand-in.
 
     # For elementwise losses on arrays that outgrow a cache.
     bint prefetches
-    bint streams  # Every output starts on a cache line, and the count fills whole bundles.
+    bint streams  # Every output is aligned to 16 bytes, and the count fills whole bundles.
 
     # For class losses.
     Py_ssize_t classes
@@ -81,11 +81,16 @@ cdef struct Block:
     const void* upcoming[2]
     Py_ssize_t upcoming_pitch
 
-    # Results. Below EXTENDED, a total that is not finite means "redo this on wider lanes":
+    # Results. Below EXTENDED, a total that is not finite means "redo this with more care":
     # the block met an overflow, an infinity, a NaN or a bad value, and its outputs are void.
     long double total  # sum(weight * loss)
     long double mass  # The denominator of the mean.
+    bint met_limits  # The total is right, even if it is not finite.
     Fault fault  # Set on EXTENDED only.
 
-# `parameters` is the formula's struct: at most MAX_PARAMETERS doubles.
-ctypedef void (*BlockKernel)(const double* parameters, Block* block) noexcept nogil
+# `parameters` is what the kernel's entry packed: for a compiled formula, its struct.
+ctypedef void (*BlockKernel)(const void* parameters, Block* block) noexcept nogil
+
+
+cdef inline void* column_at(const Block* block, Slot slot, Py_ssize_t column) noexcept nogil:
+    return block.columns[<int>slot][column] if column else block.at[<int>slot]

@@ -1,7 +1,13 @@
 # A job is one kernel applied to arrays of any dtype and strides. Nothing here needs the GIL.
 
-from fastloss._kernels.driver.block cimport *
-from fastloss._kernels.arrays.planes cimport *
+from libc.math cimport INFINITY, fabsl, frexp, ldexp
+
+from fastloss._kernels.arrays.planes cimport (
+    BOOL, FLOAT32, FLOAT64, INT8, INT32, INT64, LONG_DOUBLE, UINT8, UINT32, UINT64, Converters, Kind
+)
+from fastloss._kernels.driver.block cimport (
+    DOUBLE, EXTENDED, PRED, SINGLE, SLOTS, Block, BlockKernel, Fault, Precision
+)
 
 
 cdef extern from *:
@@ -20,14 +26,16 @@ cdef enum:
     CACHE_LINE = 64
     LENT_BYTES = 12288
 
-cdef struct Operand:
+cdef struct Operand:  # One array.
     char* data
     Kind kind
     bint byte_swapped
     bint aligned
     bint per_class
     bint packed  # Set by `arrange`: contiguous, in the order that samples are visited.
-    Py_ssize_t class_stride  # In bytes, as are the strides.
+    Py_ssize_t columns  # 1 for an array of classes.
+    Operand* next  # The array that holds the slot's next columns, or NULL.
+    Py_ssize_t class_stride  # Between classes or columns. In bytes, as are the strides.
     Py_ssize_t strides[MAX_AXES]  # One for each sample axis; 0 repeats.
 
 cdef enum Layout:
@@ -44,14 +52,19 @@ cdef struct Outcome:
 
 cdef struct Job:
     BlockKernel kernel
-    const double* parameters
+    const void* parameters
     double nanoseconds
+    Py_ssize_t scratch  # What the kernel asked for: see `kernel_bytes`.
     bint separable  # A class loss that is a sum of terms, each of one class alone.
     const Converters* converters
     Block block  # What all blocks share: order, scale, stand_in, classes, labelled, ignore_index.
     const void* class_weight[3]  # By Precision, or NULL.
     Precision precision  # The narrowest to try.
+    double truth_slack  # A target probability this far outside [0, 1] is moved to the bound.
+    double weight_scale  # See `lift_weights`.
     bint in_place  # An output shares memory with an input.
+    # The caller gave them. A new array's pages are in cache, as the system has just cleared them.
+    bint has_old_outputs
 
     unsigned slots  # Bit i is set if operands[i] takes part.
     int axes
@@ -74,14 +87,10 @@ cdef struct Scratch:  # One per thread. Starts zeroed; the owner frees `memory`.
     size_t size
     char* lent  # Stack space of LENT_BYTES, or NULL.
 
-cdef void arrange(Job* job) noexcept nogil
-
-# Both need an arranged job; `run_range` also needs it planned, and stays on the calling thread.
-cdef void plan(Job* job) noexcept nogil
-cdef void run_job(Job* job) noexcept nogil
-cdef void run_range(
-    const Job* job, Py_ssize_t start, Py_ssize_t stop, Scratch* scratch, Outcome* outcome
-) noexcept nogil
+cdef struct Cursor:  # For a walk over every array of some slots.
+    unsigned slots  # Those still to come.
+    int slot
+    Operand* operand
 
 
 cdef inline bint has(const Job* job, int slot) noexcept nogil:
@@ -93,6 +102,29 @@ cdef inline int take_slot(unsigned* slots) noexcept nogil:
     cdef int slot = lowest_bit(slots[0])
     slots[0] &= slots[0] - 1
     return slot
+
+
+cdef inline Cursor over_slots(unsigned slots) noexcept nogil:
+    return Cursor(slots, 0, NULL)
+
+
+cdef inline bint next_operand(const Job* job, Cursor* cursor) noexcept nogil:
+    if cursor.operand and cursor.operand.next:
+        cursor.operand = cursor.operand.next
+        return True
+    if not cursor.slots:
+        return False
+    cursor.slot = take_slot(&cursor.slots)
+    cursor.operand = <Operand*>&job.operands[cursor.slot]
+    return True
+
+
+cdef inline Py_ssize_t columns_of(const Job* job, int slot) noexcept nogil:
+    cdef Cursor cursor = over_slots(job.slots & 1U << slot)
+    cdef Py_ssize_t columns = 0
+    while next_operand(job, &cursor):
+        columns += cursor.operand.columns
+    return columns
 
 
 cdef inline Py_ssize_t round_up(Py_ssize_t n, Py_ssize_t multiple) noexcept nogil:
@@ -112,3 +144,27 @@ cdef inline Py_ssize_t size_of(Kind kind) noexcept nogil:
 cdef inline double estimated_nanoseconds(const Job* job) noexcept nogil:
     cdef Py_ssize_t classes = job.block.classes if has(job, PRED) and job.block.classes else 1
     return job.nanoseconds * job.samples * classes * (1 if job.precision == SINGLE else 2.2)
+
+
+cdef inline Precision holding(long double scale, Precision precision) noexcept nogil:
+    """The precision that can hold `scale`, no narrower than `precision`."""
+    # The margins leave room for a square, or for a product with a gradient.
+    scale = fabsl(scale)
+    if scale == 0 or not scale < INFINITY or 1e-18 < scale < 1e18:
+        return precision
+    return max(precision, DOUBLE) if 1e-290 < scale < 1e290 else EXTENDED
+
+
+cdef inline bint is_light(long double mass, Py_ssize_t count, Precision precision) noexcept nogil:
+    """Such weights can push terms into underflow although their mean is an ordinary number."""
+    return 0 < mass < count * (0.0625 if precision == SINGLE else 1e-12)
+
+
+cdef inline void lift_weights(Job* job, long double mean_weight) noexcept nogil:
+    """Hand the kernel weights that are about 1, by a power of two. Its results are scaled back.
+
+    Not for a job with VALUES. Afterwards the precision must hold block.scale / weight_scale.
+    """
+    cdef int exponent
+    frexp(max(<double>mean_weight, 1e-300), &exponent)
+    job.weight_scale = ldexp(1, -exponent)

@@ -7,27 +7,19 @@ from fastloss._core.spec import Pairing, Spec
 
 class Kernel:
     spec: Spec
-    module: str
-    name: str
-    per_class: bool
-    takes_truth: bool
-    paired: bool
-    root: bool
-    axis: int
-    pred_names: tuple[str, ...]
-    by_column: NDArray[np.float64] | None
     def __init__(
         self,
         spec: Spec,
         module: str,
         name: str,
-        parameters: tuple[float, ...] = ...,
+        parameters: dict[str, Any] | None = ...,
         *,
-        axis: int | None = ...,
+        arrays: dict[str, NDArray[np.float64]] | None = ...,
         class_weight: NDArray[np.float64] | None = ...,
         ignore_index: int | None = ...,
-        by_column: NDArray[np.float64] | None = ...,
         separable: bool = ...,
+        precision: type[np.floating] | None = ...,
+        expected: tuple[str, ...] = ...,
     ) -> None: ...
     def evaluate(
         self,
@@ -37,9 +29,16 @@ class Kernel:
         reduction: str,
         return_grad: bool,
         out: object,
+        upstream: object = ...,
+        values: object = ...,
     ) -> Any: ...
     def curvature(
-        self, y_true: object, y_pred: object, sample_weight: object, reduction: str
+        self,
+        y_true: object,
+        y_pred: object,
+        sample_weight: object,
+        reduction: str,
+        out: object = ...,
     ) -> Any: ...
     def boosting(
         self,
@@ -50,10 +49,16 @@ class Kernel:
         hess: NDArray[np.floating],
         scale: float = ...,
         ceiling: float = ...,
-        stiffness: float = ...,
+        class_factor: float = ...,
     ) -> None: ...
     def product(
-        self, y_true: object, y_pred: object, v: object, sample_weight: object, reduction: str
+        self,
+        y_true: object,
+        y_pred: object,
+        v: object,
+        sample_weight: object,
+        reduction: str,
+        out: object = ...,
     ) -> Any: ...
     def totals(
         self, y_true: object, y_pred: object, sample_weight: object
@@ -67,4 +72,3 @@ class Kernel:
 
 def kernel_for(cls: type, /, *parameters: object) -> Kernel: ...
 def check_out(out: object, argument: NDArray[Any]) -> None: ...
-def empty_singles(count: int) -> NDArray[np.float32]: ...

@@ -1,62 +1,43 @@
 # cython: binding=False
-"""The door from Python to the kernels: a `Kernel` is a formula with its parameters."""
+"""The door from Python to the kernels: what can be computed with a formula."""
 
 cimport cython
 cimport numpy as cnp
-from cpython.pycapsule cimport PyCapsule_GetPointer, PyCapsule_New
-from cpython.ref cimport Py_INCREF, PyObject
+from cpython.ref cimport PyObject
 from cpython.tuple cimport PyTuple_GET_ITEM
-from libc.math cimport INFINITY, NAN, fabsl, sqrtl
-from libc.stdlib cimport llabs
-from libc.string cimport memcmp, memcpy, memset, strcpy
+from libc.math cimport INFINITY
+from libc.string cimport memcmp
 
-from fastloss._kernels.driver.block cimport *
-from fastloss._kernels.driver.job cimport *
-from fastloss._kernels.arrays.planes cimport *
+from fastloss._kernels.arrays.kinds cimport kind_of
+from fastloss._kernels.arrays.planes cimport UNSUPPORTED
+from fastloss._kernels.driver.block cimport (
+    CHECK, CURVATURE, GRAD, GRADIENT, HESS, INPUT_SLOTS, SIGNS, TRUTH, VALUE, VALUES, Order
+)
+from fastloss._kernels.driver.call cimport MEAN, NONE, SUM, Call, Reduction, paired_up, start_call
+from fastloss._kernels.driver.job cimport Job, holding
+from fastloss._kernels.driver.operands cimport (
+    checked_out, same_shape, scalar_of, shape_of, unwrapped
+)
+from fastloss._kernels.driver.outputs cimport add_derivative, add_values, delivered, is_constant
+from fastloss._kernels.driver.passes cimport WEIGHT_SLOTS, mean_of, run_one_pass, run_pass
+from fastloss._kernels.driver.planning cimport arrange, plan
+from fastloss._kernels.driver.two_pass cimport run_two_passes, square_root
 
-import functools
-
-import numpy as np
-
-from fastloss._core import errors, inputs, runtime
 from fastloss._core.spec import Pairing, Spec
 
 cnp.import_array()
 
-include "arrays.pxi"
-include "results.pxi"
-include "call.pxi"
-include "passes.pxi"
-
-cdef long isa_generation = 0
-cdef const Converters* converters = NULL
+cdef Formula ABSOLUTE_ERROR = Formula(
+    Spec(), "losses.regression_kernels", "pinball", {"under": 1.0, "over": 1.0}
+)
 
 
-def _forget_isa():
-    global isa_generation, converters
-    converters = <const Converters*><size_t>runtime.kernels("arrays.convert").converters()
-    isa_generation += 1
-
-
-runtime.follow_isa(_forget_isa)
-
-
-@functools.cache
-@cython.binding(True)
-def _entries(module):
-    return module.entries()
-
-
-cdef object entry_of(Kernel kernel):
-    return _entries(runtime.kernels(kernel.module))[kernel.name]
-
-
-cdef Precision holding(long double scale, Precision precision) noexcept nogil:
-    # The margins leave room for a square, or for a product with a gradient.
-    scale = fabsl(scale)
-    if scale == 0 or not scale < INFINITY or 1e-18 < scale < 1e18:
-        return precision
-    return max(precision, DOUBLE) if 1e-290 < scale < 1e290 else EXTENDED
+cdef long double run(Call call, Order order) except? -1:
+    """The reduced value."""
+    if call.formula.is_two_pass and call.reduction == MEAN:
+        return run_two_passes(call, order, square_root, ABSOLUTE_ERROR)
+    run_one_pass(call, order)
+    return mean_of(call.job) if call.reduction == MEAN else call.job.outcome.total
 
 
 cdef Reduction reduction_named(object name) except? MEAN:
@@ -71,147 +52,109 @@ cdef Reduction reduction_named(object name) except? MEAN:
 
 
 @cython.final
-cdef class Kernel:
-    """The formula `name` of the SIMD module `module`, with `parameters` in its struct's order.
+cdef class Kernel(Formula):
+    """A formula with the calls that the losses are made of. They hold for `Separate` columns too."""
 
-    `axis` makes it a class loss. `by_column` is a parameter with one value per column. A kernel
-    with two `pred_names` takes pairs for its prediction, `out` and `v`, and returns pairs. `root`
-    makes the result the square root of the mean. `separable` says that a class's term does not
-    depend on the other classes, or on how many there are.
-    """
+    cdef object plan_values(self, Job* job, y_true, y_pred, sample_weight):
+        cdef Call call = paired_up(self, job, SUM, y_true, y_pred, sample_weight, None, None)
+        arrange(job)
+        plan(job)
+        return call
 
-    def __init__(
-        self, spec, str module, str name, tuple parameters=(), *, axis=None, class_weight=None,
-        ignore_index=None, by_column=None, bint separable=False,
+    def __getattr__(self, name):  # TRANSITION
+        if name in ("paired", "root", "by_column"):
+            return {"paired": self.predictions == 2, "root": self.is_two_pass, "by_column": self.arrays and self.arrays.get("pos_weight")}[name]
+        raise AttributeError(name)
+
+    def evaluate(
+        self, y_true, y_pred, sample_weight, reduction, bint return_grad, out, upstream=None,
+        values=None,
     ):
-        cdef int i
-        self.spec, axis, pred_names = spec, spec.class_axis, spec.predictions
-        takes_truth, root = bool(spec.truths), spec.coupling == "total"
-        if len(parameters) > MAX_PARAMETERS:
-            raise ValueError(f"a kernel takes at most {MAX_PARAMETERS} parameters")
-        self.module, self.name, self.pred_names = module, name, pred_names
-        self.takes_truth, self.paired, self.root = takes_truth, len(pred_names) == 2, root
-        self.per_class, self.axis = axis is not None, axis or 0
-        self.ignore_index = NAN
-        if ignore_index is not None:  # In halves, as it may have more digits than a double.
-            self.ignore_index = <long double><double>(ignore_index >> 32) * 4294967296.0
-            self.ignore_index += <double>(ignore_index & 0xFFFFFFFF)
-        self.by_column, self.separable = by_column, separable
-        self.narrowest = SINGLE
-        for i in range(len(parameters)):
-            self.parameters[i] = parameters[i]
-            self.narrowest = holding(self.parameters[i], self.narrowest)
-        if class_weight is not None:
-            self.class_weights = weights_by_precision(class_weight, &self.narrowest)
-
-    cdef int prepare(self, Job* job, Py_ssize_t classes, Precision precision) except -1:
-        cdef int i
-        with cython.critical_section(self):  # Without a GIL, first calls can come together.
-            if self.isa_generation != isa_generation:
-                address, self.nanoseconds = entry_of(self)
-                self.function = <BlockKernel><size_t>address
-                self.isa_generation = isa_generation
-            job.kernel, job.nanoseconds = self.function, self.nanoseconds
-        job.parameters, job.converters = self.parameters, converters
-        job.precision = max(precision, self.narrowest)
-        if self.takes_truth and classes > 1 << 24:  # Class numbers are held in the lanes' type.
-            job.precision = max(job.precision, DOUBLE)
-        job.slots, job.in_place, job.separable = 0, False, self.separable
-        job.block.order, job.block.scale, job.block.stand_in = VALUE, 1, False
-        job.block.classes, job.block.labelled = classes, False
-        job.block.ignore_index = self.ignore_index
-        for i in range(3):
-            job.class_weight[i] = NULL
-            if self.class_weights is not None:
-                job.class_weight[i] = (<cnp.ndarray>self.class_weights[i]).data
-        if self.class_weights is not None and len(self.class_weights[0]) != classes:
-            raise ValueError(
-                f"class_weight has {len(self.class_weights[0])} entries, "
-                f"but there are {classes} classes"
-            )
-        return 0
-
-    def evaluate(self, y_true, y_pred, sample_weight, reduction, bint return_grad, out):
-        """The value, or the value and the gradient."""
+        """The value, or the value and the gradient. `values` takes an unreduced value."""
         cdef Job job
         if out is not None and not return_grad:
             raise ValueError("out takes the gradient, so it needs return_grad=True")
-        cdef Call call = start_call(self, &job, y_true, y_pred, reduction_named(reduction))
-        call.add_weight(sample_weight)
-        values = call.add_values(VALUES) if call.reduction == NONE else None
-        grad = call.add_derivative(GRAD, out) if return_grad else None
-        run(call, GRADIENT if return_grad else VALUE)
-        value = reduced(call) if values is None else unwrapped(values)
+        cdef Call call = paired_up(
+            self, &job, reduction_named(reduction), y_true, y_pred, sample_weight, None, upstream
+        )
+        values = add_values(call, VALUES, values) if call.reduction == NONE else None
+        grad = add_derivative(call, GRAD, out) if return_grad else None
+        cdef double reduced = run(call, GRADIENT if return_grad else VALUE)
+        value = scalar_of(&reduced, cnp.NPY_DOUBLE) if values is None else unwrapped(values)
         if not return_grad:
             return value
-        return value, call.delivered(grad, out)
+        return value, delivered(call, grad, out)
 
-    def curvature(self, y_true, y_pred, sample_weight, reduction):
+    def curvature(self, y_true, y_pred, sample_weight, reduction, out=None):
         """The gradient and the Hessian's diagonal."""
         cdef Job job
-        cdef Call call = start_call(self, &job, y_true, y_pred, reduction_named(reduction))
-        call.add_weight(sample_weight)
-        grad, hess = call.add_derivative(GRAD, None), call.add_derivative(HESS, None)
+        cdef Call call = paired_up(
+            self, &job, reduction_named(reduction), y_true, y_pred, sample_weight, None, None
+        )
+        grad_out = hess_out = None
+        if out is not None:
+            if not (isinstance(out, (tuple, list)) and len(out) == 2):
+                raise TypeError("out must be a pair: for the gradient and for the Hessian")
+            (grad_out, hess_out), call.outs = out, []
+        grad, hess = add_derivative(call, GRAD, grad_out), add_derivative(call, HESS, hess_out)
         run(call, CURVATURE)
-        return call.delivered(grad, None), call.delivered(hess, None)
+        return delivered(call, grad, grad_out), delivered(call, hess, hess_out)
 
     def boosting(
         self, y_true, y_pred, sample_weight, cnp.ndarray grad not None, cnp.ndarray hess not None,
-        double scale=1, double ceiling=INFINITY, double stiffness=1,
+        double scale=1, double ceiling=INFINITY, double class_factor=1,
     ):
-        """Fill `grad` and `hess`, of any float type, with `scale` times each sample's gradient and
-        positive stand-in Hessian. At a kink the stand-in is as high as `ceiling` allows."""
+        """See `protocol.fill_for_boosting`."""
         cdef Job job
-        cdef Call call = start_call(self, &job, y_true, y_pred, SUM)
-        if not (same_shape(grad, call.full) and same_shape(hess, call.full)):
-            raise ValueError(f"grad and hess must have the shape {shape_of(call.full)}")
-        call.add_weight(sample_weight)
-        attach(&job, GRAD, grad, call.class_axis, self.per_class)
-        attach(&job, HESS, hess, call.class_axis, self.per_class)
+        cdef Call call = paired_up(self, &job, SUM, y_true, y_pred, sample_weight, None, None)
+        if call.separate is not None or is_constant(call, call.pred):
+            raise ValueError("a booster needs one array with a score for every sample")
+        if not (same_shape(grad, call.pred) and same_shape(hess, call.pred)):
+            raise ValueError(f"grad and hess must have the shape {shape_of(call.pred)}")
+        call.add_array(GRAD, grad, call.pred_axis, self.per_class)
+        call.add_array(HESS, hess, call.pred_axis, self.per_class)
         job.block.stand_in, job.block.scale = True, scale
-        job.block.ceiling, job.block.stiffness = ceiling, stiffness
-        job.precision = holding(ceiling, holding(scale, job.precision))
+        job.block.ceiling, job.block.stiffness = ceiling, class_factor
+        job.precision = holding(ceiling, job.precision)
         run(call, CURVATURE)
 
-    def product(self, y_true, y_pred, v, sample_weight, reduction):
+    def product(self, y_true, y_pred, v, sample_weight, reduction, out=None):
         """The Hessian times `v`."""
         cdef Job job
-        cdef Call call = start_call(self, &job, y_true, y_pred, reduction_named(reduction))
+        cdef Call call = paired_up(
+            self, &job, reduction_named(reduction), y_true, y_pred, sample_weight, v, None
+        )
         call.add_direction(v)
-        call.add_weight(sample_weight)
-        product = call.add_derivative(HESS, None)
+        product = add_derivative(call, HESS, out)
         run(call, CURVATURE)
-        return call.delivered(product, None)
+        return delivered(call, product, out)
 
     def totals(self, y_true, y_pred, sample_weight):
         """The mean's numerator and denominator, as long doubles, and the number of samples."""
         cdef Job job
-        cdef Call call = start_call(self, &job, y_true, y_pred, SUM)
-        call.add_weight(sample_weight)
+        cdef Call call = paired_up(self, &job, SUM, y_true, y_pred, sample_weight, None, None)
         run(call, VALUE)
         return (
-            scalar_of(&job.outcome.total, LONG_DOUBLE_TYPE),
-            scalar_of(&job.outcome.mass, LONG_DOUBLE_TYPE),
+            scalar_of(&job.outcome.total, cnp.NPY_LONGDOUBLE),
+            scalar_of(&job.outcome.mass, cnp.NPY_LONGDOUBLE),
             job.samples,
         )
 
     def checked_mass(self, y_true, y_pred, sample_weight):
         """The mean's denominator, after validating the truth and the weights. Computes no loss."""
         cdef Job job
-        cdef Call call = start_call(self, &job, y_true, y_pred, SUM)
-        call.add_weight(sample_weight)
+        cdef Call call = paired_up(self, &job, SUM, y_true, y_pred, sample_weight, None, None)
         arrange(&job)
         run_pass(call, CHECK, 1U << TRUTH | WEIGHT_SLOTS if self.per_class else INPUT_SLOTS)
-        return scalar_of(&job.outcome.mass, LONG_DOUBLE_TYPE)
+        return scalar_of(&job.outcome.mass, cnp.NPY_LONGDOUBLE)
 
     def layout(self, y_true, y_pred, sample_weight):
         """How the arguments pair up, from their shapes alone."""
         cdef Job job
-        cdef Call call = start_call(self, &job, y_true, y_pred, SUM)
-        call.add_weight(sample_weight)
+        cdef Call call = paired_up(self, &job, SUM, y_true, y_pred, sample_weight, None, None)
         return Pairing(
             call.sample_shape(), job.block.labelled,
-            call.class_axis, call.truth_class_axis, call.weight_class_axis,
+            call.pred_axis, call.truth_axis, call.weight_axis,
         )
 
     def transform(self, x, out=None):
@@ -219,32 +162,19 @@ cdef class Kernel:
         cdef Job job
         cdef Call call = start_call(self, &job, None, x, SUM)
         call.add_weight(None)
-        result = call.add_derivative(GRAD, out)
+        result = add_derivative(call, GRAD, out)
         run(call, GRADIENT)
-        return call.delivered(result, out)
+        return delivered(call, result, out)
 
     def reduce_rows(self, x, scales, bint return_sign):
         """For `special`: one value for each row, or a value and a sign."""
         cdef Job job
         cdef Call call = start_call(self, &job, scales, x, NONE)
         call.add_weight(None)
-        values = call.add_values(VALUES)
-        signs = call.add_values(SIGNS) if return_sign else None
+        values = add_values(call, VALUES, None)
+        signs = add_values(call, SIGNS, None) if return_sign else None
         run(call, VALUE)
         return (unwrapped(values), unwrapped(signs)) if return_sign else unwrapped(values)
-
-
-WEIGHTS_ONLY = Kernel(Spec(), "losses.elementwise", "weights_only")
-ABSOLUTE_ERROR = Kernel(Spec(), "losses.elementwise", "pinball", (1.0, 1.0))
-
-
-cdef tuple weights_by_precision(cnp.ndarray doubles, Precision* narrowest):
-    cdef const double* weights = <const double*>doubles.data
-    cdef Py_ssize_t i
-    for i in range(cnp.PyArray_SIZE(doubles)):
-        narrowest[0] = holding(weights[i], narrowest[0])
-    singles = cnp.PyArray_Cast(doubles, cnp.NPY_FLOAT) if narrowest[0] == SINGLE else doubles
-    return singles, doubles, cnp.PyArray_Cast(doubles, cnp.NPY_LONGDOUBLE)
 
 
 cdef enum:
@@ -300,11 +230,4 @@ def kernel_for(cls, a=None, b=None, c=None, d=None, e=None, /):
 
 def check_out(out, cnp.ndarray argument):
     """Raise unless `out` can take the gradient with respect to `argument`."""
-    checked_out(out, argument)
-
-
-def empty_singles(Py_ssize_t count):
-    """Room for float32 results, from where any result of that size would come."""
-    if count * 4 < SMALLEST_ALIGNED:
-        return np.empty(count, FLOAT32_TYPE)
-    return aligned_like(np.broadcast_to(0, count), FLOAT32_TYPE)
+    checked_out(out, None, argument)

@@ -9,9 +9,13 @@ from libc.stdint cimport int32_t, int64_t
 from libc.stdlib cimport free, llabs
 from libc.string cimport memcpy, memset
 
+from fastloss._kernels.arrays.kinds cimport kind_of
 from fastloss._kernels.driver.block cimport *
 from fastloss._kernels.driver.job cimport *
-from fastloss._kernels.driver.kernel cimport Kernel, attach, holding, kind_of
+from fastloss._kernels.driver.kernel cimport Kernel
+from fastloss._kernels.driver.operands cimport attach
+from fastloss._kernels.driver.planning cimport arrange, plan
+from fastloss._kernels.driver.runner cimport run_range
 from fastloss._kernels.linear.lines cimport *
 from fastloss._kernels.arrays.planes cimport *
 from fastloss._kernels.runtime.pool cimport parallel_for, thread_limit
@@ -259,9 +263,10 @@ def totals(
         attach(&job, TRUTH, truth, -1, False)
     if weight is not None:
         attach(&job, WEIGHT, weight, -1, False)
-    if kernel.by_column is not None:
-        attach(&job, SECOND, kernel.by_column, 0, False)
-        job.operands[<int>SECOND].strides[1] = kernel.by_column.strides[0]
+    job.shape[0], job.shape[1] = s.rows, outputs
+    if not job.block.labelled:
+        job.truth_slack = kernel.truth_slack(truth)
+    arrays = None if kernel.arrays is None else kernel.attach_arrays(&job)  # no-cython-lint
     s.loss = &job
 
     cdef cnp.ndarray result = None

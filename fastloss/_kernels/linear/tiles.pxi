@@ -46,7 +46,8 @@ cdef void attach_scores(const Sweep* s, Job* job, Slot slot, char* scores) noexc
     cdef Plane plane = score_plane(s, scores)
     job.slots |= 1U << slot
     operand.data, operand.kind, operand.per_class = scores, s.kind, job.block.classes != 0
-    operand.byte_swapped, operand.aligned = False, True
+    operand.byte_swapped, operand.aligned, operand.columns = False, True, 1
+    operand.next = NULL
     operand.strides[0] = plane.row_stride
     operand.strides[1] = operand.class_stride = plane.column_stride
 

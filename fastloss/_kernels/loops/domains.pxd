@@ -2,7 +2,9 @@
 
 from libc.math cimport INFINITY
 
-from fastloss._kernels.driver.block cimport *
+from fastloss._kernels.driver.block cimport (
+    NON_NEGATIVE, POSITIVE, PROBABILITY, SIGN_LABEL, TARGET_PROBABILITY, WEIGHT_VALUE, Domain
+)
 from fastloss._kernels.simd cimport *
 
 

@@ -1,5 +1,16 @@
-# The one elementwise loop. Fused types specialise it for each loss, lane type and order.
+# The loop for losses in which a sample is one element. A family's generated module includes it,
+# and fused types specialise it for each loss, lane type and order.
 
+from libc.math cimport INFINITY, NAN, isfinite
+
+from fastloss._kernels.driver.block cimport (
+    CHECK, DIRECTION, DOUBLE, GRAD, GRADIENT, HESS, PARAMETER, PRED, REAL, SINGLE, SLOTS,
+    TARGET_PROBABILITY, TRUTH, VALUE, VALUES, WEIGHT, WEIGHT_VALUE, Block, Domain, Fault, Slot,
+    column_at,
+)
+from fastloss._kernels.loops.domains cimport admits, is_fault
+from fastloss._kernels.loops.sums cimport Sum, accumulate, empty_sum, grand_total
+from fastloss._kernels.loops.terms cimport blank_terms, lesser_odds
 from fastloss._kernels.math.arithmetic cimport smallest_normal
 
 
@@ -15,86 +26,148 @@ cdef struct ToGradient:
 cdef struct ToCurvature:
     char unused
 
+cdef struct ToLimits:  # Any order, `with_limits`.
+    char unused
+
 ctypedef fused Depth:
     ToCheck
     ToValue
     ToGradient
     ToCurvature
+    ToLimits
 
 cdef enum:
     PLAIN_ADDS = 8  # Registers added up plainly between two compensated additions.
     AHEAD_BYTES = 2048
 
 
-cdef inline void fetch_ahead(Block* block, Slot slot, Py_ssize_t at, Lanes like) noexcept nogil:
+cdef inline Lanes get(Block* block, const void* array, Py_ssize_t at, Lanes like) noexcept nogil:
     if unlikely(block.prefetches):
-        prefetch_lanes(like, block.at[<int>slot], at + AHEAD_BYTES // itemsize(like))
+        prefetch_lanes(like, array, at + AHEAD_BYTES // itemsize(like))
+    return load(like, array, at)
 
 
-cdef inline Lanes get(Block* block, Slot slot, Py_ssize_t at, Lanes like) noexcept nogil:
-    fetch_ahead(block, slot, at, like)
-    return load(like, block.at[<int>slot], at)
-
-
-cdef inline void put(Block* block, Slot slot, Py_ssize_t at, Lanes x) noexcept nogil:
+cdef inline void put(Block* block, void* array, Py_ssize_t at, Lanes x) noexcept nogil:
     if unlikely(block.streams):
-        stream(x, block.at[<int>slot], at)
-    else:
-        fetch_ahead(block, slot, at, x)
-        store(x, block.at[<int>slot], at)
+        stream(x, array, at)
+        return
+    if unlikely(block.prefetches):
+        prefetch_lanes(x, array, at + AHEAD_BYTES // itemsize(x))
+    store(x, array, at)
 
 
-cdef inline bint diagnose(
-    Block* block, Py_ssize_t at, wide y, wide pred, wide weight, Terms[wide]* t
+cdef inline bint record_fault(
+    Block* block, Py_ssize_t at, wide y, wide weight, Terms[wide]* t
 ) noexcept nogil:
-    """Record a bad value and return True, or else spread a NaN to every result."""
-    if is_fault(WEIGHT_VALUE, weight):
+    if is_fault(WEIGHT_VALUE, weight) and not t.plain_weights:
         block.fault = Fault(WEIGHT_VALUE, WEIGHT, at, 0)
     elif all_lanes(weight == 0.0):
         return False
     elif is_fault(t.truth_domain, y):
         block.fault = Fault(t.truth_domain, TRUTH, at, 0)
-    elif is_fault(t.pred_domain, pred):
+    elif is_fault(t.pred_domain, t.pred):
         block.fault = Fault(t.pred_domain, PRED, at, 0)
-    elif all_lanes((y != y) | (pred != pred) | (t.second != t.second) | (t.value != t.value)):
-        t.value = t.grad = t.hess = t.stand_in = splat(y, NAN)
-        t.second_grad = t.second_hess = t.cross_hess = t.value
     return block.fault.domain != REAL
 
 
-cdef inline void apply_direction(
-    Block* block, Py_ssize_t at, Lanes like, Terms[Lanes]* t
+cdef inline Mask[Lanes] is_valid(Domain domain, Lanes x) noexcept nogil:
+    return admits(domain, x) if domain >= TARGET_PROBABILITY else admits(domain, x) | (x != x)
+
+
+cdef inline Mask[Lanes] give_limits(
+    Loss* loss, Lanes y, Terms[Lanes]* t, Terms[Lanes]* others
 ) noexcept nogil:
-    cdef Lanes v = get(block, DIRECTION, at, like), second_v
-    t.hess = t.hess * v
-    if t.paired:
-        second_v = load(like, block.at[<int>SECOND_DIRECTION], at)
-        t.hess = mul_add(t.cross_hess, second_v, t.hess)
-        t.second_hess = mul_add(t.cross_hess, v, t.second_hess * second_v)
+    """Spread a NaN input to every result. Returns the lanes that are rightly not finite."""
+    cdef Mask[Lanes] undefined = (y != y) | (t.pred != t.pred), exact, valid
+    cdef Mask[Lanes] infinite = (magnitude(y) == INFINITY) | (magnitude(t.pred) == INFINITY)
+    cdef int k
+    if Loss in OfResidual:  # Equal infinities have no difference.
+        undefined = t.pred - y != t.pred - y
+    for k in range(further_predictions(loss)):
+        undefined = undefined | (others[k].pred != others[k].pred)
+        infinite = infinite | (magnitude(others[k].pred) == INFINITY)
+    if Lanes is wide:
+        undefined = undefined | (t.value != t.value)
+    elif t.has_doubts:
+        t.value = where(t.doubtful & ~infinite, NAN, t.value)
+    exact = undefined | ((infinite | t.at_pole) & (magnitude(t.value) == INFINITY))
+    t.value = where(undefined, NAN, t.value)
+    t.grad, t.hess = where(undefined, NAN, t.grad), where(undefined, NAN, t.hess)
+    t.stand_in = where(undefined, NAN, t.stand_in)
+    for k in range(further_predictions(loss)):
+        others[k].grad = where(undefined, NAN, others[k].grad)
+        others[k].hess = where(undefined, NAN, others[k].hess)
+        others[k].stand_in = where(undefined, NAN, others[k].stand_in)
+    if Lanes is not wide and (t.truth_domain != REAL or t.pred_domain != REAL):
+        valid = is_valid(t.truth_domain, y) & is_valid(t.pred_domain, t.pred)
+        t.value, exact = where(valid, t.value, NAN), exact & valid
+    return exact
 
 
-cdef inline void weigh(Lanes weight, Lanes scale, Terms[Lanes]* t) noexcept nogil:
-    """Weight 0 removes a sample, whatever it holds; a negative weight spoils the sum.
-
-    On fast lanes so does one whose product with the scale is subnormal, and has lost digits.
-    """
-    cdef Mask[Lanes] live = weight != 0.0
-    cdef Lanes factor = weight * scale
-    t.value = weight * t.value
-    if Lanes is not wide:
-        t.value = where(factor >= smallest_normal(factor), t.value, NAN)
-    t.value = where(live, t.value, 0.0)
-    t.grad = where(live, factor * t.grad, 0.0)
-    t.hess = where(live, factor * t.hess, 0.0)
-    t.second_grad = where(live, factor * t.second_grad, 0.0)
-    t.second_hess = where(live, factor * t.second_hess, 0.0)
+cdef cppclass Factors[V]:
+    V weight
+    V scale
+    V raising  # The scale is the product of these two, of which one is 1.
+    V lowering
 
 
-cdef inline void rescale(Lanes scale, Terms[Lanes]* t) noexcept nogil:
-    t.grad = scale * t.grad
-    t.hess = scale * t.hess
-    t.second_grad = scale * t.second_grad
-    t.second_hess = scale * t.second_hess
+cdef inline Lanes weighted(Depth* depth, Block* b, Lanes x, Factors[Lanes]* f) noexcept nogil:
+    """A derivative. Weight 0 removes a sample, whatever it holds."""
+    if not b.at[<int>WEIGHT]:
+        return f.scale * x
+    if Depth is ToLimits:  # In this order nothing is subnormal unless the result is.
+        return where(f.weight != 0.0, x * f.raising * f.weight * f.lowering, 0.0)
+    else:
+        return where(f.weight != 0.0, (f.weight * f.scale) * x, 0.0)
+
+
+cdef inline Lanes weighted_value(
+    Depth* depth, Lanes like, Terms[Lanes]* t, Factors[Lanes]* f
+) noexcept nogil:
+    """A negative weight spoils the sum. So does one whose product with the scale lost digits."""
+    cdef Lanes value = f.weight * t.value
+    if t.plain_weights:
+        return value
+    if Depth is not ToLimits:
+        value = where(f.weight * f.scale >= smallest_normal(like), value, NAN)
+    return where(f.weight != 0.0, value, 0.0)
+
+
+cdef inline Lanes put_derivatives(
+    Depth* depth, Block* b, int column, Py_ssize_t at, Lanes sums, Terms[Lanes]* t,
+    Factors[Lanes]* f, Mask[Lanes] exact, bint has_columns,
+) noexcept nogil:
+    """Returns `sums` plus the derivatives that have to be finite."""
+    cdef Lanes x
+    if Depth is ToGradient or (Depth is not ToValue and b.at[<int>GRAD]):
+        x = weighted(depth, b, t.grad, f)
+        put(b, column_at(b, GRAD, column), at, x)
+        if Depth is ToLimits:
+            sums = sums + folded(where(exact, 0.0, x))
+        elif t.grad_may_overflow or Depth is ToCurvature:
+            sums = sums + folded(x)
+    if (Depth is ToCurvature or Depth is ToLimits) and b.at[<int>HESS]:
+        x = t.hess
+        if t.has_stand_in and unlikely(b.stand_in):  # Else it is computed in case.
+            x = where(t.stand_in > b.ceiling, b.ceiling, t.stand_in)
+        if b.at[<int>DIRECTION]:
+            x = mul_add(x, t.direction, t.cross) if has_columns else x * t.direction
+            exact = exact | ~(magnitude(t.direction) < INFINITY)
+        x = weighted(depth, b, x, f)
+        put(b, column_at(b, HESS, column), at, x)
+        sums = sums + folded(where(exact, 0.0, x) if Depth is ToLimits else x)
+    return sums
+
+
+cdef inline Terms[Lanes] read_column(
+    Depth* depth, Block* b, int column, Py_ssize_t at, Lanes like
+) noexcept nogil:
+    cdef Terms[Lanes] t = blank_terms(like)
+    t.with_limits = Depth is ToLimits
+    t.pred = get(b, column_at(b, PRED, column), at, like)
+    if (Depth is ToCurvature or Depth is ToLimits) and b.at[<int>DIRECTION]:
+        t.direction = get(b, column_at(b, DIRECTION, column), at, like)
+    return t
 
 
 cdef inline void sweep_as(
@@ -108,14 +181,22 @@ cdef inline void sweep_as(
         b.at[<int>WEIGHT] = b.at[<int>DIRECTION] = NULL
         b.stand_in = b.streams = False
         b.prefetches = False  # The CPU looks far enough ahead in so short a loop; hints slow it.
+    if Depth is ToLimits:
+        b.streams = False
     cdef Lanes zero
     zero = splat(zero, 0.0)
-    cdef Lanes scale = splat(zero, b.scale), overflow = zero, weight = zero + 1.0
-    cdef Lanes y, pred, values, weights
+    cdef Lanes y, array, values, weights
+    cdef Lanes derivatives = zero, finite_values = zero  # Sums that show an overflow.
     cdef Lanes odds[<int>PLAIN_ADDS]
     cdef Sum[Lanes] total = empty_sum(zero), mass = empty_sum(zero)
     cdef Terms[Lanes] t = blank_terms(zero)
+    cdef Terms[Lanes] others[<int>MOST_PREDICTIONS]
+    cdef Mask[Lanes] exact = t.at_pole
+    cdef Factors[Lanes] f
+    f.weight, f.scale = zero + 1.0, splat(zero, b.scale)
+    f.raising, f.lowering = larger(f.scale, 1.0), smaller(f.scale, 1.0)
     cdef Py_ssize_t at = 0, first, stop, repeated, whole = b.count - b.count % width(zero)
+    cdef int k, further = further_predictions(parameters)
     while at < b.count:
         repeated = max(0, at + width(zero) - b.count)
         stop = b.count if repeated else min(at + PLAIN_ADDS * width(zero), whole)
@@ -127,149 +208,156 @@ cdef inline void sweep_as(
             at = first
         values = weights = zero
         while True:
-            t = blank_terms(zero)
-            y = pred = zero
-            if Loss is not WeightsOnly:
-                y, pred = get(&b, TRUTH, at, zero), get(&b, PRED, at, zero)
+            y, t = get(&b, b.at[<int>TRUTH], at, zero), read_column(depth, &b, 0, at, zero)
+            for k in range(further):
+                others[k] = read_column(depth, &b, k + 1, at, zero)
             if Loss in OnLogit:
                 t.odds = load(zero, &odds[0], at - first)
-            if takes_second(loss):
-                t.second = get(&b, SECOND, at, zero)
-            formula(loss, y, pred, &t)
+            array = zero + 1.0
+            if Loss in WithArray and unlikely(b.at[<int>PARAMETER] != NULL):
+                array = load(zero, b.at[<int>PARAMETER], at)
+            formula(loss, y, array, &t, <Terms[Lanes]*>&others[0])
 
-            if Lanes is wide:
-                if b.at[<int>WEIGHT]:
-                    weight = load(zero, b.at[<int>WEIGHT], at)
-                if diagnose(block, at, y, pred, weight, &t):
-                    return
+            if b.at[<int>WEIGHT]:
+                f.weight = get(&b, b.at[<int>WEIGHT], at, zero)
+                weights = weights + folded(f.weight)
+            if Depth is ToLimits:
+                if Lanes is wide:
+                    if record_fault(block, at, y, f.weight, &t):
+                        return
+                exact = give_limits(parameters, y, &t, <Terms[Lanes]*>&others[0])
+                if b.at[<int>WEIGHT] and not t.plain_weights:
+                    derivatives = derivatives + folded(where(f.weight < 0.0, NAN, zero))
             else:
                 if Depth is ToCheck:
                     t.value = zero
                 elif Depth is ToCurvature:  # Spares the logarithms, and still shows a NaN input.
-                    t.value = (pred - y) * 0.0
+                    t.value = (t.pred - y) * 0.0
                 if Depth is not ToCheck and t.has_doubts:
                     t.value = where(t.doubtful, NAN, t.value)
                 if t.truth_domain != REAL:
                     t.value = where(admits(t.truth_domain, y), t.value, NAN)
                 if t.pred_domain != REAL:
-                    t.value = where(admits(t.pred_domain, pred), t.value, NAN)
-            if Depth is ToCurvature:
-                if t.has_stand_in and unlikely(b.stand_in):  # Else it is computed in case.
-                    t.hess = where(t.stand_in > b.ceiling, b.ceiling, t.stand_in)
-                if b.at[<int>DIRECTION]:
-                    apply_direction(&b, at, zero, &t)
-
+                    t.value = where(admits(t.pred_domain, t.pred), t.value, NAN)
             if b.at[<int>WEIGHT]:
-                weight = get(&b, WEIGHT, at, zero)
-                weights = weights + folded(weight)
-                weigh(weight, scale, &t)
-            else:
-                rescale(scale, &t)
+                t.value = weighted_value(depth, zero, &t, &f)
             values = values + folded(t.value)
+            if Depth is ToLimits:
+                finite_values = finite_values + folded(where(exact, 0.0, t.value))
 
-            if Depth is not ToCheck and b.at[<int>VALUES]:
-                put(&b, VALUES, at, t.value)
-            if Depth is ToGradient or (Depth is ToCurvature and b.at[<int>GRAD]):
-                if t.grad_may_overflow or Depth is ToCurvature:
-                    overflow = overflow + folded(t.grad)
-                put(&b, GRAD, at, t.grad)
-                if t.paired:
-                    put(&b, SECOND_GRAD, at, t.second_grad)
-            if Depth is ToCurvature and b.at[<int>HESS]:
-                overflow = overflow + folded(t.hess)
-                put(&b, HESS, at, t.hess)
-                if t.paired:
-                    put(&b, SECOND_HESS, at, t.second_hess)
+            if Depth is not ToCheck:
+                if b.at[<int>VALUES]:
+                    put(&b, b.at[<int>VALUES], at, t.value)
+                derivatives = put_derivatives(depth, &b, 0, at, derivatives, &t, &f, exact, further)
+                for k in range(further):
+                    derivatives = put_derivatives(
+                        depth, &b, k + 1, at, derivatives, <Terms[Lanes]*>&others[k], &f, exact, True
+                    )
             at += width(zero)
             if at == stop:
                 break
         if repeated:
             values = folded(where(lane_numbers(zero) < <double>repeated, 0.0, t.value))
-            if b.at[<int>WEIGHT]:
-                weight = load(zero, b.at[<int>WEIGHT], at - width(zero))
-                weights = folded(where(lane_numbers(zero) < <double>repeated, 0.0, weight))
+            weights = folded(where(lane_numbers(zero) < <double>repeated, 0.0, f.weight))
         accumulate(values, &total)
         if b.at[<int>WEIGHT]:
             accumulate(weights, &mass)
 
     if b.streams:
         end_streaming()
-    if Lanes is not wide:
-        total.error = mul_add(overflow, 0.0, total.error)
+    if Depth is not ToLimits:
+        total.error = mul_add(derivatives, 0.0, total.error)
     block.total = grand_total(zero, &total)
     block.mass = grand_total(zero, &mass) if b.at[<int>WEIGHT] else b.count
+    if Depth is ToLimits and Lanes is not wide:
+        block.met_limits = isfinite(widened_sum(mul_add(derivatives, 0.0, finite_values)))
+        if not block.met_limits:
+            block.total = NAN
+        elif not isfinite(block.total):  # An infinite sum has no rounding error to add.
+            block.total = widened_sum(total.head)
 
 
 cdef void sweep(Loss* loss, Lanes* tag, Depth* depth, Block* b) noexcept nogil:
-    if Loss in Short and Lanes is not wide and Depth is not ToCheck:
-        if not (b.at[<int>WEIGHT] or b.at[<int>DIRECTION] or b.stand_in or b.streams):
-            sweep_as(loss, tag, depth, b, True)
-            return
-    sweep_as(loss, tag, depth, b, False)
+    if Lanes is not wide or Depth is ToLimits:
+        if Loss in Short and Lanes is not wide and Depth is not ToCheck:
+            if not (b.at[<int>WEIGHT] or b.at[<int>DIRECTION] or b.stand_in or b.streams):
+                sweep_as(loss, tag, depth, b, True)
+                return
+        sweep_as(loss, tag, depth, b, False)
 
 
 cdef inline void sweep_to_order(Loss* loss, FastLanes* tag, Block* block) noexcept nogil:
-    if block.order == CHECK:
-        sweep(loss, tag, <ToCheck*>NULL, block)
-    elif block.order == VALUE:
+    if block.with_limits:
+        sweep(loss, tag, <ToLimits*>NULL, block)
+    elif block.order == VALUE or ONLY_FLOAT64_VALUES:
         sweep(loss, tag, <ToValue*>NULL, block)
+    elif block.order == CHECK:
+        sweep(loss, tag, <ToCheck*>NULL, block)
     elif block.order == GRADIENT:
         sweep(loss, tag, <ToGradient*>NULL, block)
     else:
         sweep(loss, tag, <ToCurvature*>NULL, block)
 
 
-cdef void pad(Block* block, FastLanes* padded, Block* full) noexcept nogil:
-    """Fill a short block up to one register, with samples of weight 0."""
+cdef cppclass Padded[V]:  # A short block, filled up to one register with samples of weight 0.
+    Block block
+    V lanes[<int>SLOTS * <int>MOST_PREDICTIONS]
+    void* columns[<int>SLOTS * <int>MOST_PREDICTIONS]
+
+
+cdef inline int columns_in(int slot, int predictions) noexcept nogil:
+    return predictions if slot == PRED or slot == DIRECTION or slot >= GRAD else 1
+
+
+cdef void pad(Block* block, int predictions, FastLanes* tag, Padded[FastLanes]* p) noexcept nogil:
     cdef FastLanes zero
     zero = splat(zero, 0.0)
-    cdef int slot
-    full[0] = block[0]
-    full.count = width(zero)
+    cdef int slot, k, first
+    p.block = block[0]
+    p.block.count = width(zero)
     for slot in range(<int>SLOTS):
+        first = slot * MOST_PREDICTIONS
         if block.at[slot]:
-            full.at[slot] = &padded[slot]
-            if slot < VALUES:
-                padded[slot] = load_first(zero, block.at[slot], 0, block.count)
+            p.block.at[slot], p.block.columns[slot] = &p.lanes[first], &p.columns[first]
+            for k in range(columns_in(slot, predictions)):
+                p.columns[first + k] = &p.lanes[first + k]
+                if slot < VALUES:
+                    p.lanes[first + k] = load_first(
+                        zero, column_at(block, <Slot>slot, k), 0, block.count
+                    )
     if not block.at[<int>WEIGHT]:
-        padded[<int>WEIGHT] = where(lane_numbers(zero) < <double>block.count, 1.0, zero)
-        full.at[<int>WEIGHT] = &padded[<int>WEIGHT]
+        first = WEIGHT * MOST_PREDICTIONS
+        p.lanes[first] = where(lane_numbers(zero) < <double>block.count, 1.0, zero)
+        p.block.at[<int>WEIGHT] = &p.lanes[first]
 
 
-cdef void unpad(Block* block, FastLanes* padded, Block* full) noexcept nogil:
-    cdef int slot
+cdef void unpad(Block* block, int predictions, FastLanes* tag, Padded[FastLanes]* p) noexcept nogil:
+    cdef int slot, k
     cdef FastLanes lanes
     for slot in range(<int>VALUES, <int>SLOTS):
-        if block.at[slot]:
-            lanes = padded[slot]
-            store_first(lanes, block.at[slot], 0, block.count)
-    block.total, block.mass = full.total, full.mass
+        for k in range(columns_in(slot, predictions) if block.at[slot] else 0):
+            lanes = p.lanes[slot * MOST_PREDICTIONS + k]
+            store_first(lanes, column_at(block, <Slot>slot, k), 0, block.count)
+    block.total, block.mass, block.met_limits = p.block.total, p.block.mass, p.block.met_limits
 
 
 cdef inline void sweep_any_count(Loss* loss, FastLanes* tag, Block* block) noexcept nogil:
-    cdef FastLanes padded[<int>SLOTS]
+    cdef Padded[FastLanes] padded
     cdef FastLanes like
-    cdef Block full
     if block.count >= width(like):
         sweep_to_order(loss, tag, block)
     else:
-        pad(block, &padded[0], &full)
-        sweep_to_order(loss, tag, &full)
-        unpad(block, &padded[0], &full)
+        pad(block, 1 + further_predictions(loss), tag, &padded)
+        sweep_to_order(loss, tag, &padded.block)
+        unpad(block, 1 + further_predictions(loss), tag, &padded)
 
 
 cdef void run(Loss* loss, Block* block) noexcept nogil:
     if not block.at[<int>TRUTH]:  # A function of one array ignores its y.
         block.at[<int>TRUTH] = block.at[<int>PRED]
-    if block.precision == SINGLE:
+    if not ONLY_FLOAT64_VALUES and block.precision == SINGLE:
         sweep_any_count(loss, <f32*>NULL, block)
     elif block.precision == DOUBLE:
         sweep_any_count(loss, <f64*>NULL, block)
     else:
-        sweep(loss, <wide*>NULL, <ToCurvature*>NULL, block)
-
-
-cdef size_t address(Loss* tag):
-    cdef void (*kernel)(Loss*, Block*) noexcept nogil
-    kernel = run
-    return <size_t>kernel
+        sweep(loss, <wide*>NULL, <ToLimits*>NULL, block)

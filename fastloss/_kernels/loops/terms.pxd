@@ -1,9 +1,14 @@
 # What a formula fills in. It computes everything; inlining drops what a loop does not use.
 #
 # On f32 and f64 a formula need only be right where its value comes out finite, and must let
-# a NaN input reach the value. All else is redone on `wide`, where it gives limits.
+# a NaN input reach the value. A block that fails is run again `with_limits`, where an infinite
+# input must give the limit; and what overflows on the way, again on wider lanes.
 
-from fastloss._kernels.driver.block cimport *
+from libc.math cimport INFINITY
+
+from fastloss._kernels.driver.block cimport REAL, Domain
+from fastloss._kernels.math.arithmetic cimport mul_or_zero
+from fastloss._kernels.math.exp cimport exp_or_redo, exp_or_zero
 from fastloss._kernels.simd cimport *
 
 
@@ -16,24 +21,30 @@ cdef cppclass Terms[V]:
     bint grad_may_overflow  # Although the value does not.
     bint has_doubts
     Mask[V] doubtful  # Lanes to redo although their results are finite.
+    Mask[V] at_pole  # Lanes whose value may be infinite although their inputs are not.
+    bint plain_weights  # As in scikit-learn: they may be negative, and 0 hides no NaN.
 
     bint has_stand_in
     V stand_in  # A positive curvature for boosting, where `hess` can be zero or negative.
 
-    V odds  # An input for the losses on a logit: its `lesser_odds`.
-    V second  # An input: the block's SECOND array, if it has one.
-    bint paired  # The second input is a prediction, with these derivatives.
-    V second_grad
-    V second_hess
-    V cross_hess
+    # Inputs.
+    bint with_limits
+    V odds  # For the losses on a logit: its `lesser_odds`.
+
+    # A formula of several predictions has Terms for each, with the value and flags in the first.
+    V pred
+    V direction  # This column's entry of v, in a Hessian product.
+    V cross  # What the other columns add to this one's entry of that product.
 
 
 cdef inline Terms[Lanes] blank_terms(Lanes like) noexcept nogil:
     cdef Terms[Lanes] t
     t.value = t.grad = t.hess = t.stand_in = splat(like, 0.0)
-    t.odds = t.second = t.second_grad = t.second_hess = t.cross_hess = splat(like, 0.0)
+    t.odds = t.pred = t.direction = t.cross = splat(like, 0.0)
+    t.at_pole = t.value != t.value
     t.truth_domain = t.pred_domain = REAL
-    t.has_stand_in = t.paired = t.grad_may_overflow = t.has_doubts = False
+    t.has_stand_in = t.grad_may_overflow = t.has_doubts = t.plain_weights = False
+    t.with_limits = Lanes is wide
     return t
 
 
@@ -45,3 +56,21 @@ cdef inline void use_stand_in(Lanes curvature, Terms[Lanes]* t) noexcept nogil:
 cdef inline void redo_where(Lanes like, Mask[Lanes] doubtful, Terms[Lanes]* t) noexcept nogil:
     t.has_doubts = True
     t.doubtful = doubtful
+
+
+cdef inline Lanes mul_to_limit(Lanes factor, Lanes x, Terms[Lanes]* t) noexcept nogil:
+    """factor * x. With limits, 0 times an infinity is 0."""
+    return mul_or_zero(factor, x) if t.with_limits else factor * x
+
+
+cdef inline Lanes exp_to_limit(Lanes x, Terms[Lanes]* t) noexcept nogil:
+    """`exp_or_redo`. With limits it also reaches infinity, and 0 where no factor could lift it."""
+    cdef Lanes result = exp_or_redo(x)
+    if Lanes is not wide and t.with_limits:
+        result = where(x < -1500.0, 0.0, where(x == INFINITY, x, result))
+    return result
+
+
+cdef inline Lanes lesser_odds(Lanes z) noexcept nogil:
+    """Those of the less likely class, for a logit z."""
+    return exp_or_zero(minus_magnitude(z))

@@ -1,11 +1,10 @@
 # Losses of one binary target.
 
-from fastloss._kernels.driver.block cimport *
-from fastloss._kernels.loops.terms cimport *
+from fastloss._kernels.driver.block cimport PROBABILITY, SIGN_LABEL, TARGET_PROBABILITY
+from fastloss._kernels.loops.terms cimport Terms, mul_to_limit, redo_where, use_stand_in
 from fastloss._kernels.math.arithmetic cimport (
-    by_precision, div_or_zero, mul_or_redo, mul_or_zero, smallest_normal,
+    by_precision, div_or_zero, mul_or_zero, smallest_normal,
 )
-from fastloss._kernels.math.exp cimport exp_or_zero
 from fastloss._kernels.math.log cimport log1p_or_redo, log1p_unit, log_of_sum, log_or_redo
 from fastloss._kernels.math.power cimport power_unit
 from fastloss._kernels.simd cimport *
@@ -29,10 +28,12 @@ cdef struct BinaryCrossEntropy:
 cdef inline void binary_cross_entropy(
     BinaryCrossEntropy loss, Lanes y, Lanes p, Terms[Lanes]* t
 ) noexcept nogil:
+    cdef Clip clip = loss.clip
     cdef Lanes not_y = 1.0 - y, not_p = 1.0 - p, signed_p, pull_up, pull_down
     cdef Mask[Lanes] positive = y == 1.0, low, high
     t.truth_domain, t.pred_domain = TARGET_PROBABILITY, PROBABILITY
     t.grad_may_overflow = True
+    t.at_pole = (p == 0.0) | (p == 1.0)
     if all_lanes(positive | (y == 0.0)):  # Hard labels need one logarithm, not two.
         signed_p = where(positive, p, -p)
         t.value = 0.0 - log_of_sum(not_y, signed_p)
@@ -44,13 +45,13 @@ cdef inline void binary_cross_entropy(
         pull_up, pull_down = div_or_zero(y, p), div_or_zero(not_y, not_p)
         t.grad = pull_down - pull_up
         t.hess = div_or_zero(pull_up, p) + div_or_zero(pull_down, not_p)
-    if loss.clip.eps > 0:
+    if clip.eps > 0:
         # Comparing 1 - p, which is exact there, works where 1 - eps is not a float.
-        low, high = is_clipped(loss.clip, p), is_clipped(loss.clip, not_p)
+        low, high = is_clipped(clip, p), is_clipped(clip, not_p)
         t.value = where(
             low | high,
-            where(low, y, not_y) * loss.clip.minus_log_eps
-            + where(low, not_y, y) * loss.clip.minus_log_complement,
+            where(low, y, not_y) * clip.minus_log_eps
+            + where(low, not_y, y) * clip.minus_log_complement,
             t.value,
         )
         t.grad = where(low | high, 0.0, t.grad)
@@ -63,10 +64,6 @@ cdef cppclass Sigmoid[V]:
     V unlikely  # sigmoid(-|z|)
     V likely
     V softplus  # -log(likely)
-
-
-cdef inline Lanes lesser_odds(Lanes z) noexcept nogil:
-    return exp_or_zero(minus_magnitude(z))
 
 
 cdef inline Sigmoid[Lanes] sigmoid(Lanes z, Lanes odds) noexcept nogil:
@@ -85,26 +82,26 @@ cdef inline void logistic_loss(
     cdef Lanes against = where(s.negative, on_one, on_zero)
     cdef Lanes slope = minus_mul_add(both, s.unlikely, against)
     t.truth_domain = TARGET_PROBABILITY
-    t.value = mul_add(both, s.softplus, mul_or_redo(against, magnitude(z)))
+    t.value = mul_add(both, s.softplus, mul_to_limit(against, magnitude(z), t))
     t.grad = where(s.negative, -slope, slope)
     t.hess = both * s.unlikely * s.likely
 
 
-cdef struct SigmoidCrossEntropy:
-    double has_options
+cdef struct SigmoidOptions:
+    bint has_options
     double kept  # 1 - label_smoothing
     double spread  # label_smoothing / 2
-    double pos_weight  # Negative when it comes by column, in `second`.
+    double pos_weight  # 1 when it comes as an array.
 
 
 cdef inline void sigmoid_cross_entropy(
-    SigmoidCrossEntropy loss, Lanes y, Lanes z, Terms[Lanes]* t
+    SigmoidOptions loss, Lanes y, Lanes z, Lanes pos_weights, Terms[Lanes]* t
 ) noexcept nogil:
     cdef Sigmoid[Lanes] s = sigmoid(z, t.odds)
     cdef Lanes on_one = y, on_zero = 1.0 - y, both = splat(y, 1.0)
     if loss.has_options:
         on_one = mul_add(on_one, loss.kept, loss.spread)
-        on_one = on_one * (t.second if loss.pos_weight < 0 else splat(y, loss.pos_weight))
+        on_one = on_one * (pos_weights * loss.pos_weight)
         on_zero = mul_add(on_zero, loss.kept, loss.spread)
         both = on_one + on_zero
     logistic_loss(z, on_one, on_zero, both, &s, t)
@@ -129,7 +126,7 @@ cdef inline void sigmoid_focal(SigmoidFocal loss, Lanes y, Lanes z, Terms[Lanes]
     # d log(miss)/dz stays within [-1, 1], where miss^(gamma - 1) would overflow.
     cdef Lanes rate = div_or_zero((not_y - y) * (p * not_p), miss)
     logistic_loss(z, y, not_y, splat(y, 1.0), &s, t)
-    cdef Lanes drift = mul_or_redo(rate, t.value) * loss.gamma
+    cdef Lanes drift = mul_to_limit(rate, t.value, t) * loss.gamma
     cdef Lanes bend = mul_add(rate, loss.gamma - 1, not_p - p)
     # The exact curvature turns negative for badly wrong predictions: leave out what bends it.
     cdef Lanes convex = t.hess + magnitude(rate * t.grad) * (2 * loss.gamma)
@@ -138,15 +135,7 @@ cdef inline void sigmoid_focal(SigmoidFocal loss, Lanes y, Lanes z, Terms[Lanes]
     t.grad = factor * (t.grad + drift)
     # A huge logit against a soft target can outweigh an underflow.
     redo_where(z, (focus < smallest_normal(z)) & (t.value > 1.0), t)
-    t.value = mul_or_redo(factor, t.value)
-
-
-cdef struct Hinge:
-    double unused
-
-
-cdef struct SquaredHinge:
-    double unused
+    t.value = mul_to_limit(factor, t.value, t)
 
 
 cdef inline void hinge(Lanes y, Lanes z, Terms[Lanes]* t) noexcept nogil:
@@ -168,17 +157,9 @@ cdef inline void squared_hinge(Lanes y, Lanes z, Terms[Lanes]* t) noexcept nogil
 
 # The two functions of `fastloss.special` return their result where a loss puts its gradient.
 
-cdef struct Expit:
-    double unused
-
-
 cdef inline void expit(Lanes z, Terms[Lanes]* t) noexcept nogil:
     cdef Sigmoid[Lanes] s = sigmoid(z, t.odds)
     t.value = t.grad = where(s.negative, s.unlikely, s.likely)
-
-
-cdef struct LogExpit:
-    double unused
 
 
 cdef inline void log_expit(Lanes z, Terms[Lanes]* t) noexcept nogil:

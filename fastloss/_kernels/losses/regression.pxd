@@ -2,16 +2,12 @@
 
 from libc.math cimport INFINITY
 
-from fastloss._kernels.loops.terms cimport *
+from fastloss._kernels.loops.terms cimport Terms, redo_where, use_stand_in
 from fastloss._kernels.math.exp cimport exp_or_zero
 from fastloss._kernels.math.exponents cimport ln2_head, ln2_tail
 from fastloss._kernels.math.log cimport log1p_unit
 from fastloss._kernels.math.roots cimport inverse_root, root_plus_one
 from fastloss._kernels.simd cimport *
-
-
-cdef struct SquaredError:
-    double unused
 
 
 cdef inline void squared_error(Lanes r, Terms[Lanes]* t) noexcept nogil:
@@ -28,7 +24,7 @@ cdef struct Pinball:
 cdef inline void pinball(Pinball loss, Lanes r, Terms[Lanes]* t) noexcept nogil:
     t.grad = where(r > 0.0, loss.over, where(r < 0.0, -loss.under, 0.0))
     t.value = magnitude(t.grad * r)
-    if Lanes is wide:
+    if t.with_limits:
         t.value = where((t.grad == 0.0) & (r == r), 0.0, t.value)
     # The parabola that touches the loss here and at -r, and lies above it.
     use_stand_in(0.5 * (loss.under + loss.over) / magnitude(r), t)
@@ -44,7 +40,7 @@ cdef inline void huber(Huber loss, Lanes r, Terms[Lanes]* t) noexcept nogil:
     t.value = slope * minus_mul_add(slope, 0.5, size)
     t.grad = times_sign(slope, r)
     t.hess = where(size <= loss.delta, 1.0, 0.0)
-    if Lanes is wide:
+    if t.with_limits:
         t.value = where(size == INFINITY, INFINITY, t.value)
     # The parabola that touches the loss here and lies above it, as in reweighted least squares.
     use_stand_in(where(size <= loss.delta, 1.0, slope / size), t)
@@ -64,15 +60,12 @@ cdef inline void pseudo_huber(PseudoHuber loss, Lanes r, Terms[Lanes]* t) noexce
     t.grad = r * inverse
     t.hess = inverse * inverse * inverse
     use_stand_in(inverse, t)
-    if Lanes is not wide:
-        redo_where(r, square == INFINITY, t)
-    elif all_lanes(square == INFINITY):
-        t.value = magnitude(r) * loss.delta
-        t.grad = times_sign(splat(r, loss.delta), r)
-
-
-cdef struct LogCosh:
-    double unused
+    redo_where(r, square == INFINITY, t)
+    if t.with_limits:
+        t.value = where(square == INFINITY, magnitude(r) * loss.delta, t.value)
+        t.grad = where(square == INFINITY, times_sign(splat(r, loss.delta), r), t.grad)
+        t.hess = where(square == INFINITY, 0.0, t.hess)
+        t.stand_in = where(square == INFINITY, 0.0, t.stand_in)
 
 
 cdef inline Lanes cosh_minus_one(Lanes square) noexcept nogil:

@@ -2,7 +2,7 @@
 
 cimport numpy as cnp
 
-from fastloss._kernels.driver.kernel cimport kind_of
+from fastloss._kernels.arrays.kinds cimport kind_of
 from fastloss._kernels.arrays.planes cimport FLOAT64, UNSUPPORTED, Converters, Plane
 
 

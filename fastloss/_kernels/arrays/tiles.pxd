@@ -3,6 +3,12 @@
 # Shuffles are cheap inside a 16-byte piece of a register, and dear across pieces. So each piece is
 # loaded from its own row, and only squares of one piece's width are transposed in registers.
 
+from libc.string cimport memcpy, memset
+
+from fastloss._kernels.arrays.planes cimport FLOAT32, FLOAT64, Kind, Plane, flip
+from fastloss._kernels.driver.block cimport TILE
+from fastloss._kernels.simd cimport *
+
 
 cdef struct Shape:  # In elements.
     Py_ssize_t classes
@@ -116,7 +122,7 @@ cdef inline void move_rows(
         rows += left
 
 
-cdef void rows_to_tiles(
+cdef inline void rows_to_tiles(
     Kind kind, char* rows, char* tiles, char* spare, Py_ssize_t count, Py_ssize_t classes
 ) noexcept nogil:
     cdef f32 single
@@ -127,7 +133,7 @@ cdef void rows_to_tiles(
         move_rows(double_, rows, tiles, spare, count, classes, False)
 
 
-cdef void tiles_to_rows(
+cdef inline void tiles_to_rows(
     Kind kind, char* rows, char* tiles, char* spare, Py_ssize_t count, Py_ssize_t classes
 ) noexcept nogil:
     cdef f32 single
@@ -158,23 +164,38 @@ cdef inline bint transpose_as(
         rows, columns = columns, rows
         flip(&source)
         flip(&target)
-    if rows < width(like) or columns < piece_width(like):
+    if rows <= width(like) or columns < 2:
         return False
     if (
         <size_t>source.data | source.row_stride | source.column_stride
         | <size_t>target.data | target.row_stride | target.column_stride
     ) % size:
         return False
-    if source.column_stride == target.row_stride == size:
-        transpose_lines(like, source, target, rows, columns, False)
-    elif source.row_stride == target.column_stride == size:
-        transpose_lines(like, target, source, rows, columns, True)
-    else:
+    cdef bint to_rows = source.row_stride == target.column_stride == size
+    if not (to_rows or source.column_stride == target.row_stride == size):
         return False
+    cdef Plane lines = target if to_rows else source
+    cdef Py_ssize_t column
+    if columns >= piece_width(like):
+        transpose_lines(like, lines, source if to_rows else target, rows, columns, to_rows)
+        return True
+    # A shorter row is moved with the start of the next, so the last one is moved on its own.
+    if lines.row_stride != columns * size:
+        return False
+    transpose_lines(like, lines, source if to_rows else target, rows - 1, columns, to_rows)
+    source.data += (rows - 1) * source.row_stride
+    target.data += (rows - 1) * target.row_stride
+    for column in range(columns):
+        memcpy(
+            target.data + column * target.column_stride,
+            source.data + column * source.column_stride, size,
+        )
     return True
 
 
-cdef bint transpose(Plane source, Plane target, Py_ssize_t rows, Py_ssize_t columns) noexcept nogil:
+cdef inline bint transpose(
+    Plane source, Plane target, Py_ssize_t rows, Py_ssize_t columns
+) noexcept nogil:
     """`copy` between C and Fortran order of one float type. False, with nothing done, otherwise."""
     cdef f32 single
     cdef f64 double_

@@ -1,11 +1,22 @@
-"""Cuts a job into blocks, runs them on the pool, and redoes the rare hard one on wider lanes."""
+"""Cuts a job into blocks, runs them on the pool, and redoes the rare hard one with more care."""
 
-from libc.float cimport DBL_MIN, FLT_EPSILON, FLT_MIN
+from libc.float cimport DBL_MIN, FLT_MIN
 from libc.math cimport NAN, fabs, fabsl, isfinite
-from libc.stdlib cimport free, llabs, malloc
+from libc.stdlib cimport free, malloc
 
-from fastloss._kernels.driver.block cimport *
-from fastloss._kernels.arrays.planes cimport *
+from fastloss._kernels.arrays.planes cimport Kind
+from fastloss._kernels.driver.block cimport (
+    CHECK, CURVATURE, DOUBLE, EXTENDED, GRAD, INPUT_SLOTS, REAL, SINGLE, TILE, UPSTREAM, WEIGHT,
+    Block, Precision, Slot, column_at,
+)
+from fastloss._kernels.driver.job cimport (
+    LENT_BYTES, ROWS, STRIDED, columns_of, estimated_nanoseconds, has, is_light, round_up, size_of,
+    take_slot,
+)
+from fastloss._kernels.driver.planning cimport plan
+from fastloss._kernels.driver.staging cimport (
+    Stage, exchange, finish_weights, lay_out, name_upcoming, stage_for
+)
 from fastloss._kernels.runtime.pool cimport brief_parallel_for, parallel_for, thread_limit
 
 
@@ -15,9 +26,9 @@ cdef enum:
     TASK_NANOSECONDS = 2000
     FEWEST_TASKS = 3  # With less work than this, even a spinning worker saves nothing.
     BRIEF_NANOSECONDS = 50000
-
-include "planning.pxi"
-include "staging.pxi"
+    # Footprints that outgrow the usual second-level caches, and third-level.
+    PREFETCHED_BYTES = 4_000_000
+    STREAMED_BYTES = 40_000_000
 
 
 cdef struct Totals:
@@ -66,14 +77,15 @@ cdef inline bint is_trustworthy(const Block* block, Py_ssize_t count) noexcept n
     if block.precision == EXTENDED:
         return True
     cdef double total = block.total, mass = block.mass  # Doubles are all that fast lanes give.
-    if not (isfinite(total) and isfinite(mass)):
+    if not ((isfinite(total) or block.met_limits) and isfinite(mass)):
         return False
-    if block.order == CHECK or block.order == CURVATURE:
+    if block.order == CHECK or block.order == CURVATURE or not block.classes:
         return True
-    # Light weights can push terms into underflow although their mean is an ordinary number.
-    cdef double light = 0.0625 if block.precision == SINGLE else 1e-12
+    # Light class weights are part of each term, so `lift_weights` cannot keep that from underflow.
     cdef double tiny = FLT_MIN if block.precision == SINGLE else DBL_MIN
-    return not (0 < mass < count * light and fabs(total) < count * tiny)
+    return not (
+        block.class_weight and is_light(mass, count, block.precision) and fabs(total) < count * tiny
+    )
 
 
 cdef inline bint tells_apart(Precision precision, long double label) noexcept nogil:
@@ -81,10 +93,66 @@ cdef inline bint tells_apart(Precision precision, long double label) noexcept no
     return precision == EXTENDED or fabsl(label) < (2.0 ** 24 if precision == SINGLE else 2.0 ** 53)
 
 
-cdef inline void share_settings(const Block* common, Block* block) noexcept nogil:
+cdef inline bint can_stream(const Job* job, const Stage* stage, const Block* block) noexcept nogil:
+    cdef unsigned outputs = job.slots & ~INPUT_SLOTS
+    cdef size_t addresses = 0
+    cdef Py_ssize_t column
+    cdef int slot
+    if not outputs or outputs & stage.copied or block.count % TILE or has(job, UPSTREAM):
+        return False
+    while outputs:
+        slot = take_slot(&outputs)
+        for column in range(columns_of(job, slot)):
+            addresses |= <size_t>column_at(block, <Slot>slot, column)
+    return addresses % 16 == 0
+
+
+cdef inline void describe(const Job* job, const Stage* stage, Block* block) noexcept nogil:
+    cdef const Block* common = &job.block
     block.order, block.scale, block.stand_in = common.order, common.scale, common.stand_in
     block.ceiling, block.stiffness = common.ceiling, common.stiffness
     block.classes, block.labelled = common.classes, common.labelled
+    if job.weight_scale != 1:
+        block.scale /= job.weight_scale
+    block.count, block.pitch, block.precision = stage.count, stage.pitch, <Precision>stage.kind
+    block.padded = stage.layout != STRIDED
+    block.with_limits, block.met_limits = stage.with_limits, False
+    block.fault.domain = REAL
+    block.streams = (
+        job.footprint >= STREAMED_BYTES and job.has_old_outputs and can_stream(job, stage, block)
+    )
+    block.prefetches = job.footprint >= PREFETCHED_BYTES and not block.streams
+    if block.classes:
+        block.class_weight = job.class_weight[<int>block.precision]
+        block.ignore_index = common.ignore_index
+        if not tells_apart(block.precision, block.ignore_index):
+            block.ignore_index = NAN  # Such labels then send the block on to wider lanes.
+        name_upcoming(job, stage, block)
+
+
+cdef void apply_upstream(const Job* job, const Stage* stage, const Block* block) noexcept nogil:
+    """Multiply each sample's gradient, while the block is still in cache."""
+    cdef Py_ssize_t size = size_of(stage.kind), classes = job.block.classes, i, first = 0, count
+    cdef const char* factors = <const char*>block.at[<int>UPSTREAM]
+    cdef char* grad = <char*>block.at[<int>GRAD]
+    if not classes:
+        for i in range(columns_of(job, GRAD)):
+            grad = <char*>column_at(block, GRAD, i)
+            job.converters.multiply(stage.kind, grad, factors, 1, stage.count)
+    elif not stage.pitch:
+        for i in range(stage.count):
+            job.converters.multiply(
+                stage.kind, grad + i * classes * size, factors + i * size, 0, classes
+            )
+    else:
+        while first < stage.count:
+            count = min(stage.pitch, stage.count - first)
+            for i in range(classes):
+                job.converters.multiply(
+                    stage.kind, grad + (first * classes + i * stage.pitch) * size,
+                    factors + first * size, 1, count,
+                )
+            first += count
 
 
 cdef enum Attempt:
@@ -95,40 +163,15 @@ cdef enum Attempt:
 
 cdef Attempt attempt(const Job* job, Stage stage, Scratch* scratch, Totals* totals) noexcept nogil:
     cdef Block block
-    cdef unsigned staged, slots
-    cdef int slot
-    if not lay_out(job, &stage, scratch, &block, &staged):
+    if not lay_out(job, &stage, scratch, &block):
         totals.outcome.out_of_memory = True
         return DONE
-    slots = staged & INPUT_SLOTS
-    while slots:
-        slot = take_slot(&slots)
-        if exchange(job, slot, &stage, <char*>block.at[slot]):
-            return TRUTH_TOO_FINE
-    for slot in range(<int>MASK, <int>VALUES if staged else 0):
-        if block.at[slot]:
-            job.converters.apply_mask(
-                stage.kind, <char*>block.at[<int>WEIGHT], <char*>block.at[slot], stage.count
-            )
-    share_settings(&job.block, &block)
-    block.count, block.pitch, block.precision = stage.count, stage.pitch, <Precision>stage.kind
-    block.padded = stage.layout != STRIDED
-    block.fault.domain = REAL
-    block.streams = job.footprint >= STREAMED_BYTES and can_stream(job, &block, staged)
-    block.prefetches = job.footprint >= PREFETCHED_BYTES and not block.streams
-    if block.classes:
-        block.class_weight = job.class_weight[<int>block.precision]
-        block.ignore_index = job.block.ignore_index
-        if not tells_apart(block.precision, block.ignore_index):
-            block.ignore_index = NAN  # Such labels then send the block on to wider lanes.
-        name_upcoming(job, &stage, &block)
-
-    if rows_can_join(job) and stage.layout == ROWS and block.precision != EXTENDED:
-        block.count, block.classes = 1, block.classes * stage.count
-        job.kernel(job.parameters, &block)
-        block.mass = stage.count
-    else:
-        job.kernel(job.parameters, &block)
+    if stage.copied & INPUT_SLOTS and exchange(job, INPUT_SLOTS, &stage, &block):
+        return TRUTH_TOO_FINE
+    if stage.copied >> WEIGHT & 1:
+        finish_weights(job, &stage, &block)
+    describe(job, &stage, &block)
+    job.kernel(job.parameters, &block)
 
     if block.fault.domain != REAL:
         totals.outcome.fault = block.fault
@@ -136,10 +179,13 @@ cdef Attempt attempt(const Job* job, Stage stage, Scratch* scratch, Totals* tota
         return DONE
     if not is_trustworthy(&block, stage.count):
         return TOO_HARD
-    slots = staged & ~INPUT_SLOTS
-    while slots:
-        slot = take_slot(&slots)
-        exchange(job, slot, &stage, <char*>block.at[slot])
+    if has(job, UPSTREAM) and has(job, GRAD):
+        apply_upstream(job, &stage, &block)
+    if stage.copied & ~INPUT_SLOTS:
+        exchange(job, ~INPUT_SLOTS, &stage, &block)
+    if job.weight_scale != 1:
+        block.total /= job.weight_scale
+        block.mass /= job.weight_scale
     take_in(totals, block.total, block.mass)
     return DONE
 
@@ -157,9 +203,9 @@ cdef void run_in_pieces(
     cdef bint may_be_easy = job.precision != EXTENDED and stop - start > piece_samples(job)
     while start < stop and not has_failed(totals.outcome):
         count = min(piece_samples(job), stop - start)
-        stage = stage_for(job, start, count, DOUBLE, ROWS)
+        stage = stage_for(job, start, count, DOUBLE, ROWS, True)
         if not may_be_easy or attempt(job, stage, scratch, totals) != DONE:
-            attempt(job, stage_for(job, start, count, EXTENDED, ROWS), scratch, totals)
+            attempt(job, stage_for(job, start, count, EXTENDED, ROWS, True), scratch, totals)
         start += count
 
 
@@ -168,29 +214,32 @@ cdef void run_range(
 ) noexcept nogil:
     cdef Totals totals
     begin_totals(&totals, outcome)
-    cdef Precision narrowest = job.precision
     cdef Py_ssize_t count
     cdef Py_ssize_t line = job.shape[job.axes - 1]
     # A strided tile exists in the job's own precision only.
     cdef Precision widest = job.precision if job.layout == STRIDED else DOUBLE
+    # These only rise: what one block needed, its neighbours probably need too.
+    cdef Precision precision = job.precision
+    cdef bint with_limits = False
     cdef Attempt result
-    cdef Stage stage
-    cdef int precision
     while start < stop and not has_failed(outcome):
         count = min(job.block_samples, stop - start)
         if job.layout == STRIDED:
             count = min(count, line - start % line)
         result = TOO_HARD
-        for precision in range(<int>narrowest, <int>widest + 1):
-            stage = stage_for(job, start, count, <Precision>precision, job.layout)
-            result = attempt(job, stage, scratch, &totals)
-            if result == DONE:
-                break
-            if result == TRUTH_TOO_FINE:  # So will the next block's be.
-                narrowest = widest
-        if result != DONE:
-            run_in_pieces(job, start, start + count, scratch, &totals)
-        start += count
+        if precision != EXTENDED:
+            result = attempt(
+                job, stage_for(job, start, count, precision, job.layout, with_limits), scratch,
+                &totals,
+            )
+        if result == TOO_HARD and not with_limits:
+            with_limits = True
+        elif result != DONE and precision < widest:
+            precision, with_limits = widest, False
+        else:
+            if result != DONE:
+                run_in_pieces(job, start, start + count, scratch, &totals)
+            start += count
     finish(&totals)
 
 
@@ -212,15 +261,15 @@ cdef void run_task(void* context, Py_ssize_t task, int thread) noexcept nogil:
 
 cdef bint reserve_for_any_block(const Job* job, Scratch* scratch) noexcept nogil:
     cdef Py_ssize_t count = min(job.block_samples, job.samples)
-    cdef Stage usual = stage_for(job, 0, count, DOUBLE, job.layout)
-    cdef Stage hardest = stage_for(job, 0, min(piece_samples(job), count), EXTENDED, ROWS)
-    cdef Stage narrow = stage_for(job, 0, count, job.precision, job.layout)
+    cdef Py_ssize_t piece = min(piece_samples(job), count)
+    cdef Stage usual = stage_for(job, 0, count, DOUBLE, job.layout, True)
+    cdef Stage hardest = stage_for(job, 0, piece, EXTENDED, ROWS, True)
+    cdef Stage narrow = stage_for(job, 0, count, job.precision, job.layout, True)
     cdef Block block
-    cdef unsigned staged
     return (
-        lay_out(job, &usual, scratch, &block, &staged)
-        and lay_out(job, &hardest, scratch, &block, &staged)
-        and lay_out(job, &narrow, scratch, &block, &staged)
+        lay_out(job, &usual, scratch, &block)
+        and lay_out(job, &hardest, scratch, &block)
+        and lay_out(job, &narrow, scratch, &block)
     )
 
 

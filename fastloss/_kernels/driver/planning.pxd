@@ -1,23 +1,41 @@
 # The order in which a job visits its samples, and the size and layout of its blocks.
 
+from libc.stdlib cimport llabs
+
+from fastloss._kernels.arrays.planes cimport Kind
+from fastloss._kernels.driver.block cimport (
+    BUNDLE_BYTES, EXTENDED, PRED, TILE, TRUTH, VALUES, WEIGHT
+)
+from fastloss._kernels.driver.job cimport (
+    COLUMNS, MAX_AXES, ROWS, STRIDED, TRANSPOSED, Cursor, Job, Operand, has,
+    next_operand, over_slots, round_up, size_of,
+)
+from fastloss._kernels.driver.staging cimport bundle_width, is_usable, lead_slot
+
+
 cdef enum:
     BLOCK_ELEMENTS = 4096
     # Per array. A class kernel passes over a block several times, so it should stay in cache.
     SHORT_ROWS_BYTES = 16384
     LONG_ROWS_BYTES = 131072
     TRANSPOSED_ROW_BYTES = 384  # At most.
-    # Footprints that outgrow the usual second-level caches, and third-level.
-    PREFETCHED_BYTES = 4_000_000
-    STREAMED_BYTES = 40_000_000
     COLUMNS_BYTES = 524288  # At most, as a tile needs all the classes.
 
 
-cdef void sort_axes(Job* job) noexcept nogil:
+cdef inline void reorder(const Job* job, Py_ssize_t* values, int kept) noexcept nogil:
+    cdef Py_ssize_t original[MAX_AXES]
+    cdef int axis
+    for axis in range(job.axes):
+        original[axis] = values[axis]
+    for axis in range(kept):
+        values[axis] = original[job.axis_order[axis]]
+
+
+cdef inline void sort_axes(Job* job) noexcept nogil:
     """Visit samples in the prediction's memory order, and drop axes of length 1."""
     cdef const Py_ssize_t* key = job.operands[<int>PRED].strides
-    cdef Py_ssize_t original[MAX_AXES]
-    cdef Py_ssize_t* values
-    cdef int axis, place, slot, kept = 0
+    cdef Cursor cursor = over_slots(job.slots)
+    cdef int axis, place, kept = 0
     for axis in range(job.axes):
         if job.shape[axis] == 1:
             continue
@@ -30,35 +48,31 @@ cdef void sort_axes(Job* job) noexcept nogil:
     for place in range(kept, job.axes):
         job.axis_order[place] = -1
     if kept < job.axes or kept > 1:
-        for slot in range(<int>SLOTS + 1):
-            if slot == SLOTS or has(job, slot):
-                values = &job.shape[0] if slot == SLOTS else &job.operands[slot].strides[0]
-                for axis in range(job.axes):
-                    original[axis] = values[axis]
-                for axis in range(kept):
-                    values[axis] = original[job.axis_order[axis]]
+        reorder(job, job.shape, kept)
+        while next_operand(job, &cursor):
+            reorder(job, cursor.operand.strides, kept)
     job.axes = kept
 
 
-cdef void merge_axes(Job* job) noexcept nogil:
+cdef inline void merge_axes(Job* job) noexcept nogil:
     cdef Py_ssize_t* strides
-    cdef int axis, slot, last = 0
+    cdef Cursor cursor
+    cdef int axis, last = 0
     cdef bint continues
     for axis in range(1, job.axes):
-        continues = True
-        for slot in range(<int>SLOTS):
-            if has(job, slot):
-                strides = job.operands[slot].strides
-                continues &= strides[last] == strides[axis] * job.shape[axis]
+        continues, cursor = True, over_slots(job.slots)
+        while next_operand(job, &cursor):
+            strides = cursor.operand.strides
+            continues &= strides[last] == strides[axis] * job.shape[axis]
         last += not continues
         job.shape[last] = job.shape[axis] * (job.shape[last] if continues else 1)
-        for slot in range(<int>SLOTS):
-            if has(job, slot):
-                job.operands[slot].strides[last] = job.operands[slot].strides[axis]
+        cursor = over_slots(job.slots)
+        while next_operand(job, &cursor):
+            cursor.operand.strides[last] = cursor.operand.strides[axis]
     job.axes = last + 1
 
 
-cdef bint is_packed(const Job* job, const Operand* operand) noexcept nogil:
+cdef inline bint is_packed(const Job* job, const Operand* operand) noexcept nogil:
     cdef Py_ssize_t expected = size_of(operand.kind)
     cdef int axis
     if operand.per_class and job.block.classes > 1:
@@ -72,28 +86,24 @@ cdef bint is_packed(const Job* job, const Operand* operand) noexcept nogil:
     return True
 
 
-cdef void arrange(Job* job) noexcept nogil:
-    cdef unsigned slots = job.slots
-    cdef int axis, slot
+cdef inline void arrange(Job* job) noexcept nogil:
+    cdef Cursor cursor = over_slots(job.slots)
+    cdef int axis
     job.axis_order[0] = 0
     if job.axes > 1:
         sort_axes(job)
-    if job.axes == 0:
+    cdef bint is_one_sample = job.axes == 0
+    if is_one_sample:
         job.axes = job.shape[0] = 1
-        for slot in range(<int>SLOTS):
-            job.operands[slot].strides[0] = 0
     if job.axes > 1:
         merge_axes(job)
     job.samples = 1
     for axis in range(job.axes):
         job.samples *= job.shape[axis]
-    while slots:
-        slot = take_slot(&slots)
-        job.operands[slot].packed = is_packed(job, &job.operands[slot])
-
-
-cdef inline int lead_slot(const Job* job) noexcept nogil:
-    return PRED if has(job, PRED) else TRUTH if has(job, TRUTH) else WEIGHT
+    while next_operand(job, &cursor):
+        if is_one_sample:
+            cursor.operand.strides[0] = 0
+        cursor.operand.packed = is_packed(job, cursor.operand)
 
 
 cdef inline bint rows_can_join(const Job* job) noexcept nogil:
@@ -115,14 +125,14 @@ cdef inline bint is_worth_transposing(const Job* job) noexcept nogil:
     return is_short and job.samples > classes // 2
 
 
-cdef bint is_one_tile(const Job* job, Py_ssize_t class_stride) noexcept nogil:
+cdef inline bint is_one_tile(const Job* job, Py_ssize_t class_stride) noexcept nogil:
     """Every per-class array has adjacent samples of the lanes' type, and this one pitch."""
+    cdef Cursor cursor = over_slots(job.slots)
     cdef const Operand* operand
-    cdef int slot
-    for slot in range(<int>SLOTS):
-        operand = &job.operands[slot]
-        if has(job, slot) and operand.per_class and not (
-            is_usable(job, slot, <Kind>job.precision)
+    while next_operand(job, &cursor):
+        operand = cursor.operand
+        if operand.per_class and not (
+            is_usable(job, cursor.slot, operand, <Kind>job.precision)
             and operand.strides[job.axes - 1] == size_of(operand.kind)
             and operand.class_stride == class_stride > 0
         ):
@@ -130,7 +140,7 @@ cdef bint is_one_tile(const Job* job, Py_ssize_t class_stride) noexcept nogil:
     return job.precision != EXTENDED and class_stride % size_of(<Kind>job.precision) == 0
 
 
-cdef bint plan_columns(Job* job, const Operand* lead, Py_ssize_t size) noexcept nogil:
+cdef inline bint plan_columns(Job* job, const Operand* lead, Py_ssize_t size) noexcept nogil:
     """For samples that are closer in memory than classes. False if rows serve better even so."""
     cdef Py_ssize_t classes = job.block.classes, line = job.shape[job.axes - 1]
     cdef Py_ssize_t group = bundle_width(job.precision)
@@ -148,17 +158,16 @@ cdef bint plan_columns(Job* job, const Operand* lead, Py_ssize_t size) noexcept 
     return job.layout != ROWS
 
 
-cdef Py_ssize_t footprint_of(const Job* job) noexcept nogil:
-    cdef unsigned slots = job.slots
-    cdef const Operand* operand
+cdef inline Py_ssize_t footprint_of(const Job* job) noexcept nogil:
+    cdef Cursor cursor = over_slots(job.slots)
     cdef Py_ssize_t per_sample = 0
-    while slots:
-        operand = &job.operands[take_slot(&slots)]
-        per_sample += size_of(operand.kind) if operand.packed else 0
+    while next_operand(job, &cursor):
+        if cursor.operand.packed or cursor.operand.columns > 1:
+            per_sample += size_of(cursor.operand.kind) * cursor.operand.columns
     return per_sample * job.samples
 
 
-cdef void plan(Job* job) noexcept nogil:
+cdef inline void plan(Job* job) noexcept nogil:
     cdef Py_ssize_t classes = job.block.classes, size = size_of(<Kind>job.precision)
     cdef const Operand* operand = &job.operands[lead_slot(job)]
     cdef Py_ssize_t sample_stride = llabs(operand.strides[job.axes - 1])
@@ -168,6 +177,8 @@ cdef void plan(Job* job) noexcept nogil:
         job.block_samples = BLOCK_ELEMENTS
         if job.samples > BLOCK_ELEMENTS:
             job.footprint = footprint_of(job)
+        if has(job, PRED) and operand.columns > 1:  # They are transposed, and should stay in cache.
+            job.block_samples = round_up(BLOCK_ELEMENTS // 2 // operand.columns + 1, TILE)
     elif not operand.per_class:  # Labels alone. Across lanes, finding a class weight is a search.
         job.block_samples = BLOCK_ELEMENTS // 4
         if not job.class_weight[0] or classes <= 16:

@@ -1,0 +1,378 @@
+"""One call's inputs, paired up. This is the only copy of the rules for shapes and weights."""
+
+cimport cython
+cimport numpy as cnp
+from libc.math cimport INFINITY
+
+from fastloss._kernels.arrays.kinds cimport kind_of
+from fastloss._kernels.arrays.planes cimport UNSUPPORTED
+from fastloss._kernels.driver.block cimport (
+    CLASS_LABEL, DECLARED, DIRECTION, DOUBLE, MASK, NON_NEGATIVE, POSITIVE, PRED, PROBABILITY,
+    SIGN_LABEL, SINGLE, TARGET_PROBABILITY, TRUTH, UPSTREAM, WEIGHT, WEIGHT_VALUE,
+)
+from fastloss._kernels.driver.job cimport Operand, has
+from fastloss._kernels.driver.operands cimport (
+    attach, describe, is_narrow, pairs_with, same_shape, shape_of
+)
+
+import numpy as np
+
+from fastloss._core import errors, inputs
+from fastloss._core.spec import Spec
+
+cnp.import_array()
+
+cdef cnp.ndarray UNIT_WEIGHT = np.ones((), np.float32)
+cdef dict EXPECTED = {
+    PROBABILITY: (
+        "probabilities in [0, 1] (for logits, use a loss that starts with sigmoid_ or softmax_)"
+    ),
+    NON_NEGATIVE: "numbers that are not negative",
+    POSITIVE: "numbers above 0",
+    TARGET_PROBABILITY: "targets in [0, 1]",
+    SIGN_LABEL: "labels that are 0 or 1, or -1 or 1",
+    CLASS_LABEL: "class indices, whole numbers from 0 to {last_class}",
+    WEIGHT_VALUE: "finite weights that are not negative",
+}
+
+
+class Separate(tuple):
+    """A prediction's columns, each an array of its own. `v`, `out` and results are then tuples."""
+
+
+cdef object SEPARATE = Separate
+
+
+cdef inline cnp.ndarray as_array(object data, str name):
+    """An array of a supported kind: a plain ndarray, or a masked array with something masked."""
+    if cnp.PyArray_CheckExact(data) and kind_of(<cnp.ndarray>data) != UNSUPPORTED:
+        return <cnp.ndarray>data
+    return inputs.as_array(data, name)
+
+
+cdef int column_axis(cnp.ndarray array, str name, tuple columns) except -1:
+    if array.ndim == 0 or array.shape[array.ndim - 1] != len(columns):
+        raise ValueError(
+            f"{name} must have {len(columns)} columns along its last axis ({', '.join(columns)}), "
+            f"but has shape {shape_of(array)}"
+        )
+    return array.ndim - 1
+
+
+cdef inline int sample_axes(cnp.ndarray array, int axis) noexcept:
+    return array.ndim - (axis >= 0)
+
+
+cdef int refuse_binary_problem(Call call) except -1:
+    """One logit for each sample fits a softmax loss's shapes in two ways, and is wrong in both."""
+    if call.job.block.classes == 1:
+        raise ValueError(
+            f"y_pred has shape {shape_of(call.pred)}, so there is one class along axis "
+            f"{call.formula.axis}, and its softmax is always 1; for one logit per sample, use "
+            "sigmoid_cross_entropy"
+        )
+    if call.job.axes or call.job.block.labelled or not call.formula.takes_indices:
+        return 0
+    ones = np.count_nonzero(call.truth == 1)
+    if ones > 1 and ones == np.count_nonzero(call.truth):
+        count = call.job.block.classes
+        raise ValueError(
+            f"y_pred is one row of {count} logits, but y_true holds {ones} ones, so these look "
+            f"like {count} binary samples; use sigmoid_cross_entropy, or give both a leading axis "
+            "if they are one row"
+        )
+    return 0
+
+
+@cython.final
+@cython.no_gc
+@cython.freelist(8)
+cdef class Call:
+    cdef int keep(self, object owner) except -1:
+        if self.kept is None:
+            self.kept = []
+        self.kept.append(owner)
+        return 0
+
+    cdef int add_array(self, Slot slot, cnp.ndarray array, int axis, bint per_class) except -1:
+        """As the slot's first columns, or after those that it has."""
+        if not has(self.job, slot):
+            attach(self.job, slot, array, axis, per_class)
+            return 0
+        cdef bytearray memory = bytearray(sizeof(Operand))
+        cdef Operand* last = &self.job.operands[<int>slot]
+        while last.next:
+            last = last.next
+        last.next = <Operand*><char*>memory
+        describe(self.job, last.next, array, axis, 0)
+        return self.keep(memory)
+
+    cdef int add_input(self, Slot slot, cnp.ndarray array, int axis, bint per_class) except -1:
+        self.add_array(slot, array, axis, per_class)
+        if not cnp.PyArray_CheckExact(array):
+            mask = inputs.sample_mask(array, axis, self.job.axes)
+            self.keep(mask)
+            self.add_array(MASK, mask, -1, False)
+        return 0
+
+    cdef int add_element_input(self, Slot slot, cnp.ndarray array, int axis, str name) except -1:
+        if array is not self.full or axis >= 0:
+            if not pairs_with(array, sample_axes(array, axis), self.full, self.job.axes):
+                shape, other = shape_of(array), shape_of(self.full)
+                if self.pred_axis >= 0 or self.truth_axis >= 0:
+                    name, shape = f"{name}, without columns,", shape[:sample_axes(array, axis)]
+                    other = self.sample_shape()
+                raise errors.shapes_differ(name, shape, self.full_name, other)
+        return self.add_input(slot, array, axis, False)
+
+    cdef int add_elements(self) except -1:
+        cdef Job* job = self.job
+        cdef Formula formula = self.formula
+        cdef cnp.ndarray pred
+        cdef int axis
+        self.pred_axis = self.truth_axis = -1
+        if formula.predictions > 1 and self.separate is None:
+            self.pred_axis = column_axis(self.pred, "y_pred", formula.pred_names)
+        if formula.truths > 1:
+            self.truth_axis = column_axis(self.truth, "y_true", formula.spec.truths)
+        self.full, job.axes = self.pred, sample_axes(self.pred, self.pred_axis)
+        self.full_name = "y_pred" if self.pred_axis >= 0 else formula.pred_names[0]
+        self.narrow = is_narrow(self.pred)
+        cdef bint single = self.narrow
+        if self.separate is not None:
+            for pred, name in zip(self.separate, formula.pred_names):
+                single &= is_narrow(pred)
+                if pred.ndim and not job.axes:  # A scalar beside an array does not set the type.
+                    self.full, self.full_name, self.narrow, job.axes = pred, name, True, pred.ndim
+                if pred.ndim or not job.axes:
+                    self.narrow &= is_narrow(pred)
+        if not job.axes and self.truth is not None:
+            self.full, job.axes = self.truth, sample_axes(self.truth, self.truth_axis)
+        formula.prepare(job, 0, SINGLE if single else DOUBLE)
+        for axis in range(job.axes):
+            job.shape[axis] = self.full.shape[axis]
+        if self.truth is not None:
+            self.add_element_input(TRUTH, self.truth, self.truth_axis, "y_true")
+            job.truth_slack = formula.truth_slack(self.truth)
+        if self.separate is None:
+            self.add_input(PRED, self.pred, self.pred_axis, False)
+        else:
+            for pred, name in zip(self.separate, formula.pred_names):
+                self.add_element_input(PRED, pred, -1, name)
+        if formula.arrays is not None:
+            self.keep(formula.attach_arrays(job))
+        return 0
+
+    cdef int add_rows(self) except -1:
+        cdef Job* job = self.job
+        cdef cnp.ndarray pred = self.pred
+        cdef Py_ssize_t wanted = self.formula.axis
+        cdef int axis
+        if not -pred.ndim <= wanted < pred.ndim:
+            raise errors.no_class_axis(self.formula.pred_names[0], shape_of(pred), wanted)
+        self.pred_axis = wanted + pred.ndim if wanted < 0 else wanted
+        if pred.shape[self.pred_axis] == 0:
+            raise errors.no_classes(self.formula.pred_names[0], shape_of(pred), wanted)
+        self.full, self.narrow, self.truth_axis = pred, is_narrow(pred), -1
+        self.formula.prepare(job, pred.shape[self.pred_axis], SINGLE if self.narrow else DOUBLE)
+        job.axes = pred.ndim - 1
+        for axis in range(job.axes):
+            job.shape[axis] = pred.shape[axis + (axis >= self.pred_axis)]
+        self.add_input(PRED, pred, self.pred_axis, True)
+        if self.truth is not None:
+            self.add_class_truth(self.truth)
+        if self.formula.is_softmax_loss:
+            refuse_binary_problem(self)
+        return 0
+
+    cdef int add_class_truth(self, cnp.ndarray truth) except -1:
+        cdef Job* job = self.job
+        job.block.labelled = not same_shape(truth, self.pred)
+        self.truth_axis = self.pred_axis
+        if not job.block.labelled:
+            if job.block.ignore_index == job.block.ignore_index:
+                raise ValueError(
+                    "ignore_index needs class indices, but y_true has the prediction's shape, "
+                    "so it holds distributions; give those rows a sample_weight of 0"
+                )
+            job.truth_slack = self.formula.truth_slack(truth)
+        elif not self.formula.takes_indices:
+            raise ValueError(
+                f"y_true has shape {shape_of(truth)}, but must have the shape of "
+                f"{self.formula.pred_names[0]}, {shape_of(self.pred)}"
+            )
+        elif truth.ndim == 0 or (truth.ndim == job.axes and self.leads_samples(truth, -1, False)):
+            self.truth_axis = -1
+        elif self.is_sample_column(truth):
+            self.truth_axis = -1
+        elif not self.keeps_class_axis(truth, False):
+            raise errors.bad_class_truth(shape_of(truth), shape_of(self.pred), self.sample_shape())
+        return self.add_input(TRUTH, truth, self.truth_axis, not job.block.labelled)
+
+    cdef bint leads_samples(self, cnp.ndarray array, int class_axis, bint ones_too) noexcept:
+        """Its axes, but for `class_axis`, are as long as the first sample axes."""
+        cdef int axis, place = 0
+        for axis in range(array.ndim):
+            if axis == class_axis:
+                continue
+            if array.shape[axis] != self.job.shape[place] and not (
+                ones_too and array.shape[axis] == 1
+            ):
+                return False
+            place += 1
+        return True
+
+    cdef bint is_sample_column(self, cnp.ndarray array) noexcept:
+        return (
+            self.job.axes == 1 and array.ndim == 2 and array.shape[1] == 1
+            and array.shape[0] == self.job.shape[0]
+        )
+
+    cdef bint keeps_class_axis(self, cnp.ndarray array, bint ones_too) noexcept:
+        return (
+            self.formula.per_class and array.ndim == self.job.axes + 1
+            and array.shape[self.pred_axis] == 1
+            and self.leads_samples(array, self.pred_axis, ones_too)
+        )
+
+    cdef tuple sample_shape(self):
+        """From the arguments, as a job that has run has merged its axes."""
+        shape = shape_of(self.full)
+        axis = self.pred_axis if self.full is self.pred else self.truth_axis
+        if self.separate is not None and self.full is not self.truth:
+            axis = -1
+        return shape if axis < 0 else shape[:axis] + shape[axis + 1:]
+
+    cdef int per_sample_axis(self, cnp.ndarray array, str name) except -2:
+        """For a number per sample: the class axis if it kept that, and otherwise -1."""
+        cdef int axes = self.job.axes
+        if array.ndim <= axes and self.leads_samples(array, -1, array.ndim == axes):
+            return -1
+        if self.keeps_class_axis(array, True):
+            return self.pred_axis
+        if self.is_sample_column(array):
+            return -1
+        error = errors.bad_weight_shape(shape_of(array), self.sample_shape())
+        raise errors.renamed(error, sample_weight=name)
+
+    cdef int add_weight(self, object sample_weight) except -1:
+        """After every other input, as their masks need a weight to set to 0."""
+        self.weight_axis = -1
+        if sample_weight is not None:
+            self.weight = as_array(sample_weight, "sample_weight")
+            self.weight_axis = self.per_sample_axis(self.weight, "sample_weight")
+            self.add_input(WEIGHT, self.weight, self.weight_axis, False)
+        elif has(self.job, MASK):
+            attach(self.job, WEIGHT, UNIT_WEIGHT, -1, False)
+        return 0
+
+    cdef int add_upstream(self, object upstream) except -1:
+        if not isinstance(upstream, float):
+            array = as_array(upstream, "upstream")
+            upstream = array if cnp.PyArray_CheckExact(array) else array.filled(0)
+            if upstream.ndim and self.reduction != NONE:
+                raise ValueError(
+                    f"upstream has shape {upstream.shape}, but a reduced loss takes one number; "
+                    'for one per sample, give reduction="none"'
+                )
+        cdef double factor
+        if isinstance(upstream, float) or not upstream.ndim:
+            factor = upstream
+            if 0 < factor < INFINITY:  # Kernels take only such scales, which then cost nothing.
+                self.job.block.scale = factor
+                return 0
+        self.upstream = np.asarray(upstream)
+        axis = self.per_sample_axis(self.upstream, "upstream")
+        return self.add_array(UPSTREAM, self.upstream, axis, False)
+
+    cdef int add_one_direction(self, object v, cnp.ndarray pred) except -1:
+        cdef cnp.ndarray array = as_array(v, "v")
+        if not cnp.PyArray_CheckExact(array):
+            array = array.filled(0)
+        cdef bint fits = same_shape(array, pred)
+        if self.pred_axis < 0:
+            fits = pairs_with(array, array.ndim, pred, pred.ndim) and (pred.ndim or not array.ndim)
+        elif not array.ndim:
+            array, fits = np.broadcast_to(array, shape_of(pred)), True
+        if not fits:
+            raise errors.shapes_differ("v", shape_of(array), "the prediction", shape_of(pred))
+        self.directions.append(array)
+        return self.add_array(DIRECTION, array, self.pred_axis, self.formula.per_class)
+
+    cdef int add_direction(self, object v) except -1:
+        self.directions = []
+        if self.separate is None:
+            return self.add_one_direction(v, self.pred)
+        for part, pred in zip(self.one_for_each(v, "v"), self.separate):
+            self.add_one_direction(part, pred)
+        return 0
+
+    cdef tuple one_for_each(self, object arrays, str name):
+        names = self.formula.pred_names
+        if not (isinstance(arrays, (tuple, list)) and len(arrays) == len(names)):
+            raise TypeError(f"{name} must be a tuple of arrays, for {' and '.join(names)}")
+        return tuple(arrays)
+
+    cdef object fault_error(self, Fault fault):
+        shape = self.sample_shape()
+        order = [self.job.axis_order[place] for place in range(len(shape))]
+        sample = errors.sample_index(fault.sample, shape, order)
+        if fault.slot == WEIGHT:
+            name, array, axis = "sample_weight", self.weight, self.weight_axis
+        elif fault.slot == TRUTH:
+            name, array, axis = "y_true", self.truth, self.truth_axis
+        else:
+            name, array, axis = self.formula.pred_names[0], self.pred, self.pred_axis
+        if axis >= 0 and not self.formula.per_class:
+            sample = (sample + [0])[:axis]
+        if axis >= 0:
+            sample.insert(axis, fault.class_index)
+        if fault.domain == DECLARED:
+            expected = self.formula.expected[fault.class_index]
+        else:
+            expected = EXPECTED[fault.domain].format(last_class=self.job.block.classes - 1)
+        return errors.bad_value(name, array, sample, expected)
+
+
+cdef int check_names(
+    Formula formula, y_true, y_pred, sample_weight, v, upstream
+) except -1:
+    if type(y_pred) is not SEPARATE:
+        inputs.check_names(formula.spec, y_true, y_pred, sample_weight, v, upstream)
+        return 0
+    for other, name in zip(y_pred[1:], formula.pred_names[1:]):
+        try:
+            if may_have_names(y_pred[0]) or may_have_names(other):
+                inputs.check_names(formula.spec, y_true, y_pred[0], sample_weight, other, upstream)
+        except ValueError as error:
+            raise errors.renamed(error, y_pred=formula.pred_names[0], v=name) from None
+    return 0
+
+
+cdef Call start_call(Formula formula, Job* job, object y_true, object y_pred, Reduction reduction):
+    cdef Call call = Call.__new__(Call)
+    call.formula, call.job, call.reduction = formula, job, reduction
+    if formula.takes_truth or y_true is not None:
+        call.truth = as_array(y_true, "y_true")
+    if type(y_pred) is SEPARATE:
+        call.separate = tuple([as_array(a, name) for a, name in zip(y_pred, formula.pred_names)])
+        call.pred = call.separate[0]
+    else:
+        name = formula.pred_names[0] if formula.predictions == 1 else "y_pred"
+        call.pred = as_array(y_pred, name)
+    if formula.of_residual and cnp.PyArray_ISINTEGER(call.pred) and call.separate is None:
+        call.truth, call.pred = inputs.exact_differences(call.truth, call.pred)
+    if formula.per_class:
+        call.add_rows()
+    else:
+        call.add_elements()
+    return call
+
+
+cdef Formula WEIGHTS = Formula(Spec(truths=()), "arrays.convert", "sum_weights")
+
+
+cdef Call start_weights_call(Job* job, cnp.ndarray weight):
+    cdef Call call = start_call(WEIGHTS, job, None, weight, SUM)
+    call.add_weight(weight)
+    return call
