@@ -1,0 +1,1 @@
+"""What the LightGBM and XGBoost adapters share. Nothing here imports either library."""

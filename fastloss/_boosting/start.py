@@ -1,0 +1,57 @@
+"""The score that boosting starts from."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from fastloss._boosting.losses import count_scores, has_outputs, trainable
+from fastloss._core.inputs import as_array
+from fastloss._losses import protocol
+from fastloss._losses.base import BaseLoss
+
+# In place of an infinite logit or logarithm. exp(-20) is 2e-9, and float32 still holds its square.
+_FARTHEST_START = 20.0
+
+
+def starting_score(
+    loss: BaseLoss,
+    y_true: ArrayLike,
+    *,
+    sample_weight: ArrayLike | None = None,
+    n_classes: int | None = None,
+) -> Any:
+    """The raw score to start boosting from: `loss.best_constant`, with infinities made 20 or -20.
+
+    It is a float, or an array with an entry for each class, output or column of the prediction.
+    """
+    trainable(loss)
+    best: Any = loss
+    spec, y = loss.spec, as_array(y_true, "y_true")
+    if spec.predicts == "target":
+        y = y.astype(np.float32)  # As both libraries keep it, so that a median ties with its rows.
+    if spec.per_class:
+        classes = count_scores(loss, y, sample_weight, n_classes)
+        start = best.best_constant(y, sample_weight=sample_weight, n_classes=classes)
+    elif has_outputs(spec, y):
+        start = _for_each_output(loss, y, sample_weight)
+    else:
+        start = best.best_constant(y, sample_weight=sample_weight)
+    start = np.asarray(start, np.float64)
+    targets = start.flat[:1] if len(spec.predictions) > 1 else start
+    if np.isnan(start).any() or (spec.predicts == "target" and np.isinf(targets).any()):
+        raise ValueError(
+            "y_true holds NaN or infinity, or the loss has no minimum on it, so there is no score "
+            "to start from"
+        )
+    start = np.nan_to_num(start, posinf=_FARTHEST_START, neginf=-_FARTHEST_START)
+    return start if start.ndim else float(start)
+
+
+def _for_each_output(loss: Any, y: NDArray[Any], weight: Any) -> list[float]:
+    if not loss.spec.parameter_shape:
+        return [loss.best_constant(column, sample_weight=weight) for column in y.T]
+    # An array parameter needs all the columns beside it, so the weights pick out one.
+    weights = protocol.read_targets(loss, y, weight, y.shape, copy=False)[0].weight
+    weights = np.ones(y.shape) if weights is None else weights
+    return [loss.best_constant(y, sample_weight=weights * only) for only in np.eye(y.shape[1])]

@@ -1,0 +1,112 @@
+"""How far a leaf steps in each round, judged for one column of scores on a sample of the rows.
+
+The constants were fitted to held-out loss over clean, skewed, contaminated and mostly-zero targets.
+"""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastloss._core.spec import Spec
+from fastloss._losses.base import Array
+
+# Multiples of the golden ratio spread evenly over the rows and fall in step with no period.
+_SAMPLE = np.sort(np.arange(1024) * (np.sqrt(5) - 1) / 2 % 1)
+
+
+def sampled_rows(rows: int) -> list[Any]:
+    """The rows to judge by, and then all of them."""
+    return [(_SAMPLE * rows).astype(np.intp), slice(None)] if rows > len(_SAMPLE) else [slice(None)]
+
+
+class Control(NamedTuple):
+    # Of both derivatives. It makes the mean Hessian 1, as it is for the libraries' squared error.
+    # Every Newton step stays as it is, and their limits and penalties count rows in any unit.
+    scale: float = 1.0
+    typical_step: float = 1.0
+    ceiling: float = 1.0  # On the loss's own stand-in for the Hessian.
+    # In place of that: a function of the gradient, the absolute residual and `out`.
+    stand_in: Callable[[Array, Array, Array], None] | None = None
+
+    def apply(self, target: Array, raw: Array, grad: Array, hess: Array) -> None:
+        if self.stand_in is not None:
+            distance = np.subtract(raw, target, out=np.empty(len(raw), hess.dtype))
+            self.stand_in(grad, np.abs(distance, out=distance), hess)
+        elif self.ceiling < np.finfo(hess.dtype).max:
+            np.minimum(hess, self.ceiling, out=hess)
+
+
+def control_for(
+    spec: Spec, column: int, target: Array, raw: Array, grad: Array, hess: Array, weights: Array
+) -> Control:
+    """From the unweighted derivatives of one column."""
+    counts = (weights > 0) & (weights < np.inf) & np.isfinite(grad)
+    if not counts.all():
+        target, raw, grad, hess, weights = (a[counts] for a in (target, raw, grad, hess, weights))
+    if not grad.any():
+        return Control()
+    shares, control = weights / weights.sum(), Control(ceiling=math.inf)
+    several, distance = len(spec.predictions) > 1, abs(raw - target)
+    if spec.predicts == "target" and not (several and column) and distance.any():
+        if not several:
+            control = _for_a_target(spec, grad, distance, shares)
+        elif not spec.smooth:
+            floor = 0.6 * _typical(abs(grad) * distance, shares)[0]
+            control = Control(stand_in=partial(_for_a_location, floor))
+    control.apply(target, raw, grad, hess)
+    scale = 1 / float(shares @ hess)
+    return control._replace(scale=scale, typical_step=scale * float(shares @ abs(grad)))
+
+
+def _typical(sizes: Array, shares: Array, share: float = 0.5) -> tuple[float, float]:
+    """The mean, in which outliers count as ten times the median, and the quantile at `share`.
+
+    Neither that quantile nor the median counts sizes of 0.
+    """
+    order = np.argsort(sizes)
+    below = np.cumsum((shares * (sizes > 0))[order])
+    median, other = sizes[order[np.searchsorted(below, [below[-1] / 2, below[-1] * share])]]
+    return float(shares @ np.minimum(sizes, 10 * median)), float(other)
+
+
+def _for_a_target(spec: Spec, grad: Array, distance: Array, shares: Array) -> Control:
+    """Keeps the few rows that are already fitted from pinning every leaf that holds one.
+
+    Where a loss is straight, its stand-in grows as 1/residual. So residuals count as at least a
+    fraction of the typical one, which is smaller where a few rows pull much harder than the rest.
+    """
+    slopes, sloped = abs(grad), grad != 0
+    steepest, mean_slope = slopes.max(), float(shares @ slopes) / float(shares @ sloped)
+    evenness = math.sqrt(mean_slope / steepest)
+    typical, near = _typical(distance, shares, 0.25 * evenness)
+    if spec.smooth or slopes[sloped].min() == steepest == abs(grad.min()) == grad.max():
+        return Control(ceiling=steepest / (0.6 * evenness * typical))
+    near = min(max(near, 0.003 * typical), 0.5 * evenness * typical)
+    # Half the jump of the gradient at the kink, from the rows that are closest on either side.
+    sides = (np.flatnonzero(side) for side in (grad < 0, grad > 0))
+    kink = sum(slopes[rows[distance[rows].argmin()]] for rows in sides if rows.size) / 2
+    return Control(stand_in=partial(_for_a_kink, near, float(kink), evenness**-0.2))
+
+
+def _for_a_kink(
+    near: float, kink: float, caution: float, grad: Array, distance: Array, out: Array
+) -> None:
+    """`slope/distance`, with which a row steps all the way to its target, on whichever side.
+
+    A row that is near feels the kink too, as a step that crosses it meets the other side's slope.
+    """
+    inverse = np.divide(caution, np.maximum(distance, near, out=distance), out=distance)
+    np.multiply(inverse, kink * near / caution, out=out)
+    np.maximum(out, np.abs(grad), out=out)
+    out *= inverse
+
+
+def _for_a_location(floor: float, grad: Array, distance: Array, out: Array) -> None:
+    """`slope/distance` again. Each row has its own scale, so the floor is on `slope*distance`."""
+    slopes = np.abs(grad)
+    distance *= slopes
+    np.divide(slopes, np.maximum(distance, floor, out=distance), out=out)
+    out *= slopes

@@ -1,0 +1,53 @@
+"""The truth of a `lightgbm.Dataset`."""
+
+from pathlib import Path
+from typing import Any
+
+import lightgbm
+import numpy as np
+
+from fastloss._boosting.truth import Truth, as_labels, keep_columns, label_for, whole_truth
+
+
+def truth_of(data: lightgbm.Dataset) -> Truth:
+    """Of a data set that is binned, or has been through `prepare`."""
+    y, weight = whole_truth(data, as_labels(data.label)), data.weight
+    if data.used_indices is not None and data.reference is not None:
+        weight = data.get_weight()
+        if (whole := truth_of(data.reference).y).ndim > 1:
+            y = whole[data.used_indices]
+    elif data._handle is not None:
+        weight = data.get_weight()
+    return Truth(y, None if weight is None else np.asarray(weight, np.float32))
+
+
+def prepare(data: lightgbm.Dataset, params: dict[str, Any]) -> Truth:
+    """Make the truth readable before training, and leave LightGBM a label that it takes."""
+    if data.used_indices is not None and data.reference is not None:
+        prepare(data.reference, params)
+    if data.label is None:  # A file or a subset has its labels only once it is binned.
+        data.params = {**(data.params or {}), **params}
+        if isinstance(data.data, str | Path):
+            data.free_raw_data = False  # An init_model must read the file again.
+        data.construct().get_label()
+        data.get_init_score()
+    elif (y := as_labels(data.label)).ndim > 1:
+        keep_columns(data, y)
+        data.label = label_for(y)
+    elif (missing := np.isnan(y)).any():  # LightGBM would make them 0.
+        if data.weight is None or np.asarray(data.weight)[missing].any():
+            raise ValueError("the labels hold NaN; drop those rows, or give them a weight of 0")
+    return truth_of(data)
+
+
+def forget_init_model(data: lightgbm.Dataset) -> None:
+    """An earlier run leaves its init_model's scores behind, which would pass for the caller's."""
+    if data._predictor is not None:
+        data._predictor = None
+        replace_init_score(data, None)
+
+
+def replace_init_score(data: lightgbm.Dataset, scores: Any) -> None:
+    data.set_init_score(scores)
+    if scores is None and data._handle is not None:  # The setter leaves the binned copy in place.
+        data.set_field("init_score", None)

@@ -1,0 +1,76 @@
+"""The objective and the metric, for LightGBM's own `train`, `cv` and estimators."""
+
+from collections.abc import Callable
+from typing import Any
+
+import lightgbm
+
+from fastloss._boosting.metrics import Metric
+from fastloss._boosting.objective import Derivatives, Objective
+from fastloss._boosting.truth import Truth
+from fastloss._losses.base import Array, BaseLoss
+from fastloss.lightgbm._data import truth_of
+
+Evaluation = tuple[str, float, bool]
+
+
+class _Objective(Objective):
+    def softmax_factor(self, classes: int) -> float:
+        return classes / (classes - 1)
+
+
+class _NativeObjective(_Objective):
+    def __call__(self, raw: Array, data: lightgbm.Dataset) -> Derivatives:
+        return self.derivatives(truth_of(data), raw, reuse=True)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return objective, (self.loss,)
+
+
+class _EstimatorObjective(_Objective):
+    # LightGBM counts the parameters, and passes the weights only if there are three.
+    def __call__(self, y_true: Array, raw: Array, sample_weight: Any = None) -> Derivatives:
+        return self.derivatives(Truth(y_true, sample_weight), raw)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return sklearn_objective, (self.loss,)
+
+
+class _NativeMetric(Metric):
+    def __call__(self, raw: Array, data: lightgbm.Dataset) -> Evaluation:
+        return self.__name__, self.value(truth_of(data), raw), False
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return metric, (self.loss,)
+
+
+class _EstimatorMetric(Metric):
+    def __call__(self, y_true: Array, raw: Array, sample_weight: Any = None) -> Evaluation:
+        return self.__name__, self.value(Truth(y_true, sample_weight), raw), False
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return sklearn_metric, (self.loss,)
+
+
+def objective(loss: BaseLoss) -> Callable[..., Derivatives]:
+    """For `params["objective"]` in `lightgbm.train` and `lightgbm.cv`."""
+    return _NativeObjective(loss)
+
+
+def metric(loss: BaseLoss) -> Callable[..., Evaluation]:
+    """For `feval`: the weighted mean of `loss`.
+
+    LightGBM hands it raw scores under a custom objective, and predictions such as probabilities
+    under a built-in one.
+    """
+    return _NativeMetric(loss)
+
+
+def sklearn_objective(loss: BaseLoss) -> Callable[..., Derivatives]:
+    """For `objective` in `LGBMRegressor` and `LGBMClassifier`."""
+    return _EstimatorObjective(loss)
+
+
+def sklearn_metric(loss: BaseLoss) -> Callable[..., Evaluation]:
+    """For `eval_metric` in an estimator's `fit`; otherwise as `metric`."""
+    return _EstimatorMetric(loss)

@@ -1,0 +1,21 @@
+"""The truth of an `xgboost.DMatrix`."""
+
+from contextlib import ExitStack
+
+import xgboost
+
+from fastloss._boosting.truth import Truth, keep_columns, label_for, whole_truth
+from fastloss._core.spec import Spec
+
+
+def truth_of(data: xgboost.DMatrix) -> Truth:
+    weight = data.get_weight()
+    return Truth(whole_truth(data, data.get_label()), weight if weight.size else None)
+
+
+def hide_columns(spec: Spec, data: xgboost.DMatrix, restore: ExitStack) -> None:
+    """For the length of a run, so that XGBoost does not take a truth's columns for outputs."""
+    if len(spec.truths) > 1 and (y := data.get_label()).ndim > 1:
+        keep_columns(data, y)
+        data.set_label(label_for(y))
+        restore.callback(data.set_label, y)
