@@ -1,7 +1,7 @@
-"""The boosters' callbacks against NumPy's, and fastloss.torch against torch.nn.functional."""
+"""The boosters' callbacks against NumPy's, and whole runs against the built-in objectives."""
 
 import importlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from types import SimpleNamespace
 from typing import Any
@@ -194,122 +194,5 @@ def trainings() -> Iterator[Case]:
             )
 
 
-FUNCTIONAL = {
-    fastloss.MSE(): "mse_loss",
-    fastloss.Huber(): "huber_loss",
-    SIGMOID: "binary_cross_entropy_with_logits",
-    SOFTMAX: "cross_entropy",
-}
-
-
-def criterion(loss: fastloss.Loss, ours: bool) -> Callable:
-    import torch
-
-    import fastloss.torch
-
-    function = getattr(torch.nn.functional, FUNCTIONAL[loss])
-    return fastloss.torch.wrap(loss) if ours else lambda y, pred: function(pred, y)
-
-
-def targets(loss: fastloss.Loss, rows: int, columns: int, rng: np.random.Generator) -> np.ndarray:
-    if loss == SOFTMAX:
-        return rng.integers(columns, size=rows)
-    return rng.integers(2, size=(rows, columns)).astype(np.float32)
-
-
-def outputs(loss: fastloss.Loss, rows: int, columns: int, rng: np.random.Generator) -> tuple:
-    rows = near(rng, rows)
-    return targets(loss, rows, columns, rng), rng.standard_normal((rows, columns), "float32")
-
-
-def forward_and_backward(loss: fastloss.Loss, ours: bool, y: Any, pred: Any, *_: Any) -> Call:
-    import torch
-
-    function, y = criterion(loss, ours), torch.from_numpy(y)
-    pred = torch.from_numpy(pred).requires_grad_()
-
-    def call() -> tuple:
-        pred.grad = None
-        value = function(y, pred)
-        value.backward()
-        return value.detach(), pred.grad
-
-    return call
-
-
-def last_layer(loss: fastloss.Loss, rows: int, columns: int, rng: np.random.Generator) -> tuple:
-    hidden = rng.standard_normal((near(rng, rows), 64), "float32")
-    weight = rng.standard_normal((64, columns), "float32") / 8
-    return targets(loss, len(hidden), columns, rng), hidden @ weight, hidden, weight
-
-
-def predict(y: Any, pred: Any, hidden: Any, weight: Any) -> None:
-    """As in a training step: the prediction is fresh, and PyTorch's threads are still spinning."""
-    import torch
-
-    torch.mm(torch.from_numpy(hidden), torch.from_numpy(weight), out=torch.from_numpy(pred))
-
-
-def batch(loss: fastloss.Loss, rows: int, widths: tuple, rng: np.random.Generator) -> tuple:
-    rows = near(rng, rows)
-    return targets(loss, rows, widths[-1], rng), rng.standard_normal((rows, widths[0]), "float32")
-
-
-def training_step(loss: fastloss.Loss, widths: tuple, ours: bool, y: Any, x: Any) -> Call:
-    import torch
-    from torch import nn
-
-    torch.manual_seed(0)
-    model = nn.Sequential(nn.Linear(*widths[:2]), nn.ReLU(), nn.Linear(*widths[1:]))
-    optimizer = torch.optim.SGD(model.parameters(), lr=1e-3)
-    function, y, x = criterion(loss, ours), torch.tensor(y), torch.tensor(x)
-
-    def call() -> Any:
-        optimizer.zero_grad()
-        value = function(y, model(x))
-        value.backward()
-        optimizer.step()
-        return value.detach()
-
-    return call
-
-
-def torch_cases() -> Iterator[Case]:
-    shapes = [(25, 10), (2_500, 10), (28_000, 10), (280, 1_000), (2_000, 1_000), (320, 50_000)]
-    for loss in FUNCTIONAL:
-        for rows, columns in shapes:
-            if loss != SOFTMAX and rows == 280:
-                continue
-            large = rows * columns > 250_000
-            yield Case(
-                "PyTorch, forward and backward" + ", small" * (not large),
-                f"{type(loss).__name__} {rows:,} x {columns:,}",
-                partial(outputs, loss, rows, columns),
-                partial(forward_and_backward, loss, True),
-                {"torch.nn.functional": partial(forward_and_backward, loss, False)},
-                target=2 if large else None,
-                quick=rows == 28_000 and loss in (SIGMOID, SOFTMAX),
-            )
-    for loss in SIGMOID, SOFTMAX:
-        for rows, columns in (28_000, 10), (280, 1_000), (2_000, 1_000):
-            yield Case(
-                "PyTorch, forward and backward inside a step",
-                f"{type(loss).__name__} {rows:,} x {columns:,}",
-                partial(last_layer, loss, rows, columns),
-                partial(forward_and_backward, loss, True),
-                {"torch.nn.functional": partial(forward_and_backward, loss, False)},
-                before=predict,
-            )
-        for rows, widths in (64, (64, 64, 10)), (512, (64, 64, 1_000)), (256, (64, 64, 30_000)):
-            yield Case(
-                "PyTorch, a whole training step",
-                f"{type(loss).__name__}, batch {rows}, layers {'-'.join(map(str, widths))}",
-                partial(batch, loss, rows, widths),
-                partial(training_step, loss, widths, True),
-                {"torch.nn.functional": partial(training_step, loss, widths, False)},
-                target=None,
-            )
-
-
-CASES = [*callbacks("lightgbm"), *callbacks("xgboost"), *trainings(), *torch_cases()]
+CASES = [*callbacks("lightgbm"), *callbacks("xgboost"), *trainings()]
 test_speed = speed_test(CASES)

@@ -92,7 +92,7 @@ class Regression:
         return Truth(labels, _weights(y, sample_weight, by_class))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """R² of the prediction. Of a truth or a prediction with several columns, the first counts."""
+        """R². Of a truth or a prediction with several columns, the first counts."""
         from fastloss.metrics import r2_score
 
         pred, spec = self.predict(X), self.loss_.spec  # type: ignore[attr-defined]
@@ -118,7 +118,10 @@ class Classification:
         if labels.ndim > 1 and not set(classes) <= {0, 1}:
             raise ValueError("labels with several columns must be 0 or 1")
         self._set_classes(np.array([0, 1], classes.dtype) if labels.ndim > 1 else classes)
-        count_scores(self.loss_, np.zeros(2), None, len(classes) if len(classes) > 2 else 1)
+        if labels.ndim == 1:
+            count_scores(self.loss_, np.zeros(2), None, len(classes) if len(classes) > 2 else 1)
+        elif self.loss_.spec.per_class:
+            raise one_score(self.loss_)
 
     def _set_classes(self, classes: NDArray[Any]) -> None:
         default = SoftmaxCrossEntropy if len(classes) > 2 else SigmoidCrossEntropy

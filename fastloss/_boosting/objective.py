@@ -88,7 +88,7 @@ class Objective:
         return [y if own else [y[0]] * len(columns[0]), *columns]
 
     def _controls(self, y: Array, raw: Array, weight: Array | None) -> list[Control]:
-        """For each column, from a sample of the rows, or all of them if few in that have a slope."""
+        """For each column, from a sample of the rows, or from all if few in it have a slope."""
         loss, spec = self._stepped, self.loss.spec
         protocol.refuse_parameters_by_row(loss, raw.shape[: 1 if len(spec.predictions) > 1 else 2])
         for rows in sampled_rows(len(raw)):

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastloss._boosting.steps import typical_size
 from fastloss._boosting.truth import Truth
 
 _ROWS = 64
@@ -50,6 +51,13 @@ def quantile_slopes(loss: Any, truth: Truth) -> Slopes | None:
             return None
         slopes.append(slope)
     return Slopes(*slopes)
+
+
+def has_gross_outliers(y: Any, start: float) -> bool:
+    """Whether a few targets lie so far out that they make up nearly all of the mean distance."""
+    distance = abs(y[np.isfinite(y)] - np.float64(start))
+    shares = np.full(len(distance), 1 / len(distance))
+    return bool(distance.mean() > 20 * typical_size(distance, shares)[0])
 
 
 def _all_near(values: Any, expected: float) -> bool:

@@ -54,14 +54,14 @@ def control_for(
         if not several:
             control = _for_a_target(spec, grad, distance, shares)
         elif not spec.smooth:
-            floor = 0.6 * _typical(abs(grad) * distance, shares)[0]
+            floor = 0.6 * typical_size(abs(grad) * distance, shares)[0]
             control = Control(stand_in=partial(_for_a_location, floor))
     control.apply(target, raw, grad, hess)
     scale = 1 / float(shares @ hess)
     return control._replace(scale=scale, typical_step=scale * float(shares @ abs(grad)))
 
 
-def _typical(sizes: Array, shares: Array, share: float = 0.5) -> tuple[float, float]:
+def typical_size(sizes: Array, shares: Array, share: float = 0.5) -> tuple[float, float]:
     """The mean, in which outliers count as ten times the median, and the quantile at `share`.
 
     Neither that quantile nor the median counts sizes of 0.
@@ -81,7 +81,7 @@ def _for_a_target(spec: Spec, grad: Array, distance: Array, shares: Array) -> Co
     slopes, sloped = abs(grad), grad != 0
     steepest, mean_slope = slopes.max(), float(shares @ slopes) / float(shares @ sloped)
     evenness = math.sqrt(mean_slope / steepest)
-    typical, near = _typical(distance, shares, 0.25 * evenness)
+    typical, near = typical_size(distance, shares, 0.25 * evenness)
     if spec.smooth or slopes[sloped].min() == steepest == abs(grad.min()) == grad.max():
         return Control(ceiling=steepest / (0.6 * evenness * typical))
     near = min(max(near, 0.003 * typical), 0.5 * evenness * typical)

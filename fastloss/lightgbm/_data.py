@@ -9,21 +9,22 @@ import numpy as np
 from fastloss._boosting.truth import Truth, as_labels, keep_columns, label_for, whole_truth
 
 
-def truth_of(data: lightgbm.Dataset) -> Truth:
+def _is_subset(data: lightgbm.Dataset) -> bool:
+    return data.used_indices is not None
+
+
+def truth_of(data: Any) -> Truth:
     """Of a data set that is binned, or has been through `prepare`."""
-    y, weight = whole_truth(data, as_labels(data.label)), data.weight
-    if data.used_indices is not None and data.reference is not None:
-        weight = data.get_weight()
-        if (whole := truth_of(data.reference).y).ndim > 1:
-            y = whole[data.used_indices]
-    elif data._handle is not None:
-        weight = data.get_weight()
+    y = whole_truth(data, as_labels(data.label))
+    if _is_subset(data) and (whole := truth_of(data.reference).y).ndim > 1:
+        y = whole[data.used_indices]
+    weight = data.weight if data._handle is None else data.get_weight()
     return Truth(y, None if weight is None else np.asarray(weight, np.float32))
 
 
-def prepare(data: lightgbm.Dataset, params: dict[str, Any]) -> Truth:
+def prepare(data: Any, params: dict[str, Any]) -> Truth:
     """Make the truth readable before training, and leave LightGBM a label that it takes."""
-    if data.used_indices is not None and data.reference is not None:
+    if _is_subset(data):
         prepare(data.reference, params)
     if data.label is None:  # A file or a subset has its labels only once it is binned.
         data.params = {**(data.params or {}), **params}
@@ -34,9 +35,9 @@ def prepare(data: lightgbm.Dataset, params: dict[str, Any]) -> Truth:
     elif (y := as_labels(data.label)).ndim > 1:
         keep_columns(data, y)
         data.label = label_for(y)
-    elif (missing := np.isnan(y)).any():  # LightGBM would make them 0.
-        if data.weight is None or np.asarray(data.weight)[missing].any():
-            raise ValueError("the labels hold NaN; drop those rows, or give them a weight of 0")
+    elif np.isnan(y if data.weight is None else y[np.asarray(data.weight) != 0]).any():
+        # LightGBM would make them 0.
+        raise ValueError("the labels hold NaN; drop those rows, or give them a weight of 0")
     return truth_of(data)
 
 

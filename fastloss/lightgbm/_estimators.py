@@ -52,7 +52,7 @@ class _Estimator:
         del given["loss"]
         self._choose_loss(y)
         params = self._process_params("fit")
-        params.update(objective=None, **_params.only(given, "objective"))
+        params["objective"] = _params.get(given, "objective")
         metrics = as_list(eval_metric)
         names = [self._metric_name(name) for name in metrics if isinstance(name, str)]
         params["metric"] = names + _params.metric_names(params["metric"])

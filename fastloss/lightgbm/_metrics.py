@@ -15,13 +15,13 @@ from fastloss.lightgbm._parts import Evaluation
 _OBJECTIVES = {"identity": "none", "log": "poisson", "logit": "binary", "softmax": "multiclass"}
 _OPTIONS = (
     *("alpha", "fair_c", "tweedie_variance_power", "label_gain", "eval_at"),
-    *("multi_error_top_k", "auc_mu_weights", "num_threads"),
+    *("multi_error_top_k", "auc_mu_weights"),
 )
 _BINNING = {"min_data_in_bin": 1, "min_data_in_leaf": 1, "verbosity": -1}
 
 
 class BuiltInMetrics:
-    """A `feval` that has a booster with no trees, and an objective of the loss's link, judge scores.
+    """A `feval`: a booster with no trees, and an objective of the loss's link, judges the scores.
 
     Under a custom objective the metrics would read raw scores. Switching the objective of the
     booster in training would mend that, but also reseed `extra_trees` and move `feature_fraction`.
@@ -30,11 +30,12 @@ class BuiltInMetrics:
     def __init__(self, loss: Any, names: list[str], params: dict[str, Any]) -> None:
         self.loss = loss
         self.verbosity = _params.get(params, "verbosity", 1)
-        self.params = _params.only(params, *_OPTIONS) | _BINNING
+        self.binning = _params.only(params, "num_threads") | _BINNING
+        self.params = _params.only(params, *_OPTIONS) | self.binning
         self.params.update(objective=_OBJECTIVES[first_link(loss.spec)], metric=names)
         self.params.update(num_leaves=2, force_col_wise=True)
         # An objective checks the labels it trains on, so it gets two rows that suit all of them.
-        self.two_rows = lightgbm.Dataset(np.array([[0.0], [1.0]]), [0, 1], params=self.params)
+        self.two_rows = lightgbm.Dataset(np.array([[0.0], [1.0]]), [0, 1], params=self.binning)
         self.labels: dict[lightgbm.Dataset, lightgbm.Dataset] = {}
 
     def __call__(self, raw: Array, data: lightgbm.Dataset) -> list[Evaluation]:
@@ -55,7 +56,7 @@ class BuiltInMetrics:
         weight = None if weight is None else np.resize(weight, y.size)
         features, y = np.zeros((y.size, 1), np.float32), y.ravel(order="F")
         group = data.get_group() if y.size == data.num_data() else None
-        return self.two_rows.create_valid(features, y, weight, group, params=self.params)
+        return self.two_rows.create_valid(features, y, weight, group, params=self.binning)
 
 
 class HideFromStopping:
@@ -64,9 +65,8 @@ class HideFromStopping:
     LightGBM stops as soon as any one metric fails to improve, and the caller has chosen others.
     """
 
-    order = 29  # Early stopping's is 30.
-
     def __init__(self, name: str) -> None:
+        self.order = 29  # Early stopping's is 30.
         self.name = name
         self.hidden: dict[int, list[Any]] = {}
 

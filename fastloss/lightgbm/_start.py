@@ -99,9 +99,8 @@ class _BoosterWithStart(lightgbm.Booster):
 class HoldStart:
     """The first callback after a round, so that every other one sees a model with its start."""
 
-    order = -math.inf
-
     def __init__(self, trees_can_change: bool) -> None:
+        self.order = -math.inf
         self.trees_can_change = trees_can_change
         self.starts: dict[lightgbm.Dataset, Any] = {}
         self.boosters: list[lightgbm.Booster] = []

@@ -21,7 +21,7 @@ from fastloss.lightgbm._parts import objective
 from fastloss.lightgbm._start import HoldStart, boosters_of, init_score
 
 # Booster.update resets all parameters unless this is set, and that fails where no feature can be
-# split. Booster.refit refuses a model that has it.
+# split.
 _HAS_CUSTOM_OBJECTIVE = "_Booster__set_objective_to_none"
 
 
@@ -30,7 +30,7 @@ def as_list(items: Any) -> list[Any]:
 
 
 class _MarkCustomObjective:
-    before_iteration, order = True, -math.inf
+    before_iteration = True
 
     def __call__(self, env: lightgbm.callback.CallbackEnv) -> None:
         for booster in boosters_of(env):
@@ -118,9 +118,9 @@ class _Run:
     def finish(self) -> None:
         self.hold.finish()
         for booster in self.hold.boosters:
-            # LightGBM's refit of its own quantile objectives takes gradient steps, which shrinks
-            # the predictions towards 0.
-            setattr(booster, _HAS_CUSTOM_OBJECTIVE, True)
+            # Makes refit refuse. For its quantile objectives it takes gradient steps from 0, and
+            # so loses a part of the start.
+            booster.params["objective"] = "none"
 
 
 def train(

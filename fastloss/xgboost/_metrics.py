@@ -66,7 +66,7 @@ class Evaluate(xgboost.callback.TrainingCallback):
         return model
 
     def table(self) -> dict[str, list[float]]:
-        """The history as `xgboost.cv` returns it, up to the best round if early stopping chose one."""
+        """The history as `xgboost.cv` returns it, up to early stopping's best round."""
         return {
             f"{data_name}-{name}-{statistic}": [result[index] for result in results[: self.rounds]]
             for data_name, metrics in self.history.items()

@@ -12,7 +12,7 @@ from fastloss import special
 from fastloss._boosting.losses import count_scores, first_link, trainable
 from fastloss._boosting.metrics import Metric
 from fastloss._boosting.params import another_objective, number
-from fastloss._boosting.quantiles import quantile_slopes
+from fastloss._boosting.quantiles import has_gross_outliers, quantile_slopes
 from fastloss._boosting.start import starting_score
 from fastloss._boosting.truth import Truth
 from fastloss._losses.base import BaseLoss
@@ -74,6 +74,9 @@ class Run:
             return False
         if params.get("booster") == "gblinear" or params.get("tree_method") == "exact":
             return False
+        # XGBoost would give such a row a leaf of its own, and predict it for its neighbours.
+        if has_gross_outliers(truth.y, self.start):
+            return False
         if slopes.absolute:
             params["objective"] = "reg:absoluteerror"
         else:
@@ -132,7 +135,7 @@ class Run:
 
 
 def _intercept(model: Any, objective: str) -> Any:
-    """A model's start as a raw score, if `objective` would read its `base_score` in another unit."""
+    """A model's start as a raw score, if `objective` may misread its `base_score`."""
     booster = model if isinstance(model, xgboost.Booster) else xgboost.Booster(model_file=model)
     if json.loads(booster.save_config())["learner"]["objective"]["name"] == objective:
         return None

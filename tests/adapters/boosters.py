@@ -11,6 +11,7 @@ import xgboost
 from sklearn import datasets
 
 import fastloss.lightgbm
+import fastloss.metrics
 import fastloss.xgboost
 
 
@@ -19,6 +20,7 @@ class LightGBM:
     Regressor, Classifier = lightgbm.LGBMRegressor, lightgbm.LGBMClassifier
     params = {"verbose": -1, "n_jobs": 1, "max_bin": 63, "learning_rate": 0.2}
     names = {"sigmoid": "binary", "softmax": "multiclass", "mse": "l2", "pinball": "quantile"}
+    raw_option = {"raw_score": True}
 
     def data(self, X, y, weight=None, start=None):
         start = None if start is None else self.adapter.init_score(start, len(X))
@@ -48,6 +50,7 @@ class XGBoost:
         "mse": "reg:squarederror",
         "pinball": "reg:quantileerror",
     }
+    raw_option = {"output_margin": True}
 
     def data(self, X, y, weight=None, start=None):
         margin = None if start is None else np.full((len(X), *np.shape(start)), start)
@@ -106,6 +109,15 @@ def ink(*pixels):
     """The ink in some pixels of a scanned digit, a count from 0 to 16, from the pixels around."""
     images = digits()[0]
     return np.delete(images, pixels, axis=1)[:, 18:44], images[:, pixels].squeeze()
+
+
+@cache
+def simulated():
+    """Three features, and a level near 100, a flag and a count that depend on them."""
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(900, 3))
+    signal = X @ [1.0, 0.7, 0.4] + 0.5 * rng.normal(size=900)
+    return X, 100 + signal, (signal > 0) * 1, rng.poisson(20 * np.exp(signal / 3))
 
 
 def split(X, y):

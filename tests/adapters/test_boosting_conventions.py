@@ -77,7 +77,7 @@ def test_estimator_objective_reproduces_the_built_in_model(library, name, weigh)
     ours = copied(library.adapter.fit(loss, estimator, X, y, sample_weight=weight))
     assert not callable(estimator.objective)
     if library is XGBOOST:
-        estimator.set_params(base_score=ours.base_score)
+        estimator.set_params(base_score=ours.intercept_.tolist())
     assert_same_model(library, ours, estimator.fit(X, y, sample_weight=weight), X)
 
 
@@ -192,7 +192,9 @@ def test_cross_validation():
 def test_a_start_of_the_callers_own_is_kept(library):
     X, y = diabetes()
     loss, start = fastloss.Huber(), 100.0
-    by_hand = library.native(library.adapter.objective(loss), library.data(X, y, None, start), 5)
+    zero = {"base_score": 0} if library is XGBOOST else {}
+    data = library.data(X, y, None, start)
+    by_hand = library.native(library.adapter.objective(loss), data, 5, **zero)
     booster = library.adapter.train(loss, library.params, library.data(X, y, None, start), 5)
     estimator = library.Regressor(n_estimators=5, **library.params)
     fitted = library.adapter.fit(loss, estimator, X, y, **library.start_option(start, len(y)))
@@ -222,8 +224,7 @@ def test_add_start_returns_a_shifted_copy():
     with pytest.raises(ValueError, match="1 entries for 3 scores"):
         adapter.add_start(estimator, 1.0)
     linear = LIGHTGBM.native("l2", LIGHTGBM.data(X, y), 2, linear_tree=True)
-    with pytest.raises(ValueError, match="linear_tree"):
-        adapter.add_start(linear, 1.0)
+    assert_allclose(adapter.add_start(linear, 1.0).predict(X), linear.predict(X) + 1)
 
 
 def test_lightgbm_refuses_a_random_forest():
@@ -315,8 +316,8 @@ def test_errors_name_their_cause(library):
     for make in adapter.objective, adapter.sklearn_objective, adapter.metric:
         with pytest.raises(TypeError, match="loss object"):
             make(fastloss.huber)
-        with pytest.raises(TypeError, match="one truth and one prediction"):
-            make(fastloss.GaussianNLL())
+        with pytest.raises(TypeError, match="a truth and a prediction"):
+            make(fastloss.Entropy())
         with pytest.raises(ValueError, match="axis 1"):
             make(fastloss.SoftmaxFocal(axis=0))
     with pytest.raises(ValueError, match="one score per class"):

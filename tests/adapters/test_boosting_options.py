@@ -105,3 +105,93 @@ def test_a_built_in_metric_of_the_losss_name_is_recorded_once_a_round():
     record = [lightgbm.record_evaluation(history)]
     fastloss.lightgbm.train(loss, params, data, 3, valid_sets=data, callbacks=record)
     assert len(history["training"]["rmse"]) == 3
+
+
+@pytest.mark.parametrize(
+    ("library", "name", "value"),
+    [
+        (LIGHTGBM, "neg_bagging_fraction", 0.2),
+        (LIGHTGBM, "pos_subsample", "0.5"),
+        (LIGHTGBM, "unbalanced_sets", "True"),
+        (LIGHTGBM, "bagging_by_query", True),
+        (LIGHTGBM, "sigmoid", 2),
+        (LIGHTGBM, "reg_sqrt", True),
+        (LIGHTGBM, "alpha", 0.5),
+        (LIGHTGBM, "fair_c", 2),
+        (LIGHTGBM, "tweedie_variance_power", 1.2),
+        (LIGHTGBM, "poisson_max_delta_step", 0.1),
+        (LIGHTGBM, "lambdarank_norm", False),
+        (LIGHTGBM, "boost", "RF"),
+        (LIGHTGBM, "machine_list", "machines.txt"),
+        (XGBOOST, "huber_slope", 2),
+        (XGBOOST, "quantile_alpha", 0.1),
+        (XGBOOST, "tweedie_variance_power", 1.2),
+        (XGBOOST, "aft_loss_distribution", "normal"),
+        (XGBOOST, "lambdarank_pair_method", "mean"),
+    ],
+)
+def test_a_parameter_without_effect_is_refused_by_name(library, name, value):
+    with pytest.raises(ValueError, match=f"^{name} "):
+        trained(library, SIGMOID, *cancer(), 1, **{name: value})
+
+
+@pytest.mark.parametrize(
+    "params",
+    [
+        {"feature_fraction": 0.5, "extra_trees": True},
+        {"bagging_fraction": 0.4, "bagging_freq": 1},
+        {"data_sample_strategy": "goss"},
+        {"use_quantized_grad": True, "quant_train_renew_leaf": True},
+        {"linear_tree": True},
+        {"boost_from_average": False},
+        {"max_delta_step": 0.5, "path_smooth": 5, "lambda_l1": 1},
+        {"n_iter": 3},
+    ],
+    ids=str,
+)
+def test_lightgbm_parameters_act_as_on_the_built_in_objective(params):
+    X, y = cancer()
+    ours = trained(LIGHTGBM, SIGMOID, X, y, 8, **params)
+    theirs = LIGHTGBM.native("binary", LIGHTGBM.data(X, y), 8, **params)
+    assert_allclose(LIGHTGBM.raw(ours, X), LIGHTGBM.raw(theirs, X), atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "params",
+    [
+        {"subsample": 0.5, "colsample_bytree": 0.5, "num_parallel_tree": 2},
+        {"booster": "dart", "rate_drop": 0.5},
+        {"booster": "gblinear", "max_bin": None},
+        {"tree_method": "exact", "lambda": 5, "alpha": 1},
+        {"max_delta_step": 3},
+        {"base_score": 50},
+    ],
+    ids=str,
+)
+def test_xgboost_parameters_act_as_on_the_built_in_objective(params):
+    X, y = diabetes()
+    # The squared error of XGBoost is half of ours, and the scale of the derivatives hides that.
+    ours = trained(XGBOOST, fastloss.MSE(), X, y, 5, **params)
+    data = XGBOOST.data(X, y)
+    theirs = XGBOOST.native("reg:squarederror", data, 5, **params)
+    assert_allclose(ours.predict(data), theirs.predict(data), rtol=1e-4)
+
+
+def test_xgboost_takes_parameters_as_pairs():
+    data, history = XGBOOST.data(*diabetes()), {}
+    pairs = [("nthread", 1), ("eval_metric", "mae"), ("eval_metric", "mphe"), ("huber_slope", 3)]
+    options = {"evals": [(data, "own")], "evals_result": history, "verbose_eval": False}
+    booster = fastloss.xgboost.train(fastloss.MSE(), pairs, data, 2, **options)
+    assert list(history["own"]) == ["mse", "mae", "mphe"]
+    expected = fastloss.pseudo_huber(data.get_label(), booster.predict(data), delta=3)
+    assert history["own"]["mphe"][-1] == pytest.approx(expected, rel=1e-5)
+
+
+@both
+def test_a_quantile_keeps_a_monotone_constraint(library):
+    X, y = diabetes()
+    signs = [1] if library is LIGHTGBM else (1,)
+    loss = fastloss.Pinball(quantile=0.8)
+    booster = trained(library, loss, X[:, 2:3], y, 20, monotone_constraints=signs)
+    pred = library.raw(booster, np.sort(X[:, 2:3], axis=0))
+    assert np.all(np.diff(pred) >= 0) and np.ptp(pred) > 100
