@@ -1,0 +1,90 @@
+# The format of a traced loss's programs, which `_define/program.py` writes.
+#
+# A slot holds one strip of samples. An operand is a slot times a factor, so that constants cost no
+# instruction: a constant itself is a multiple of the slot of ones. Below, a to d are the operands.
+
+cpdef enum:
+    SUM  # a + b
+    SUM_OF_THREE  # a + b + c
+    PRODUCT  # a*b, without the factors
+    PRODUCT_SUM  # a*b + c, without b's factor
+    SUM_PRODUCT  # (a + b)*c, without c's factor
+    QUOTIENT
+    # The last four again, for derivatives: 0 times anything is 0, and so is 0 over anything.
+    PRODUCT_OR_ZERO
+    PRODUCT_SUM_OR_ZERO
+    SUM_PRODUCT_OR_ZERO
+    QUOTIENT_OR_ZERO
+    IF_LESS  # c if a < b, else d
+    IF_AT_MOST
+    IF_EQUAL
+    STEP  # 1 if a > b, 1/2 if a == b, else 0
+    MAXIMUM
+    MINIMUM
+    ABS
+    SIGN
+    SQRT
+
+    # The functions of math/, under their own names.
+    EXP
+    EXPM1
+    LOG
+    LOG1P
+    LOG1P_UNIT
+    LOG1PMX
+    LOG1MEXP
+    POWER
+    TANH
+    COSH
+    SINH
+    ARCTAN
+    ERF
+    ERFC
+    NDTR
+    LOG_NDTR
+    NORMAL_HAZARD
+    NORMAL_HAZARD_EXCESS
+    GAMMALN
+    DIGAMMA
+    TRIGAMMA
+    DIGAMMA_MINUS_LOG
+    TRIGAMMA_MINUS_INVERSE
+    GAMMALN_DIFFERENCE
+    DIGAMMA_DIFFERENCE
+    TRIGAMMA_DIFFERENCE
+    GAMMALN_EXCESS
+    DIGAMMA_EXCESS
+    TRIGAMMA_EXCESS
+
+cdef struct Instruction:
+    short operation[2]  # By `Block.with_limits`.
+    int target
+    int slots[4]
+    float singles[4]  # The factors, in both precisions.
+    double doubles[4]
+
+# A program is this, its instructions, and then one more for each result, whose `a` is the result.
+cdef struct Program:
+    int instructions
+    int results
+
+cdef enum Result:
+    LOSS
+    VIOLATION  # 0, or 1 plus the column of the truth that is outside its domain.
+    OVERFLOW  # Not finite where a denominator is not, which the quotient would hide.
+    DERIVATIVES  # The gradient's columns, and then those of the Hessian.
+
+cdef enum Purpose:  # The first four are the block's orders.
+    FOR_PRODUCT = 4
+    FOR_BOOSTING
+    PURPOSES
+
+# The slots are the columns of these inputs, those of the direction, the ones, and then temporaries.
+cdef struct Programs:
+    int truths
+    int predictions
+    int parameters
+    int temporaries
+    int strip_bytes
+    int needs_double  # Float32 cannot hold one of the factors.
+    int offsets[<int>PURPOSES]  # In bytes, from this header.

@@ -1,0 +1,378 @@
+# fastloss: per instruction set
+# distutils: define_macros=FASTLOSS_BUNDLES=1
+"""The interpreter for traced losses.
+
+It runs each instruction over a strip of samples: long enough to hide the dispatch, and short enough
+for the temporaries to stay in the first-level cache.
+"""
+
+from libc.math cimport NAN, isfinite
+from libc.string cimport memcpy
+
+from fastloss._kernels.driver.block cimport (
+    BUNDLE_BYTES,
+    CURVATURE,
+    DIRECTION,
+    DOUBLE,
+    EXTENDED,
+    GRAD,
+    HESS,
+    PARAMETER,
+    PRED,
+    REAL,
+    TRUTH,
+    VALUES,
+    WEIGHT,
+    Block,
+    Slot,
+    column_at,
+)
+from fastloss._kernels.loops.program_operations cimport (
+    arithmetic,
+    elementary,
+    of_gamma_family,
+    of_normal_family,
+    transcendental,
+)
+from fastloss._kernels.loops.program_results cimport (
+    DERIVATIVES_AT,
+    VALUES_AT,
+    WEIGHTS_AT,
+    Strip,
+    Totals,
+    deliver_finite,
+    deliver_with_limits,
+    factor_of,
+    result_at,
+)
+from fastloss._kernels.loops.sums cimport empty_sum, grand_total
+from fastloss._kernels.simd cimport *
+
+
+cdef struct Step:  # An instruction at work on a strip.
+    const Instruction* instruction
+    void** slots
+    Py_ssize_t count
+    const void* upcoming  # The next strip of one of the block's arrays, to fetch meanwhile.
+
+
+cdef inline void sweep_arithmetic(Lanes* tag, int operation, const Step* step) noexcept nogil:
+    cdef const Instruction* instruction = step.instruction
+    cdef Lanes like
+    cdef Lanes x[4]
+    cdef Lanes factors[4]
+    cdef const void* a = step.slots[instruction.slots[0]]
+    cdef const void* b = step.slots[instruction.slots[1]]
+    cdef const void* c = step.slots[instruction.slots[2]]
+    cdef const void* d = step.slots[instruction.slots[3]]
+    cdef const void* upcoming = step.upcoming
+    cdef void* target = step.slots[instruction.target]
+    cdef Py_ssize_t at = 0, count = step.count
+    factors[0], factors[1] = factor_of(like, instruction, 0), factor_of(like, instruction, 1)
+    factors[2], factors[3] = factor_of(like, instruction, 2), factor_of(like, instruction, 3)
+    while at < count:
+        prefetch_lanes(like, upcoming, at)
+        x[0], x[1] = load(like, a, at), load(like, b, at)
+        x[2], x[3] = load(like, c, at), load(like, d, at)
+        store(arithmetic(operation, &x[0], &factors[0]), target, at)
+        at += width(like)
+
+
+cdef inline void sweep_function(Lanes* tag, int first, const Step* step) noexcept nogil:
+    """`first` is an elementary function, or the first of a group of functions that share a loop."""
+    cdef const Instruction* instruction = step.instruction
+    cdef Lanes x, y
+    cdef Lanes x_factor = factor_of(x, instruction, 0), y_factor = factor_of(x, instruction, 1)
+    cdef const void* a = step.slots[instruction.slots[0]]
+    cdef const void* b = step.slots[instruction.slots[1]]
+    cdef const void* upcoming = step.upcoming
+    cdef void* target = step.slots[instruction.target]
+    cdef int operation = instruction.operation[0]
+    cdef Py_ssize_t at = 0, count = step.count
+    while at < count:
+        prefetch_lanes(x, upcoming, at)
+        x, y = load(x, a, at) * x_factor, load(x, b, at) * y_factor
+        if first == LOG1PMX:
+            x = transcendental(operation, x, y)
+        elif first == ERF:
+            x = of_normal_family(operation, x)
+        elif first == GAMMALN:
+            x = of_gamma_family(operation, x, y)
+        else:
+            x = elementary(first, x)
+        store(x, target, at)
+        at += width(x)
+
+
+cdef void run_function(Lanes* tag, int operation, const Step* step) noexcept nogil:
+    if operation >= GAMMALN:
+        sweep_function(tag, GAMMALN, step)
+    elif operation >= ERF:
+        sweep_function(tag, ERF, step)
+    elif operation >= LOG1PMX:
+        sweep_function(tag, LOG1PMX, step)
+    elif operation == EXP:
+        sweep_function(tag, EXP, step)
+    elif operation == EXPM1:
+        sweep_function(tag, EXPM1, step)
+    elif operation == LOG:
+        sweep_function(tag, LOG, step)
+    elif operation == LOG1P:
+        sweep_function(tag, LOG1P, step)
+    else:
+        sweep_function(tag, LOG1P_UNIT, step)
+
+
+cdef void execute(
+    Lanes* tag, const Program* program, void** slots, Py_ssize_t count, bint with_limits,
+    void** upcoming, int n_upcoming,
+) noexcept nogil:
+    cdef const Instruction* instructions = <const Instruction*>(program + 1)
+    cdef Step step = Step(NULL, slots, count, NULL)
+    cdef int i, operation
+    for i in range(program.instructions):
+        step.instruction = &instructions[i]
+        step.upcoming = upcoming[i] if i < n_upcoming else slots[step.instruction.target]
+        operation = step.instruction.operation[with_limits]
+        if operation == SUM:
+            sweep_arithmetic(tag, SUM, &step)
+        elif operation == SUM_OF_THREE:
+            sweep_arithmetic(tag, SUM_OF_THREE, &step)
+        elif operation == PRODUCT:
+            sweep_arithmetic(tag, PRODUCT, &step)
+        elif operation == PRODUCT_SUM:
+            sweep_arithmetic(tag, PRODUCT_SUM, &step)
+        elif operation == SUM_PRODUCT:
+            sweep_arithmetic(tag, SUM_PRODUCT, &step)
+        elif operation == QUOTIENT:
+            sweep_arithmetic(tag, QUOTIENT, &step)
+        elif operation == PRODUCT_OR_ZERO:
+            sweep_arithmetic(tag, PRODUCT_OR_ZERO, &step)
+        elif operation == PRODUCT_SUM_OR_ZERO:
+            sweep_arithmetic(tag, PRODUCT_SUM_OR_ZERO, &step)
+        elif operation == SUM_PRODUCT_OR_ZERO:
+            sweep_arithmetic(tag, SUM_PRODUCT_OR_ZERO, &step)
+        elif operation == QUOTIENT_OR_ZERO:
+            sweep_arithmetic(tag, QUOTIENT_OR_ZERO, &step)
+        elif operation == IF_LESS:
+            sweep_arithmetic(tag, IF_LESS, &step)
+        elif operation == IF_AT_MOST:
+            sweep_arithmetic(tag, IF_AT_MOST, &step)
+        elif operation == IF_EQUAL:
+            sweep_arithmetic(tag, IF_EQUAL, &step)
+        elif operation == STEP:
+            sweep_arithmetic(tag, STEP, &step)
+        elif operation == MAXIMUM:
+            sweep_arithmetic(tag, MAXIMUM, &step)
+        elif operation == MINIMUM:
+            sweep_arithmetic(tag, MINIMUM, &step)
+        elif operation == ABS:
+            sweep_arithmetic(tag, ABS, &step)
+        elif operation == SIGN:
+            sweep_arithmetic(tag, SIGN, &step)
+        elif operation == SQRT:
+            sweep_arithmetic(tag, SQRT, &step)
+        else:
+            run_function(tag, operation, &step)
+
+
+cdef inline int count_inputs(const Programs* p) noexcept nogil:
+    return p.truths + 2 * p.predictions + p.parameters
+
+
+cdef inline int count_arrays(const Programs* p) noexcept nogil:
+    """Those of the block: the weights, the outputs and the inputs."""
+    return DERIVATIVES_AT + 2 * p.predictions + count_inputs(p)
+
+
+cdef struct Workspace:
+    char* strips  # The ones, and the temporaries.
+    char* pads  # One register for each of the block's arrays.
+    void** origins  # The block's arrays,
+    void** upcoming  # the next strip of those to prefetch,
+    void** arrays  # and this strip of each, followed by `strips`.
+    Py_ssize_t size
+
+
+cdef inline Workspace workspace(const Programs* p, char* scratch) noexcept nogil:
+    cdef Workspace w
+    w.strips = scratch
+    w.pads = w.strips + <Py_ssize_t>(1 + p.temporaries) * p.strip_bytes
+    w.origins = <void**>(w.pads + count_arrays(p) * BUNDLE_BYTES)
+    w.upcoming = w.origins + count_arrays(p)
+    w.arrays = w.upcoming + count_arrays(p)
+    w.size = <char*>(w.arrays + count_arrays(p) + 1 + p.temporaries) - scratch
+    return w
+
+
+cdef inline void** list_columns(void** to, const Block* b, Slot slot, int columns) noexcept nogil:
+    cdef int column
+    for column in range(columns):
+        to[column] = column_at(b, slot, column) if b.at[<int>slot] else NULL
+    return to + columns
+
+
+cdef void list_arrays(const Programs* p, const Block* block, void** to) noexcept nogil:
+    to[<int>WEIGHTS_AT], to[<int>VALUES_AT] = block.at[<int>WEIGHT], block.at[<int>VALUES]
+    to = list_columns(to + DERIVATIVES_AT, block, GRAD, p.predictions)
+    to = list_columns(to, block, HESS, p.predictions)
+    to = list_columns(to, block, TRUTH, p.truths)
+    to = list_columns(to, block, PRED, p.predictions)
+    to = list_columns(to, block, PARAMETER, p.parameters)
+    list_columns(to, block, DIRECTION, p.predictions)
+
+
+cdef inline void lay_out_slots(
+    Lanes like, const Programs* p, char* strips, void** slots, Py_ssize_t count
+) noexcept nogil:
+    cdef Py_ssize_t slot, at = 0
+    for slot in range(1 + p.temporaries):
+        slots[count_inputs(p) + slot] = strips + slot * p.strip_bytes
+    while at < min(count, p.strip_bytes // itemsize(like)):
+        store(splat(like, 1.0), strips, at)
+        at += width(like)
+
+
+cdef inline void pad(Lanes like, Workspace* w, Strip* s, Py_ssize_t left) noexcept nogil:
+    """Fill the last samples up to one register, with copies of weight 0."""
+    cdef int i, first_input = s.slots - s.arrays
+    cdef Lanes x = where(lane_numbers(like) < <double>left, splat(like, 1.0), 0.0)
+    if s.arrays[<int>WEIGHTS_AT]:
+        x = load_first(splat(like, 0.0), s.arrays[<int>WEIGHTS_AT], 0, left)
+    s.arrays[<int>WEIGHTS_AT] = w.pads
+    store(x, w.pads, 0)
+    for i in range(<int>VALUES_AT, first_input + s.inputs):
+        if s.arrays[i]:
+            if i >= first_input:
+                x = load_first(broadcast(like, s.arrays[i], 0), s.arrays[i], 0, left)
+                store(x, w.pads + i * BUNDLE_BYTES, 0)
+            s.arrays[i] = w.pads + i * BUNDLE_BYTES
+    s.count, s.streams = width(like), False
+
+
+cdef inline void unpad(Workspace* w, Strip* s, Py_ssize_t left, Py_ssize_t size) noexcept nogil:
+    cdef int i
+    for i in range(<int>VALUES_AT, DERIVATIVES_AT + s.derivatives):
+        if s.arrays[i]:
+            memcpy(<char*>w.origins[i] + s.start * size, s.arrays[i], left * size)
+
+
+cdef inline const Program* program_for(const Programs* p, const Block* block) noexcept nogil:
+    cdef int purpose = block.order
+    if block.order == CURVATURE and block.at[<int>DIRECTION]:
+        purpose = FOR_PRODUCT
+    elif block.order == CURVATURE and block.stand_in:
+        purpose = FOR_BOOSTING
+    return <const Program*>(<const char*>p + p.offsets[purpose])
+
+
+cdef void run_strips(Lanes* tag, const Programs* p, Block* block) noexcept nogil:
+    cdef const Program* program = program_for(p, block)
+    cdef Workspace w = workspace(p, <char*>block.scratch)
+    cdef Lanes zero
+    zero = splat(zero, 0.0)
+    cdef Lanes scale = splat(zero, block.scale)
+    cdef Py_ssize_t size = itemsize(zero), longest = p.strip_bytes // size, left
+    cdef int i, n_upcoming, arrays = count_arrays(p), first_input = arrays - count_inputs(p)
+    cdef bint with_limits = Lanes is wide or block.with_limits
+    cdef Strip s = Strip(
+        p, <const Instruction*>(program + 1) + program.instructions, program.results - DERIVATIVES,
+        w.arrays, w.arrays + first_input, count_inputs(p), 0, 0, block.streams,
+    )
+    cdef Totals[Lanes] totals
+    totals.loss = totals.mass = empty_sum(zero)
+    totals.limits = totals.doubts = zero
+    list_arrays(p, block, w.origins)
+    lay_out_slots(zero, p, w.strips, s.slots, block.count)
+
+    while s.start < block.count and block.fault.domain == REAL:
+        left = block.count - s.start
+        s.count, n_upcoming = min(longest, left - left % width(zero)), 0
+        for i in range(arrays - 1, -1, -1):
+            s.arrays[i] = <char*>w.origins[i] + s.start * size if w.origins[i] else NULL
+            if s.arrays[i] and not (s.streams and VALUES_AT <= i < first_input):
+                w.upcoming[n_upcoming] = <char*>s.arrays[i] + p.strip_bytes
+                n_upcoming += 1
+        if left < width(zero):
+            pad(zero, &w, &s, left)
+        execute(tag, program, s.slots, s.count, with_limits, w.upcoming, n_upcoming)
+        if with_limits:
+            deliver_with_limits(zero, &s, block, &totals)
+        elif Lanes is not wide:
+            deliver_finite(scale, &s, block, &totals)
+        if left < width(zero):
+            unpad(&w, &s, left, size)
+        s.start += s.count
+
+    if block.streams:
+        end_streaming()
+    block.total = grand_total(zero, &totals.loss)
+    block.mass = grand_total(zero, &totals.mass) if block.at[<int>WEIGHT] else block.count
+    block.met_limits = False
+    if any_lane(totals.doubts != 0.0):
+        block.total = NAN
+    elif Lanes is wide:
+        block.total += first_lane(totals.limits)
+    elif with_limits and isfinite(block.total) and isfinite(block.mass):
+        block.total += widened_sum(totals.limits)
+        block.met_limits = True
+
+
+cdef void run(const void* parameters, Block* block) noexcept nogil:
+    cdef const Programs* p = <const Programs*>parameters
+    if block.precision == EXTENDED:
+        run_strips(<wide*>NULL, p, block)
+    elif block.precision == DOUBLE:
+        run_strips(<f64*>NULL, p, block)
+    elif p.needs_double:
+        block.total, block.mass, block.met_limits = NAN, 0, False
+    else:
+        run_strips(<f32*>NULL, p, block)
+
+
+def entry(name, parameters):
+    """`parameters["programs"]()` gives the packed programs, and their nanoseconds per sample."""
+    cdef bytes packed
+    packed, nanoseconds = parameters["programs"]()
+    cdef const Programs* p = <const Programs*><const char*>packed
+    return <size_t>run, nanoseconds, packed, workspace(p, <char*>p).size
+
+
+cdef void tabulate_as(
+    Lanes* tag, const Programs* p, char* scratch, char* table, Py_ssize_t count
+) noexcept nogil:
+    cdef const Program* program = <const Program*>(<const char*>p + p.offsets[0])
+    cdef Workspace w = workspace(p, scratch)
+    cdef Lanes like
+    cdef Strip s
+    cdef Py_ssize_t row, at, start = 0, size = itemsize(like), inputs = count_inputs(p)
+    s.slots, s.results = w.arrays, <const Instruction*>(program + 1) + program.instructions
+    lay_out_slots(like, p, w.strips, s.slots, count)
+    while start < count:
+        s.count = min(p.strip_bytes // size, count - start)
+        for row in range(inputs):
+            s.slots[row] = table + (row * count + start) * size
+        execute(tag, program, s.slots, s.count, True, NULL, 0)
+        for row in range(program.results):
+            at = 0
+            while at < s.count:
+                store(result_at(like, &s, row, at), table, (inputs + row) * count + start + at)
+                at += width(like)
+        start += s.count
+
+
+def tabulate(bytes packed, table):
+    """Run the first program alone, with no checks, on the rows of a C-contiguous float array.
+
+    The table has a row for each input and then one for each result. Its length is a multiple of 64.
+    """
+    cdef const Programs* p = <const Programs*><const char*>packed
+    cdef bytearray scratch = bytearray(workspace(p, <char*>p).size)
+    cdef char* data = <char*><size_t>table.__array_interface__["data"][0]
+    cdef Py_ssize_t count = table.shape[1]
+    if table.dtype.char == "f":
+        tabulate_as(<f32*>NULL, p, scratch, data, count)
+    elif table.dtype.char == "d":
+        tabulate_as(<f64*>NULL, p, scratch, data, count)
+    else:
+        tabulate_as(<wide*>NULL, p, scratch, data, count)

@@ -1,0 +1,247 @@
+# Takes a strip's results from their slots to the block's arrays: weighs, scales and adds them up.
+
+from libc.math cimport INFINITY, NAN, fabsl
+
+from fastloss._kernels.driver.block cimport (
+    DECLARED,
+    TRUTH,
+    WEIGHT,
+    WEIGHT_VALUE,
+    Block,
+    Fault,
+)
+from fastloss._kernels.loops.program cimport (
+    DERIVATIVES,
+    LOSS,
+    OVERFLOW,
+    VIOLATION,
+    Instruction,
+    Programs,
+)
+from fastloss._kernels.math.arithmetic cimport smallest_normal
+from fastloss._kernels.loops.sums cimport Sum, accumulate
+from fastloss._kernels.simd cimport *
+
+
+cdef enum:
+    PLAIN_ADDS = 8  # Registers added up plainly between two compensated additions.
+
+# A strip's arrays that are no slots come before them, in one table of addresses.
+cdef enum:
+    WEIGHTS_AT
+    VALUES_AT
+    DERIVATIVES_AT
+
+cdef struct Strip:
+    const Programs* programs
+    const Instruction* results
+    int derivatives  # How many of the results are.
+    void** arrays  # NULL where absent.
+    void** slots
+    int inputs  # How many of the slots are.
+    Py_ssize_t start  # In the block.
+    Py_ssize_t count  # A multiple of the register's width.
+    bint streams
+
+cdef cppclass Totals[V]:
+    Sum[V] loss
+    Sum[V] mass
+    V limits  # The sum of the losses that are rightly not finite.
+    V doubts  # Not finite once a result needs more care, or more range.
+
+
+cdef inline Lanes factor_of(Lanes like, const Instruction* step, int operand) noexcept nogil:
+    if Lanes is f32:
+        return broadcast(like, step.singles, operand)
+    else:
+        return splat(like, step.doubles[operand])
+
+
+cdef inline Lanes result_at(Lanes like, const Strip* s, int result, Py_ssize_t at) noexcept nogil:
+    cdef const Instruction* source = &s.results[result]
+    return load(like, s.slots[source.slots[0]], at) * factor_of(like, source, 0)
+
+
+cdef inline bint has_result(const Strip* s, int result) noexcept nogil:
+    return s.results[result].doubles[0] != 0
+
+
+cdef inline bint is_capped(const Strip* s, const Block* block, int derivative) noexcept nogil:
+    """The ceiling is in the unit of the first prediction's Hessian."""
+    return block.stand_in and derivative == s.programs.predictions
+
+
+cdef inline void put(Lanes x, void* array, Py_ssize_t at, bint streams) noexcept nogil:
+    if unlikely(streams):
+        stream(x, array, at)
+    else:
+        store(x, array, at)
+
+
+cdef inline void add_losses(
+    FastLanes scale, const Strip* s, Totals[FastLanes]* totals, bint weighted
+) noexcept nogil:
+    cdef const void* source = s.slots[s.results[<int>LOSS].slots[0]]
+    cdef const void* weights = s.arrays[<int>WEIGHTS_AT]
+    cdef void* values = s.arrays[<int>VALUES_AT]
+    cdef FastLanes factor = factor_of(scale, &s.results[<int>LOSS], 0), zero = splat(scale, 0.0)
+    cdef FastLanes value, weight, loss, mass
+    cdef Py_ssize_t at = 0, stop, count = s.count
+    cdef bint streams = s.streams
+    scale = magnitude(scale)
+    while at < count:
+        stop = min(at + PLAIN_ADDS * width(zero), count)
+        loss = mass = zero
+        while at < stop:
+            value = load(zero, source, at) * factor
+            if weighted:  # A weight that is negative, or subnormal once scaled, spoils the sum.
+                weight = load(zero, weights, at)
+                value = where(weight * scale >= smallest_normal(zero), weight * value, NAN)
+                value = where(weight != 0.0, value, 0.0)
+                mass = mass + folded(weight)
+            loss = loss + folded(value)
+            if unlikely(values != NULL):
+                put(value, values, at, streams)
+            at += width(zero)
+        accumulate(loss, &totals.loss)
+        if weighted:
+            accumulate(mass, &totals.mass)
+
+
+cdef inline FastLanes put_derivative(
+    FastLanes scale, const Strip* s, const Block* block, int derivative, bint is_bare
+) noexcept nogil:
+    """Returns a sum that is finite if all of them are."""
+    cdef const Instruction* result = &s.results[DERIVATIVES + derivative]
+    cdef const void* source = s.slots[result.slots[0]]
+    cdef const void* weights = s.arrays[<int>WEIGHTS_AT]
+    cdef void* target = s.arrays[DERIVATIVES_AT + derivative]
+    cdef FastLanes factor = factor_of(scale, result, 0), total = splat(scale, 0.0), x, weight
+    cdef FastLanes ceiling = splat(scale, block.ceiling), both = factor * scale
+    cdef bint streams = s.streams, capped = is_capped(s, block, derivative)
+    cdef Py_ssize_t at = 0, count = s.count
+    while at < count:
+        x = load(scale, source, at)
+        if is_bare:
+            x = mul_add(x, both, 0.0)  # The addition turns -0 into 0.
+        else:
+            x = x * factor
+            if capped:
+                x = where(x > ceiling, ceiling, x)
+            if weights:
+                weight = load(scale, weights, at)
+                x = where(weight != 0.0, mul_add(x, weight * scale, 0.0), 0.0)
+            else:
+                x = mul_add(x, scale, 0.0)
+        total = total + folded(x)
+        put(x, target, at, streams)
+        at += width(scale)
+    return total
+
+
+cdef inline bint is_raised(FastLanes like, const Strip* s, int flag) noexcept nogil:
+    """Whether a sample that counts has a violation, or an overflow."""
+    cdef const void* weights = s.arrays[<int>WEIGHTS_AT]
+    cdef FastLanes flags = splat(like, 0.0), x
+    cdef Py_ssize_t at = 0
+    if not has_result(s, flag):
+        return False
+    while at < s.count:
+        x = result_at(like, s, flag, at)
+        if flag == OVERFLOW:
+            x = x - x
+        if weights:
+            x = where(load(like, weights, at) != 0.0, x, 0.0)
+        flags = or_bits(flags, x)
+        at += width(like)
+    return any_lane(magnitude(flags) != 0.0)
+
+
+cdef inline void deliver_finite(
+    FastLanes scale, const Strip* s, const Block* block, Totals[FastLanes]* totals
+) noexcept nogil:
+    cdef bint weighted = s.arrays[<int>WEIGHTS_AT] != NULL
+    cdef FastLanes total
+    cdef int derivative
+    if weighted:
+        add_losses(scale, s, totals, True)
+    else:
+        add_losses(scale, s, totals, False)
+    for derivative in range(s.derivatives):
+        if s.arrays[DERIVATIVES_AT + derivative]:
+            if weighted or is_capped(s, block, derivative):
+                total = put_derivative(scale, s, block, derivative, False)
+            else:
+                total = put_derivative(scale, s, block, derivative, True)
+            totals.doubts = mul_add(total, 0.0, totals.doubts)
+    if is_raised(scale, s, VIOLATION) or (FastLanes is f32 and is_raised(scale, s, OVERFLOW)):
+        totals.doubts = splat(scale, NAN)
+
+
+cdef inline Mask[Lanes] has_limit(Lanes like, const Strip* s, Py_ssize_t at) noexcept nogil:
+    """Where an input is NaN or infinite, so that more range would change nothing."""
+    cdef int slot, truths = s.programs.truths, first_parameter = truths + s.programs.predictions
+    cdef Lanes probe = splat(like, 0.0), x
+    for slot in range(s.inputs):
+        if s.slots[slot] and not first_parameter <= slot < first_parameter + s.programs.parameters:
+            x = load(like, s.slots[slot], at)
+            if Lanes is f32 and slot < truths and truths > 1:  # An open bound is ordinary data.
+                x = where(x == x, 0.0, x)
+            probe = mul_add(x, 0.0, probe)
+    return probe != probe
+
+
+cdef inline bint find_fault(wide weight, const Strip* s, Py_ssize_t at, Block* b) noexcept nogil:
+    cdef Py_ssize_t column = <Py_ssize_t>first_lane(result_at(weight, s, VIOLATION, at)) - 1
+    if not all_lanes((weight >= 0.0) & (weight < INFINITY)):
+        b.fault = Fault(WEIGHT_VALUE, WEIGHT, s.start + at, 0)
+    elif column >= 0 and all_lanes(weight != 0.0):
+        b.fault = Fault(DECLARED, TRUTH, s.start + at, column)
+    else:
+        return False
+    return True
+
+
+cdef inline void deliver_with_limits(
+    Lanes like, const Strip* s, Block* block, Totals[Lanes]* totals
+) noexcept nogil:
+    """Gives a NaN loss NaN derivatives, and doubts only what the inputs do not explain."""
+    cdef long double size = fabsl(block.scale)
+    cdef Lanes weight = splat(like, 1.0), ceiling = splat(like, block.ceiling), value, x, probe
+    # In this order, a light weight and a small scale do not underflow together.
+    cdef Lanes before = splat(like, block.scale if size > 1 else 1)
+    cdef Lanes after = splat(like, 1 if size > 1 else block.scale)
+    cdef Mask[Lanes] live, defined, doubtful
+    cdef Py_ssize_t at = 0
+    cdef int derivative
+    while at < s.count:
+        if s.arrays[<int>WEIGHTS_AT]:
+            weight = load(like, s.arrays[<int>WEIGHTS_AT], at)
+            accumulate(folded(weight), &totals.mass)
+        if Lanes is wide:
+            if find_fault(weight, s, at, block):
+                return
+        live = weight != 0.0
+        value = where(live, result_at(like, s, LOSS, at) * weight, 0.0)
+        defined, probe = value == value, value * 0.0
+        if s.arrays[<int>VALUES_AT]:
+            put(value, s.arrays[<int>VALUES_AT], at, s.streams)
+        accumulate(folded(where(probe == 0.0, value, 0.0)), &totals.loss)
+        totals.limits = totals.limits + folded(where(probe == 0.0, 0.0, value))
+        for derivative in range(s.derivatives):
+            if s.arrays[DERIVATIVES_AT + derivative]:
+                x = result_at(like, s, DERIVATIVES + derivative, at)
+                if is_capped(s, block, derivative):
+                    x = where(x > ceiling, ceiling, x)
+                x = where(defined, where(live, mul_add(x * before * weight, after, 0.0), 0.0), NAN)
+                probe = mul_add(x, 0.0, probe)
+                put(x, s.arrays[DERIVATIVES_AT + derivative], at, s.streams)
+        if Lanes is not wide:
+            if Lanes is f32 and has_result(s, OVERFLOW):
+                probe = mul_add(result_at(like, s, OVERFLOW, at), 0.0, probe)
+            doubtful = ((probe != probe) & ~has_limit(like, s, at)) | ~(weight >= 0.0)
+            if has_result(s, VIOLATION):
+                doubtful = doubtful | (result_at(like, s, VIOLATION, at) != 0.0)
+            if any_lane(doubtful & live):
+                totals.doubts = splat(like, NAN)
+        at += width(like)
