@@ -158,3 +158,23 @@ def test_codes_are_not_classes():
     assert protocol.count_classes(loss, [0, 999_999]) == 1_000_000
     assert protocol.count_classes(loss, codes, rows=500_000) == 1_000_003
     assert protocol.count_classes(loss, [4, 10**9], [1, 0]) == 5
+
+
+@pytest.mark.parametrize(
+    "loss", [fastloss.Huber(), fastloss.RMSE(), fastloss.GaussianNLL()], ids=repr
+)
+def test_fill_writes_into_given_arrays(loss):
+    y = SOFTMAX[:, 0] if len(loss.spec.predictions) > 1 else SOFTMAX
+    grad, product = np.empty((2, *RAW.shape))
+    assert protocol.fill(loss, y, RAW, None, "mean", grad=grad, upstream=-2) == loss(y, RAW)
+    assert grad == approx(-2 * loss.value_and_grad(y, RAW)[1])
+    protocol.fill_hessp(loss, y, RAW, SOFTMAX, None, "mean", product)
+    assert np.array_equal(product, loss.hessp(y, RAW, SOFTMAX))
+    values, inner = np.empty_like(y), protocol.per_sample(loss)
+    protocol.fill(inner, y, RAW, None, "none", values=values)
+    assert np.array_equal(values, inner(y, RAW, reduction="none"))
+
+
+def test_the_best_constant_of_targets_a_rounding_out_of_range():
+    assert fastloss.SigmoidCrossEntropy().best_constant([1 + 1e-7, 1]) == np.inf
+    assert fastloss.SigmoidCrossEntropy().best_constant([-1e-30, 0]) == -np.inf

@@ -47,7 +47,7 @@ def as_array(data: Any, name: str) -> NDArray[Any]:
     """`data` in a dtype that the kernels read; a masked array only if something is masked."""
     if _is_masked(data):
         values = as_array(data.filled(0) if data.dtype == object else np.asarray(data), name)
-        if not np.count_nonzero(np.ma.getmask(data)):
+        if not np.ma.getmask(data).any():
             return values
         return data if values.dtype == data.dtype else np.ma.MaskedArray(values, data.mask)
     library = tables.library_of(type(data))

@@ -202,8 +202,6 @@ class Loss(BaseLoss):
         `upstream` multiplies the gradient and not the value. It is a number, or with
         `reduction="none"` one for each sample.
         """
-        if upstream is None:
-            return self._kernel.evaluate(y_true, y_pred, sample_weight, reduction, True, out)
         return self._kernel.evaluate(y_true, y_pred, sample_weight, reduction, True, out, upstream)
 
     def grad_and_hess(
@@ -216,8 +214,6 @@ class Loss(BaseLoss):
         out: tuple[Array, Array] | None = None,
     ) -> tuple[Array, Array]:
         """The gradient and the exact diagonal of the Hessian, both in `y_pred`'s shape."""
-        if out is None:
-            return self._kernel.curvature(y_true, y_pred, sample_weight, reduction)
         return self._kernel.curvature(y_true, y_pred, sample_weight, reduction, out)
 
     def hessp(
@@ -231,8 +227,6 @@ class Loss(BaseLoss):
         out: Array | None = None,
     ) -> Array:
         """The exact Hessian times `v`, which has `y_pred`'s shape."""
-        if out is None:
-            return self._kernel.product(y_true, y_pred, v, sample_weight, reduction)
         return self._kernel.product(y_true, y_pred, v, sample_weight, reduction, out)
 
     def best_constant(self, y_true: ArrayLike, *, sample_weight: ArrayLike | None = None) -> Any:

@@ -101,14 +101,12 @@ def fill(
     upstream: Any = None,
 ) -> Any:
     """The value of any loss. Unreduced, it goes into `values`; a gradient goes into `grad`."""
-    more = () if upstream is None else (upstream,)
-    evaluate = loss._kernel.evaluate
-    result = evaluate(y_true, y_pred, sample_weight, reduction, grad is not None, grad, *more)
-    value = result if grad is None else result[0]
-    if values is None:
-        return value
-    values[...] = value
-    return None
+    result = loss._kernel.evaluate(
+        y_true, y_pred, sample_weight, reduction, grad is not None, grad, upstream, values
+    )
+    if values is not None:
+        return None
+    return result if grad is None else result[0]
 
 
 def fill_hessp(
@@ -116,9 +114,9 @@ def fill_hessp(
 ) -> None:
     """Write the Hessian of any loss, times `v`, into `out`."""
     if loss.spec.coupling == "total":
-        out[...] = loss.hessp(y_true, y_pred, v, sample_weight=sample_weight)
+        loss.hessp(y_true, y_pred, v, sample_weight=sample_weight, out=out)
     else:
-        out[...] = loss._kernel.product(y_true, y_pred, v, sample_weight, reduction)
+        loss._kernel.product(y_true, y_pred, v, sample_weight, reduction, out)
 
 
 def fill_for_boosting(

@@ -255,6 +255,9 @@ def check(loss: "BaseLoss", given: NDArray[Any], weight: NDArray[Any] | None) ->
         if given.ndim or not spec.parameter_shape:  # Or else nothing here tells the shape.
             kernel.checked_mass(given, stand_in(shape), weight)
         return
+    if spec.truth_domain != "class":  # Such as a teacher's logits.
+        kernel.checked_mass(given, stand_in(given.shape), weight)
+        return
     if not given.ndim and weight is not None:
         given = given.reshape(1).repeat(weight.size).reshape(weight.shape)
     try:

@@ -236,12 +236,13 @@ class _Plan(NamedTuple):
             _chunks.check_same_rows({name: len(chunks[name]) for name in self.unseen})
             shape[0] = len(chunks[self.unseen[0]])
 
+        # 0 is valid anywhere in a class loss, and 1 in any other.
+        stand_in = np.full((1,) * len(shape), 0 if self.loss.spec.per_class else 1)
+
         def taken(name: str, *, repeated: bool = True) -> Any:
             if name not in self.widths or (name not in chunks and not repeated):
                 return None
-            # 1 is a valid target, probability and logit, and 0 a valid class.
-            is_label = self.loss.spec.per_class and not self.widths[name]
-            array = chunks.get(name, np.full((1,) * len(shape), 0 if is_label else 1))
+            array = chunks[name] if name in chunks else stand_in
             full = list(shape)
             if self.axis is not None:
                 full[self.axis] = self.widths[name] or 1

@@ -207,3 +207,11 @@ def test_an_override_is_refused():
 
     with pytest.raises(TypeError, match=r"fastloss\.define"):
         wrap(Mine())
+
+
+def test_a_parameter_by_channel():
+    loss = fastloss.SigmoidCrossEntropy(pos_weight=np.reshape([1.0, 3.0], (2, 1)))
+    y, pred = np.random.default_rng(0).random((2, 4, 2, 4))
+    got = wrap(loss).value_and_grad(y, da.from_array(pred, (2, 1, 2)))
+    assert got[1].chunks == ((2, 2), (2,), (2, 2))
+    assert_computes_to(got, loss.value_and_grad(y, pred))
