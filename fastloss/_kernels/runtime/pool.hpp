@@ -28,6 +28,9 @@ namespace pool {
 
 using Task = void (*)(void* context, std::ptrdiff_t task, int thread);
 
+// `GOMP_parallel`, which every OpenMP runtime on Linux has: each thread of the team runs `member`.
+using Team = void (*)(void (*member)(void*), void* data, unsigned threads, unsigned flags);
+
 constexpr int max_threads = 256;
 
 inline void relax() {
@@ -83,17 +86,7 @@ class Pool {
   bool try_run(Task task, void* context, std::ptrdiff_t count, int threads, bool brief) {
     if (busy_.exchange(true, std::memory_order_acquire)) return false;
     hire(threads - 1);
-    task_ = task;
-    context_ = context;
-    float_mode_ = float_mode();
-    rounding_ = std::fegetround();
-    finished_.store(0, std::memory_order_relaxed);
-    const std::uint64_t tasks = count, shares = threads;
-    for (std::uint64_t share = 0; share < shares; ++share) {
-      const Range range{(tasks * share + shares - 1) / shares,
-                        (tasks * (share + 1) + shares - 1) / shares, shares};
-      unclaimed_[share].word.store(range.packed(), std::memory_order_release);
-    }
+    share_out(task, context, count, threads);
     // Adding 0, unlike a load, cannot pass the stores above and miss a worker that missed them.
     const bool asleep = sleepers_.fetch_add(0) > 0;
     // Waking a worker can cost what a brief job does, so it must pay over a run of calls.
@@ -109,7 +102,50 @@ class Pool {
     return true;
   }
 
+  // The same on another library's OpenMP threads. Between its operations they spin on the other
+  // cores, where workers of ours would hardly get a turn.
+  bool try_run_on(Team team, Task task, void* context, std::ptrdiff_t count, int threads) {
+    if (busy_.exchange(true, std::memory_order_acquire)) return false;
+    share_out(task, context, count, threads);
+    Members members{this, threads, std::this_thread::get_id()};
+    team(take_part, &members, 0, 0);  // The library's own team size: another would rebuild it.
+    busy_.store(false, std::memory_order_release);
+    return true;
+  }
+
  private:
+  struct Members {
+    Pool* pool;
+    int threads;
+    std::thread::id caller;
+    std::atomic<int> arrived{0};
+  };
+
+  static void take_part(void* data) {
+    Members& members = *static_cast<Members*>(data);
+    const int thread = std::this_thread::get_id() == members.caller ? 0 : ++members.arrived;
+    if (thread >= members.threads) return;
+    const std::uint64_t mode = float_mode();
+    const int rounding = std::fegetround();
+    members.pool->work(thread, members.threads);
+    std::fesetround(rounding);
+    set_float_mode(mode);
+  }
+
+  void share_out(Task task, void* context, std::ptrdiff_t count, int threads) {
+    task_ = task;
+    context_ = context;
+    float_mode_ = float_mode();
+    rounding_ = std::fegetround();
+    finished_.store(0, std::memory_order_relaxed);
+    const std::uint64_t tasks = count, shares = threads;
+    for (std::uint64_t share = 0; share < shares; ++share) {
+      const Range range{(tasks * share + shares - 1) / shares,
+                        (tasks * (share + 1) + shares - 1) / shares, shares};
+      unclaimed_[share].word.store(range.packed(), std::memory_order_release);
+    }
+  }
+
   // One word, so that a late worker can never pair one call's tasks with another's thread limit.
   struct Range {
     std::uint64_t first, end, threads;
@@ -188,13 +224,17 @@ alignas(Pool) inline unsigned char storage[sizeof(Pool)];
 inline Pool* instance = nullptr;
 inline std::atomic<int> thread_limit{1};
 inline thread_local bool serial = false;  // This thread's calls leave the pool alone.
+inline thread_local Team team = nullptr;  // This thread's calls run on that team.
+inline Pool* without_workers = new Pool;  // For calls on a team.
+inline bool forked = false;  // OpenMP would wait for the parent's threads.
 
 inline void renew() { instance = new (storage) Pool; }
 
 inline void start() {
   renew();
 #ifndef _WIN32
-  pthread_atfork(nullptr, nullptr, renew);  // A child has the parent's locks and no workers.
+  // A child has the parent's locks and no workers.
+  pthread_atfork(nullptr, nullptr, [] { forked = true, renew(); });
 #endif
 }
 
@@ -205,7 +245,8 @@ inline void parallel_for(Task task, void* context, std::ptrdiff_t count, int thr
                          bool brief = false) {
   threads = int(std::min<std::ptrdiff_t>(threads, count));
   if (threads > 1 && !serial && count <= Pool::max_tasks &&
-      instance->try_run(task, context, count, threads, brief))
+      (team && !forked ? without_workers->try_run_on(team, task, context, count, threads)
+                       : instance->try_run(task, context, count, threads, brief)))
     return;
   for (std::ptrdiff_t index = 0; index < count; ++index) task(context, index, 0);
 }

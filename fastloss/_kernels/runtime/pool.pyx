@@ -1,7 +1,9 @@
 """The process's one thread pool."""
 
 cdef extern from "runtime/pool.hpp" namespace "pool" nogil:
+    ctypedef void (*Team)(void (*member)(void*), void* data, unsigned threads, unsigned flags)
     bint serial
+    Team team
     void start()
     int get_limit()
     void set_limit(int threads)
@@ -45,3 +47,9 @@ def set_serial(bint wanted):
     global serial
     previous, serial = serial, wanted
     return previous
+
+
+def set_team(size_t address):
+    """Run the calling thread's calls through the `GOMP_parallel` at this address; 0 stops that."""
+    global team
+    team = <Team>address
