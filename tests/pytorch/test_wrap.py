@@ -1,13 +1,14 @@
-"""fastloss.torch against the NumPy interface, finite differences and PyTorch's own losses."""
+"""fastloss.torch.wrap against the NumPy interface, finite differences and PyTorch's own losses."""
 
-import pickle
 import tracemalloc
 
 import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from comparing import classification, gradient, seeded  # noqa: F401
 from problems import PLAIN, VARIANTS, both_dtypes, over
+from storage import opened
 from torch.autograd import gradcheck, gradgradcheck
 from torch.testing import assert_close
 
@@ -18,24 +19,11 @@ SOFTMAX = wrap(fastloss.SoftmaxCrossEntropy())
 SIGMOID = wrap(fastloss.SigmoidCrossEntropy())
 
 
-@pytest.fixture(autouse=True)
-def seeded():
-    torch.manual_seed(0)
-
-
 def tensors(problem):
     """The truth, if the loss has one, and the predictions as leaves."""
     count = len(problem.predictions)
     given = [torch.tensor(array) for array in problem.args]
     return given[:-count], [tensor.requires_grad_() for tensor in given[-count:]]
-
-
-def classification(rows=7, classes=5, dtype=torch.float64):
-    return torch.randint(classes, (rows,)), torch.randn(rows, classes, dtype=dtype).requires_grad_()
-
-
-def gradient(value, leaf, upstream=None, **options):
-    return torch.autograd.grad(value, leaf, upstream, **options)[0]
 
 
 @over(VARIANTS)
@@ -197,8 +185,7 @@ def test_no_copies_and_no_gradient_under_no_grad(dtype):
         assert not SOFTMAX(y, z).requires_grad
         assert peak_bytes(lambda: SOFTMAX(y, z)) < 0.1 * size
     assert peak_bytes(lambda: SOFTMAX(y, z.detach())) < 0.1 * size
-    rounded = 0 if dtype is torch.float32 else size / 2
-    assert size <= peak_bytes(lambda: (2 * SOFTMAX(y, z)).backward()) - rounded < 1.1 * size
+    assert z.nbytes <= peak_bytes(lambda: (2 * SOFTMAX(y, z)).backward()) < 1.1 * z.nbytes
 
 
 def test_inference_mode_and_truth_that_is_no_tensor():
@@ -219,12 +206,6 @@ def test_truth_or_weight_that_requires_a_gradient_is_an_error(name):
         assert SIGMOID(**arguments) == expected
 
 
-@pytest.mark.filterwarnings("ignore:.*torch.jit.script")
-def test_forward_mode_is_an_error_and_not_a_lost_tangent():
-    with torch.autograd.forward_ad.dual_level(), pytest.raises(NotImplementedError, match="jvp"):
-        SIGMOID(torch.ones(3), torch.autograd.forward_ad.make_dual(torch.ones(3), torch.ones(3)))
-
-
 @pytest.mark.parametrize("name", ["y_true", "y_pred", "sample_weight"])
 def test_another_device_is_an_error(name):
     arguments = {"y_true": torch.rand(3), "y_pred": torch.rand(3), "sample_weight": torch.rand(3)}
@@ -242,17 +223,77 @@ def test_bad_arguments():
         SOFTMAX(torch.tensor([0, 9]), torch.zeros(2, 3, requires_grad=True))
 
 
-def test_pickles():
-    y, z = classification()
-    criterion = wrap(fastloss.SoftmaxFocal(gamma=1.5))
-    assert pickle.loads(pickle.dumps(criterion))(y, z) == criterion(y, z)
+def test_the_stored_format():
+    def make():
+        layers = {"loss": wrap(fastloss.Huber(delta=2.0)), "own": fastloss.torch.nn.L1Loss()}
+        return torch.nn.ModuleDict(layers).eval()
+
+    model, y, pred = opened("torch/modules", make), torch.zeros(2), torch.tensor([1.0, 5.0])
+    assert (model["loss"](y, pred), model["own"](pred, y)) == (4.25, 3)
+    assert not model["loss"].training
 
 
-@pytest.mark.filterwarnings("ignore:The .grad attribute")  # From the compiler, at any graph break.
-def test_inside_a_compiled_function():
+def test_a_subclass_is_honoured_or_refused():
+    class Wide(fastloss.Huber):
+        def __init__(self):
+            super().__init__(delta=9.0)
+
+    class Doubled(fastloss.MSE):
+        def __call__(self, *arguments):
+            return 2 * super().__call__(*arguments)
+
+    assert gradgradcheck(lambda z: wrap(Wide())(0.0, z), [classification()[1]])
+    assert wrap(Wide())(0.0, torch.tensor(4.0)) == 8
+    with pytest.raises(TypeError, match="define"):
+        wrap(Doubled())
+
+
+def test_columns_together_apart_and_by_name():
+    criterion, y, pred = wrap(fastloss.GaussianNLL()), torch.randn(4), torch.randn(4, 2)
+    expected = F.gaussian_nll_loss(pred[:, 0], y, pred[:, 1].exp(), full=True)
+    assert_close(criterion(y, pred), expected)
+    assert_close(criterion(y_true=y, y_pred=pred), expected)
+    assert_close(criterion(y, pred[:, 0], log_var=pred[:, 1]), expected)
+    with pytest.raises(TypeError, match="mean, log_var"):
+        criterion(y, pred[:, 0], variance=pred[:, 1])
+    with pytest.raises(ValueError, match=r"log_var has shape \(2, 2\)"):
+        criterion(y, pred[:, 0], pred[:2])
+
+
+@pytest.mark.parametrize("reduction", ["mean", "none"])
+@pytest.mark.parametrize("pred_shape", [(3, 2), (2,)], ids=str)
+def test_a_defined_loss_of_several_truths_and_predictions(reduction, pred_shape):
+    @fastloss.define(n_truths=2)
+    def Band(low, high, centre, log_width):
+        return ((centre - low) ** 2 + (centre - high) ** 2) * np.exp(-log_width) + log_width
+
+    y, pred = torch.randn(3, 2).double(), torch.randn(pred_shape).double().requires_grad_()
+    criterion, (centre, log_width) = wrap(Band()), pred.unbind(-1)
+
+    def function(pred):
+        return criterion(y, pred, reduction=reduction)
+
+    expected = (centre[..., None] - y).square().sum(-1) / log_width.exp() + log_width
+    expected = expected.mean() if reduction == "mean" else expected
+    assert_close(function(pred), expected)
+    assert_close(criterion(y, centre, log_width, reduction=reduction), expected)
+    assert gradcheck(function, [pred])
+    assert gradgradcheck(function, [pred])
+
+
+def test_inputs_and_outputs_stay_resizable():
+    (y, z), weight = classification(), torch.rand(7)
+    values = SOFTMAX(y, z, sample_weight=weight, reduction="none")
+    values.sum().backward()
+    for held in y, weight, values.detach(), z.grad:
+        assert len(held.resize_(800)) == 800
+
+
+def test_tensors_whose_memory_is_not_their_values():
     y, z = classification()
-    compiled = torch.compile(lambda z: SOFTMAX(y, 2 * z), backend="eager")
-    assert_close(gradient(compiled(z), z), gradient(F.cross_entropy(2 * z, y), z))
+    negated = torch.complex(z, z).conj().imag
+    assert_close(SOFTMAX(y, negated), F.cross_entropy(-z, y))
+    assert not gradient(SIGMOID(0.5, z, reduction="none").sgn().sum(), z).any()
 
 
 def test_trains_a_network_as_pytorchs_loss_does():
