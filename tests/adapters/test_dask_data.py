@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose
 from problems import flatten
 
 import fastloss
+from fastloss._define.loss import define
 from fastloss.dask import LinearObjective, accumulate, wrap
 from fastloss.streaming import ConfusionCounts, LossMean, RegressionMoments
 
@@ -215,3 +216,35 @@ def test_a_parameter_by_channel():
     got = wrap(loss).value_and_grad(y, da.from_array(pred, (2, 1, 2)))
     assert got[1].chunks == ((2, 2), (2,), (2, 2))
     assert_computes_to(got, loss.value_and_grad(y, pred))
+
+
+@define(n_truths=2)
+def Band(low, high, pred, *, over=2.0):
+    return np.maximum(low - pred, 0) ** 2 + over * np.maximum(pred - high, 0) ** 2
+
+
+@define(n_truths=3, link=("identity", "log"))
+def Scaled(y, shift, size, mean, log_scale):
+    return (y + shift - mean) ** 2 * np.exp(-log_scale) + size * log_scale
+
+
+@pytest.mark.parametrize(
+    ("loss", "truth", "pred"),
+    [
+        (Band(), (15, 2), (15,)),
+        (Band(over=[1, 2, 3]), (15, 3, 2), (15, 3)),
+        (Scaled(), (15, 3), (15, 2)),
+    ],
+    ids=str,
+)
+def test_several_truth_columns(loss, truth, pred):
+    rng = np.random.default_rng(0)
+    y, pred, weight = rng.random(truth), rng.random(pred), da.from_array(WEIGHT, 5)
+    arrays = da.from_array(y, 2), da.from_array(pred, (4, 1)[: pred.ndim])
+    bound = loss.bind(y, sample_weight=WEIGHT)
+    for reduction in ("mean", "none"):
+        got = wrap(loss).value_and_grad(*arrays, sample_weight=weight, reduction=reduction)
+        assert_computes_to(got, bound.value_and_grad(pred, reduction=reduction))
+    got = wrap(loss).hessp(*arrays, pred, sample_weight=weight)
+    assert_computes_to(got, bound.hessp(pred, pred))
+    assert_computes_to(wrap(loss).inverse_link(arrays[1]), loss.inverse_link(pred))
