@@ -242,7 +242,7 @@ class _Plan(NamedTuple):
         def taken(name: str, *, repeated: bool = True) -> Any:
             if name not in self.widths or (name not in chunks and not repeated):
                 return None
-            array = chunks[name] if name in chunks else stand_in
+            array = chunks.get(name, stand_in)
             full = list(shape)
             if self.axis is not None:
                 full[self.axis] = self.widths[name] or 1
