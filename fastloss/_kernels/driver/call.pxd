@@ -3,13 +3,18 @@ cimport numpy as cnp
 
 from fastloss._kernels.driver.block cimport Fault, Slot
 from fastloss._kernels.driver.formula cimport Formula
-from fastloss._kernels.driver.job cimport Job
+from fastloss._kernels.driver.job cimport Job, Operand
 
 
 cdef enum Reduction:
     MEAN
     SUM
     NONE
+
+
+@cython.final
+cdef class Separate:
+    cdef tuple columns
 
 
 @cython.final
@@ -23,11 +28,15 @@ cdef class Call:
     cdef str full_name
     cdef list kept  # Whatever else the job points into.
     cdef list directions, outs  # What an `out` must be checked against.
+    cdef cnp.ndarray shared  # See `new_result`.
+    cdef int new_results
     # Of the classes or the columns, or -1.
     cdef int pred_axis, truth_axis, weight_axis
+    cdef int spares_used
     cdef bint narrow
 
     cdef int keep(self, object owner) except -1
+    cdef Operand* spare_operand(self) except NULL
     cdef int add_array(self, Slot slot, cnp.ndarray array, int axis, bint per_class) except -1
     cdef int add_input(self, Slot slot, cnp.ndarray array, int axis, bint per_class) except -1
     cdef int add_element_input(self, Slot slot, cnp.ndarray array, int axis, str name) except -1

@@ -10,7 +10,7 @@ from fastloss._kernels.driver.block cimport (
     CLASS_LABEL, DECLARED, DIRECTION, DOUBLE, MASK, NON_NEGATIVE, POSITIVE, PRED, PROBABILITY,
     SIGN_LABEL, SINGLE, TARGET_PROBABILITY, TRUTH, UPSTREAM, WEIGHT, WEIGHT_VALUE,
 )
-from fastloss._kernels.driver.job cimport Operand, has
+from fastloss._kernels.driver.job cimport SPARE_OPERANDS, has
 from fastloss._kernels.driver.operands cimport (
     attach, describe, is_narrow, pairs_with, same_shape, shape_of
 )
@@ -36,11 +36,13 @@ cdef dict EXPECTED = {
 }
 
 
-class Separate(tuple):
+@cython.final
+@cython.no_gc
+cdef class Separate:
     """A prediction's columns, each an array of its own. `v`, `out` and results are then tuples."""
 
-
-cdef object SEPARATE = Separate
+    def __cinit__(self, tuple columns not None):
+        self.columns = columns
 
 
 cdef inline cnp.ndarray as_array(object data, str name):
@@ -94,18 +96,25 @@ cdef class Call:
         self.kept.append(owner)
         return 0
 
+    cdef Operand* spare_operand(self) except NULL:
+        if self.spares_used < SPARE_OPERANDS:
+            self.spares_used += 1
+            return &self.job.spares[self.spares_used - 1]
+        cdef bytearray memory = bytearray(sizeof(Operand))
+        self.keep(memory)
+        return <Operand*><char*>memory
+
     cdef int add_array(self, Slot slot, cnp.ndarray array, int axis, bint per_class) except -1:
         """As the slot's first columns, or after those that it has."""
         if not has(self.job, slot):
             attach(self.job, slot, array, axis, per_class)
             return 0
-        cdef bytearray memory = bytearray(sizeof(Operand))
         cdef Operand* last = &self.job.operands[<int>slot]
         while last.next:
             last = last.next
-        last.next = <Operand*><char*>memory
+        last.next = self.spare_operand()
         describe(self.job, last.next, array, axis, 0)
-        return self.keep(memory)
+        return 0
 
     cdef int add_input(self, Slot slot, cnp.ndarray array, int axis, bint per_class) except -1:
         self.add_array(slot, array, axis, per_class)
@@ -129,7 +138,7 @@ cdef class Call:
         cdef Job* job = self.job
         cdef Formula formula = self.formula
         cdef cnp.ndarray pred
-        cdef int axis
+        cdef int axis, column
         self.pred_axis = self.truth_axis = -1
         if formula.predictions > 1 and self.separate is None:
             self.pred_axis = column_axis(self.pred, "y_pred", formula.pred_names)
@@ -140,7 +149,8 @@ cdef class Call:
         self.narrow = is_narrow(self.pred)
         cdef bint single = self.narrow
         if self.separate is not None:
-            for pred, name in zip(self.separate, formula.pred_names):
+            for column in range(formula.predictions):
+                pred, name = self.separate[column], formula.pred_names[column]
                 single &= is_narrow(pred)
                 if pred.ndim and not job.axes:  # A scalar beside an array does not set the type.
                     self.full, self.full_name, self.narrow, job.axes = pred, name, True, pred.ndim
@@ -157,8 +167,8 @@ cdef class Call:
         if self.separate is None:
             self.add_input(PRED, self.pred, self.pred_axis, False)
         else:
-            for pred, name in zip(self.separate, formula.pred_names):
-                self.add_element_input(PRED, pred, -1, name)
+            for column in range(formula.predictions):
+                self.add_element_input(PRED, self.separate[column], -1, formula.pred_names[column])
         if formula.arrays is not None:
             self.keep(formula.attach_arrays(job))
         return 0
@@ -337,16 +347,27 @@ cdef class Call:
 cdef int check_names(
     Formula formula, y_true, y_pred, sample_weight, v, upstream
 ) except -1:
-    if type(y_pred) is not SEPARATE:
+    if type(y_pred) is not Separate:
         inputs.check_names(formula.spec, y_true, y_pred, sample_weight, v, upstream)
         return 0
-    for other, name in zip(y_pred[1:], formula.pred_names[1:]):
+    cdef tuple columns = (<Separate>y_pred).columns
+    cdef Py_ssize_t k
+    for k in range(1, len(columns)):
+        if not (may_have_names(y_true) or may_have_names(columns[0]) or may_have_names(columns[k])):
+            continue
         try:
-            if may_have_names(y_pred[0]) or may_have_names(other):
-                inputs.check_names(formula.spec, y_true, y_pred[0], sample_weight, other, upstream)
+            inputs.check_names(formula.spec, y_true, columns[0], sample_weight, columns[k], upstream)
         except ValueError as error:
-            raise errors.renamed(error, y_pred=formula.pred_names[0], v=name) from None
+            names = formula.pred_names
+            raise errors.renamed(error, y_pred=names[0], v=names[k]) from None
     return 0
+
+
+cdef tuple as_arrays(tuple columns, tuple names):
+    if len(columns) != len(names):
+        raise ValueError(f"the prediction must have the columns {names}, but has {len(columns)}")
+    cdef Py_ssize_t k
+    return tuple([as_array(columns[k], names[k]) for k in range(len(names))])
 
 
 cdef Call start_call(Formula formula, Job* job, object y_true, object y_pred, Reduction reduction):
@@ -354,8 +375,8 @@ cdef Call start_call(Formula formula, Job* job, object y_true, object y_pred, Re
     call.formula, call.job, call.reduction = formula, job, reduction
     if formula.takes_truth or y_true is not None:
         call.truth = as_array(y_true, "y_true")
-    if type(y_pred) is SEPARATE:
-        call.separate = tuple([as_array(a, name) for a, name in zip(y_pred, formula.pred_names)])
+    if type(y_pred) is Separate:
+        call.separate = as_arrays((<Separate>y_pred).columns, formula.pred_names)
         call.pred = call.separate[0]
     else:
         name = formula.pred_names[0] if formula.predictions == 1 else "y_pred"

@@ -25,6 +25,7 @@ cdef enum:
     MAX_AXES = 64
     CACHE_LINE = 64
     LENT_BYTES = 12288
+    SPARE_OPERANDS = 3
 
 cdef struct Operand:  # One array.
     char* data
@@ -70,6 +71,7 @@ cdef struct Job:
     int axes
     Py_ssize_t shape[MAX_AXES]  # Of the samples.
     Operand operands[<int>SLOTS]
+    Operand spares[<int>SPARE_OPERANDS]  # Room for the first few `next`, to save allocating them.
 
     # Set by `arrange`, which also reorders and merges the axes above.
     Py_ssize_t samples

@@ -18,7 +18,9 @@ from fastloss._kernels.driver.job cimport Job, holding
 from fastloss._kernels.driver.operands cimport (
     checked_out, same_shape, scalar_of, shape_of, unwrapped
 )
-from fastloss._kernels.driver.outputs cimport add_derivative, add_values, delivered, is_constant
+from fastloss._kernels.driver.outputs cimport (
+    add_derivative, add_values, arrays_per_derivative, delivered, is_constant
+)
 from fastloss._kernels.driver.passes cimport WEIGHT_SLOTS, mean_of, run_one_pass, run_pass
 from fastloss._kernels.driver.planning cimport arrange, plan
 from fastloss._kernels.driver.two_pass cimport run_two_passes, square_root
@@ -61,10 +63,10 @@ cdef class Kernel(Formula):
         plan(job)
         return call
 
-    def __getattr__(self, name):  # TRANSITION
-        if name in ("paired", "root", "by_column"):
-            return {"paired": self.predictions == 2, "root": self.is_two_pass, "by_column": self.arrays and self.arrays.get("pos_weight")}[name]
-        raise AttributeError(name)
+    # TRANSITION
+    paired = property(lambda self: self.predictions == 2)
+    root = property(lambda self: self.is_two_pass)
+    by_column = property(lambda self: self.arrays and self.arrays.get("pos_weight"))
 
     def evaluate(
         self, y_true, y_pred, sample_weight, reduction, bint return_grad, out, upstream=None,
@@ -77,6 +79,9 @@ cdef class Kernel(Formula):
         cdef Call call = paired_up(
             self, &job, reduction_named(reduction), y_true, y_pred, sample_weight, None, upstream
         )
+        if return_grad and out is None:
+            call.new_results = arrays_per_derivative(call)
+            call.new_results += call.reduction == NONE and values is None and call.pred_axis < 0
         values = add_values(call, VALUES, values) if call.reduction == NONE else None
         grad = add_derivative(call, GRAD, out) if return_grad else None
         cdef double reduced = run(call, GRADIENT if return_grad else VALUE)
@@ -96,6 +101,7 @@ cdef class Kernel(Formula):
             if not (isinstance(out, (tuple, list)) and len(out) == 2):
                 raise TypeError("out must be a pair: for the gradient and for the Hessian")
             (grad_out, hess_out), call.outs = out, []
+        call.new_results = 2 * arrays_per_derivative(call)
         grad, hess = add_derivative(call, GRAD, grad_out), add_derivative(call, HESS, hess_out)
         run(call, CURVATURE)
         return delivered(call, grad, grad_out), delivered(call, hess, hess_out)
@@ -125,6 +131,7 @@ cdef class Kernel(Formula):
             self, &job, reduction_named(reduction), y_true, y_pred, sample_weight, v, None
         )
         call.add_direction(v)
+        call.new_results = arrays_per_derivative(call)
         product = add_derivative(call, HESS, out)
         run(call, CURVATURE)
         return delivered(call, product, out)

@@ -37,7 +37,7 @@ cdef inline void describe(
     operand.byte_swapped = cnp.PyArray_ISBYTESWAPPED(array)
     operand.aligned = cnp.PyArray_ISALIGNED(array)
     operand.per_class, operand.columns, operand.class_stride = False, 1, 0
-    for axis in range(job.axes):
+    for axis in range(first_axis):
         operand.strides[axis] = 0
     for axis in range(array.ndim):
         if axis == class_axis:
@@ -46,6 +46,8 @@ cdef inline void describe(
         elif place < job.axes:
             operand.strides[place] = array.strides[axis] if array.shape[axis] != 1 else 0
             place += 1
+    for axis in range(place, job.axes):
+        operand.strides[axis] = 0
 
 
 cdef inline void attach(

@@ -10,6 +10,30 @@ from fastloss._kernels.driver.operands cimport (
 )
 
 
+cdef enum:
+    SMALLEST_SHARED = 60_000  # In bytes.
+    LARGEST_SHARED = 32_000_000
+
+
+cdef inline cnp.ndarray new_result(Call call, cnp.ndarray like, int type_number):
+    """One of `call.new_results`. Those of middling size are views of one allocation.
+
+    glibc gives memory back to the system once twice its largest block is free. Two equal arrays
+    just reach that, so a loop would have their pages cleared anew on every call.
+    """
+    cdef Py_ssize_t count = 0 if call.new_results < 2 else cnp.PyArray_SIZE(like)
+    cdef Py_ssize_t size = count * call.new_results * (4 if type_number == cnp.NPY_FLOAT else 8)
+    if not (SMALLEST_SHARED <= size < LARGEST_SHARED and cnp.PyArray_ISONESEGMENT(like)):
+        return empty_like(like, type_number)
+    if call.shared is None:
+        size = count * call.new_results
+        call.shared = cnp.PyArray_EMPTY(1, <cnp.npy_intp*>&size, type_number, 0)
+    if cnp.PyArray_TYPE(call.shared) != type_number or call.shared.shape[0] < count:
+        return empty_like(like, type_number)
+    result, call.shared = call.shared[:count], call.shared[count:]
+    return result.reshape(shape_of(like), order="C" if cnp.PyArray_IS_C_CONTIGUOUS(like) else "F")
+
+
 cdef inline int check_apart(cnp.ndarray out, object other, str name) except -1:
     if other is not None and overlaps(out, <cnp.ndarray>other):
         raise ValueError(f"out overlaps {name}; it may only be the prediction itself, or v")
@@ -50,7 +74,7 @@ cdef inline cnp.ndarray add_values(Call call, Slot slot, object out):
     if out is not None:
         values = checked_out(out, call.sample_shape(), call.pred)
     elif call.full.ndim == job.axes:
-        values = empty_like(call.full, type_number)
+        values = new_result(call, call.full, type_number)
     else:
         values = cnp.PyArray_EMPTY(job.axes, <cnp.npy_intp*>job.shape, type_number, 0)
     attach(job, slot, values, -1, False)
@@ -73,7 +97,7 @@ cdef inline cnp.ndarray add_one_derivative(Call call, Slot slot, cnp.ndarray pre
         else:  # Each column's samples are adjacent, so that NumPy sums them pairwise.
             result = numpy.empty(shape_of(pred) + call.sample_shape())
     elif result is None:
-        result = empty_like(pred, result_type(pred))
+        result = new_result(call, pred, result_type(pred))
     call.add_array(slot, result, axis, call.formula.per_class)
     return result
 
@@ -81,10 +105,18 @@ cdef inline cnp.ndarray add_one_derivative(Call call, Slot slot, cnp.ndarray pre
 cdef inline object add_derivative(Call call, Slot slot, object out):
     if call.separate is None:
         return add_one_derivative(call, slot, call.pred, out)
-    outs = (None,) * len(call.separate) if out is None else call.one_for_each(out, "out")
-    if call.outs is None:
+    cdef tuple outs = None if out is None else call.one_for_each(out, "out")
+    cdef Py_ssize_t k
+    if outs is not None and call.outs is None:
         call.outs = []
-    return [add_one_derivative(call, slot, pred, each) for pred, each in zip(call.separate, outs)]
+    return [
+        add_one_derivative(call, slot, call.separate[k], None if outs is None else outs[k])
+        for k in range(len(call.separate))
+    ]
+
+
+cdef inline int arrays_per_derivative(Call call) noexcept:
+    return 1 if call.separate is None else len(call.separate)
 
 
 cdef inline object in_shape_of(cnp.ndarray pred, cnp.ndarray result, object out):
@@ -103,7 +135,8 @@ cdef inline object in_shape_of(cnp.ndarray pred, cnp.ndarray result, object out)
 cdef inline object delivered(Call call, object result, object out):
     if call.separate is None:
         return in_shape_of(call.pred, result, out)
+    cdef Py_ssize_t k
     return tuple([
-        in_shape_of(call.separate[i], result[i], None if out is None else out[i])
-        for i in range(len(result))
+        in_shape_of(call.separate[k], result[k], None if out is None else out[k])
+        for k in range(len(call.separate))
     ])
