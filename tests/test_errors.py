@@ -66,7 +66,10 @@ def test_probability_outside_the_unit_interval(variant, dtype):
 def test_truth_is_checked_before_any_rounding_to_float32(variant):
     problem = variant.draw(dtype="float32")
     problem = problem.with_args(problem.args[0].astype(float), problem.pred)
-    for value in [-1e-60] + [1 + 1e-12] * bool(np.isnan(variant.loss.bad_truth).any()):
+    # float32 would round each to a valid target: a probability may be 4 of its eps beyond [0, 1].
+    beyond = [-(2.0**-21) - 1e-18, 1 + 2.0**-21 + 1e-12]
+    values = {"probability": beyond, "class": beyond, "sign": [-1e-60, 1 + 1e-12]}
+    for value in values.get(problem.build().spec.truth_domain, [-1e-60]):
         assert_rejected(plant(problem, 0, value, 17), "y_true", value, 17)
 
 

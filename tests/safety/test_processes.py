@@ -250,3 +250,16 @@ def test_a_thread_with_a_small_stack():
         threading.stack_size(128 * 1024)
         assert ThreadPoolExecutor(1).submit(products).result() == expected
     """)
+
+
+@linux_only
+@pytest.mark.unsanitized
+def test_freed_results_leave_the_process():
+    run_python("""
+        import numpy as np, fastloss
+        resident = lambda: int(open("/proc/self/statm").read().split()[1]) * 4096
+        before = resident()
+        for size in (20_000_000, 5_000_000):
+            fastloss.MSE().grad_and_hess(0.0, np.broadcast_to(1.0, size))
+        assert resident() - before < 20e6
+    """)

@@ -16,8 +16,8 @@ from fastloss._kernels.arrays.factors cimport (
 )
 from fastloss._kernels.arrays.halves cimport float_from_bits, to_brain_float, to_half, widen_half
 from fastloss._kernels.arrays.planes cimport (
-    BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, INT8, INT16, INT32, INT64, LONG_DOUBLE, UINT8, UINT16,
-    UINT32, Converters, Plane, flip,
+    BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, INT8, INT16, INT32, INT64, LONG_DOUBLE, UINT8,
+    UINT16, UINT32, UNMASKED, Converters, Plane, flip,
 )
 from fastloss._kernels.arrays.tiles cimport rows_to_tiles, tiles_to_rows, transpose
 from fastloss._kernels.simd cimport *
@@ -32,6 +32,9 @@ cdef struct BrainFloat:
 cdef struct Bool:
     uint8_t bits
 
+cdef struct Unmasked:
+    uint8_t bits
+
 ctypedef fused Source:
     float
     double
@@ -39,6 +42,7 @@ ctypedef fused Source:
     Half
     BrainFloat
     Bool
+    Unmasked
     int8_t
     uint8_t
     int16_t
@@ -60,12 +64,14 @@ cdef inline int move(Source* tag, Float* to, const char* at, double tolerance) n
         converted = widen_half(bits) if Source is Half else float_from_bits(<uint32_t>bits << 16)
     elif Source is Bool:
         converted = (<const uint8_t*>at)[0] != 0
+    elif Source is Unmasked:
+        converted = (<const uint8_t*>at)[0] == 0
     else:
         converted = <Float>x
     memcpy(<char*>to, &converted, sizeof(converted))
-    if Source is Half or Source is BrainFloat or Source is Bool or Float is not float:
+    if Source is Half or Source is BrainFloat or Source is Bool or Source is Unmasked:
         return 0
-    elif sizeof(Source) < 4 or Source is float:
+    elif Float is not float or sizeof(Source) < 4 or Source is float:
         return 0
     else:
         return fabs(converted - <double>x) > tolerance * fabs(<double>x)
@@ -177,6 +183,8 @@ cdef inline bint move_any(
         return move_plane[BrainFloat, Float](NULL, to, s, t, rows, columns, tolerance)
     if s.kind == BOOL:
         return move_plane[Bool, Float](NULL, to, s, t, rows, columns, tolerance)
+    if s.kind == UNMASKED:
+        return move_plane[Unmasked, Float](NULL, to, s, t, rows, columns, tolerance)
     if s.kind == INT8:
         return move_plane[int8_t, Float](NULL, to, s, t, rows, columns, tolerance)
     if s.kind == UINT8:

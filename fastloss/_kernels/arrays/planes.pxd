@@ -18,6 +18,7 @@ cdef enum Kind:
     UINT32
     INT64
     UINT64
+    UNMASKED  # A mask as a weight: 1 where it is False.
     UNSUPPORTED
 
 cdef struct Plane:

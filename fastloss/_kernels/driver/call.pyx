@@ -5,7 +5,7 @@ cimport numpy as cnp
 from libc.math cimport INFINITY
 
 from fastloss._kernels.arrays.kinds cimport kind_of
-from fastloss._kernels.arrays.planes cimport UNSUPPORTED
+from fastloss._kernels.arrays.planes cimport UNMASKED, UNSUPPORTED
 from fastloss._kernels.driver.block cimport (
     CLASS_LABEL, DECLARED, DIRECTION, DOUBLE, MASK, NON_NEGATIVE, POSITIVE, PRED, PROBABILITY,
     SIGN_LABEL, SINGLE, TARGET_PROBABILITY, TRUTH, UPSTREAM, WEIGHT, WEIGHT_VALUE,
@@ -22,7 +22,6 @@ from fastloss._core.spec import Spec
 
 cnp.import_array()
 
-cdef cnp.ndarray UNIT_WEIGHT = np.ones((), np.float32)
 cdef dict EXPECTED = {
     PROBABILITY: (
         "probabilities in [0, 1] (for logits, use a loss that starts with sigmoid_ or softmax_)"
@@ -63,6 +62,18 @@ cdef int column_axis(cnp.ndarray array, str name, tuple columns) except -1:
 
 cdef inline int sample_axes(cnp.ndarray array, int axis) noexcept:
     return array.ndim - (axis >= 0)
+
+
+cdef void weigh_by_first_mask(Job* job) noexcept:
+    cdef Operand* weight = &job.operands[<int>WEIGHT]
+    weight[0] = job.operands[<int>MASK]
+    job.slots |= 1U << WEIGHT
+    if weight.next:
+        job.operands[<int>MASK] = weight.next[0]
+    else:
+        job.slots &= ~(1U << MASK)
+    weight.kind = UNMASKED
+    weight.next = NULL
 
 
 cdef int refuse_binary_problem(Call call) except -1:
@@ -273,7 +284,7 @@ cdef class Call:
             self.weight_axis = self.per_sample_axis(self.weight, "sample_weight")
             self.add_input(WEIGHT, self.weight, self.weight_axis, False)
         elif has(self.job, MASK):
-            attach(self.job, WEIGHT, UNIT_WEIGHT, -1, False)
+            weigh_by_first_mask(self.job)
         return 0
 
     cdef int add_upstream(self, object upstream) except -1:

@@ -3,7 +3,8 @@
 from libc.math cimport INFINITY, fabsl, frexp, ldexp
 
 from fastloss._kernels.arrays.planes cimport (
-    BOOL, FLOAT32, FLOAT64, INT8, INT32, INT64, LONG_DOUBLE, UINT8, UINT32, UINT64, Converters, Kind
+    BOOL, FLOAT32, FLOAT64, INT8, INT32, INT64, LONG_DOUBLE, UINT8, UINT32, UINT64, UNMASKED,
+    Converters, Kind,
 )
 from fastloss._kernels.driver.block cimport (
     DOUBLE, EXTENDED, PRED, SINGLE, SLOTS, Block, BlockKernel, Fault, Precision
@@ -48,6 +49,7 @@ cdef enum Layout:
 cdef struct Outcome:
     long double total
     long double mass
+    Py_ssize_t in_single  # The samples that were computed in float32.
     Fault fault  # Its sample counts from the start of the job, in the order of the visit.
     bint out_of_memory
 
@@ -140,7 +142,7 @@ cdef inline Py_ssize_t size_of(Kind kind) noexcept nogil:
         return 8
     if kind == LONG_DOUBLE:
         return sizeof(long double)
-    return 1 if kind == BOOL or kind == INT8 or kind == UINT8 else 2
+    return 1 if kind == BOOL or kind == INT8 or kind == UINT8 or kind == UNMASKED else 2
 
 
 cdef inline double estimated_nanoseconds(const Job* job) noexcept nogil:

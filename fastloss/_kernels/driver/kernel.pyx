@@ -21,9 +21,9 @@ from fastloss._kernels.driver.operands cimport (
 from fastloss._kernels.driver.outputs cimport (
     add_derivative, add_values, arrays_per_derivative, delivered, is_constant
 )
-from fastloss._kernels.driver.passes cimport WEIGHT_SLOTS, mean_of, run_one_pass, run_pass
+from fastloss._kernels.driver.passes cimport WEIGHT_SLOTS, begin, mean_of, run_one_pass, run_pass
 from fastloss._kernels.driver.planning cimport arrange, plan
-from fastloss._kernels.driver.two_pass cimport run_two_passes, square_root
+from fastloss._kernels.driver.two_pass cimport reduce, run_two_passes, square_root
 
 from fastloss._core.spec import Pairing, Spec
 
@@ -140,7 +140,11 @@ cdef class Kernel(Formula):
         """The mean's numerator and denominator, as long doubles, and the number of samples."""
         cdef Job job
         cdef Call call = paired_up(self, &job, SUM, y_true, y_pred, sample_weight, None, None)
-        run(call, VALUE)
+        if self.is_two_pass:
+            begin(call)
+            reduce(call, ABSOLUTE_ERROR)
+        else:
+            run_one_pass(call, VALUE)
         return (
             scalar_of(&job.outcome.total, cnp.NPY_LONGDOUBLE),
             scalar_of(&job.outcome.mass, cnp.NPY_LONGDOUBLE),

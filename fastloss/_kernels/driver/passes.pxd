@@ -7,7 +7,7 @@ from libc.math cimport fabsl
 from fastloss._kernels.arrays.kinds cimport kind_of
 from fastloss._kernels.arrays.planes cimport FLOAT64
 from fastloss._kernels.driver.block cimport (
-    CHECK, CURVATURE, GRADIENT, INPUT_SLOTS, MASK, REAL, SINGLE, TRUTH, VALUE, WEIGHT, BlockKernel,
+    CHECK, CURVATURE, GRADIENT, INPUT_SLOTS, MASK, REAL, TRUTH, VALUE, WEIGHT, BlockKernel,
     Order,
 )
 from fastloss._kernels.driver.call cimport MEAN, NONE, Call, start_weights_call
@@ -73,7 +73,7 @@ cdef inline long double mass_in_advance(Call call) except? -1:
         run_pass(call, CHECK, 1U << TRUTH | WEIGHT_SLOTS)
     elif not has(job, WEIGHT):
         return job.samples
-    elif not has(job, MASK) and weights_sum_sooner_alone(call):
+    elif call.weight is not None and not has(job, MASK) and weights_sum_sooner_alone(call):
         return sum_of_weights(call) * (job.samples // cnp.PyArray_SIZE(call.weight))
     else:
         job.kernel, job.nanoseconds, job.block.classes = job.converters.sum_weights, 0.05, 0
@@ -97,11 +97,20 @@ cdef inline int run_with_care_for_underflow(Call call, Order order, unsigned slo
     run_pass(call, order, slots)
     if order == CURVATURE or not has_light_weights(call, job.outcome.mass):
         return 0
-    if fabsl(job.outcome.total) < job.samples * (FLT_MIN if job.precision == SINGLE else DBL_MIN):
+    if fabsl(job.outcome.total) < job.outcome.in_single * FLT_MIN + job.samples * DBL_MIN:
         lift_weights(job, job.outcome.mass / job.samples)
         job.block.scale = job.weight_scale
         run_pass(call, VALUE, INPUT_SLOTS)
     return 0
+
+
+cdef inline void divide_scale(Call call, long double mass) noexcept:
+    """By a mean's denominator."""
+    cdef Job* job = call.job
+    job.block.scale = job.block.scale / mass if mass else 0
+    if holding(job.block.scale, job.precision) > job.precision and has_light_weights(call, mass):
+        lift_weights(job, mass / job.samples)
+    job.precision = holding(job.block.scale / job.weight_scale, job.precision)
 
 
 cdef inline int begin(Call call) except -1:
@@ -117,18 +126,14 @@ cdef inline int begin(Call call) except -1:
 cdef inline int run_one_pass(Call call, Order order) except -1:
     """For a loss that is a sum or a mean over samples."""
     cdef Job* job = call.job
-    cdef long double mass
     begin(call)
     if job.in_place:  # Nothing may be written before all is valid, and nothing read after.
         run_pass(call, CHECK, INPUT_SLOTS)
         if has_light_weights(call, job.outcome.mass):
             lift_weights(job, job.outcome.mass / job.samples)
     if call.reduction == MEAN and order != VALUE:
-        mass = mass_in_advance(call)
-        job.block.scale = job.block.scale / mass if mass else 0
-        if holding(job.block.scale, job.precision) > job.precision and has_light_weights(call, mass):
-            lift_weights(job, mass / job.samples)
-    if order != VALUE:
+        divide_scale(call, mass_in_advance(call))
+    elif order != VALUE:
         job.precision = holding(job.block.scale / job.weight_scale, job.precision)
     return run_with_care_for_underflow(call, order, job.slots)
 

@@ -47,7 +47,7 @@ cdef inline void add(long double* total, long double* error, long double x) noex
 
 
 cdef inline void begin_totals(Totals* totals, Outcome* outcome) noexcept nogil:
-    outcome.total = outcome.mass = 0
+    outcome.total = outcome.mass = outcome.in_single = 0
     outcome.fault.domain, outcome.out_of_memory = REAL, False
     totals.outcome, totals.terms = outcome, 0
 
@@ -187,6 +187,7 @@ cdef Attempt attempt(const Job* job, Stage stage, Scratch* scratch, Totals* tota
         block.total /= job.weight_scale
         block.mass /= job.weight_scale
     take_in(totals, block.total, block.mass)
+    totals.outcome.in_single += stage.count if block.precision == SINGLE else 0
     return DONE
 
 
@@ -304,6 +305,7 @@ cdef void run_tasks(const Job* job, Outcome* outcome) noexcept nogil:
                 outcome[0] = shared.outcomes[task]
                 break
             take_in(&totals, shared.outcomes[task].total, shared.outcomes[task].mass)
+            outcome.in_single += shared.outcomes[task].in_single
     for thread in range(threads):
         free(shared.scratch[thread].memory)
     free(shared.outcomes)

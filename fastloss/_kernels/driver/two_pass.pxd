@@ -6,8 +6,10 @@ from libc.math cimport sqrtl
 from fastloss._kernels.driver.block cimport EXTENDED, INPUT_SLOTS, SINGLE, VALUE, Order, Precision
 from fastloss._kernels.driver.call cimport Call
 from fastloss._kernels.driver.formula cimport Formula
-from fastloss._kernels.driver.job cimport Job, Outcome, holding
-from fastloss._kernels.driver.passes cimport begin, mean_of, run_pass, run_with_care_for_underflow
+from fastloss._kernels.driver.job cimport Job, Outcome
+from fastloss._kernels.driver.passes cimport (
+    begin, divide_scale, mean_of, run_pass, run_with_care_for_underflow
+)
 
 
 cdef struct Finished:
@@ -63,7 +65,7 @@ cdef inline long double run_two_passes(
     reduce(call, witness)
     cdef Finished finished = finish(mean_of(job))
     if order != VALUE:
-        job.block.scale = upstream * finished.slope / job.outcome.mass if job.outcome.mass else 0
-        job.precision = holding(job.block.scale / job.weight_scale, job.precision)
+        job.block.scale = upstream * finished.slope
+        divide_scale(call, job.outcome.mass)
         run_pass(call, order, job.slots)
     return finished.value

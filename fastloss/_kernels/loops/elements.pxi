@@ -194,7 +194,7 @@ cdef inline void sweep_as(
     cdef Mask[Lanes] exact = t.at_pole
     cdef Factors[Lanes] f
     f.weight, f.scale = zero + 1.0, splat(zero, b.scale)
-    f.raising, f.lowering = larger(f.scale, 1.0), smaller(f.scale, 1.0)
+    f.raising, f.lowering = where(f.scale < 1.0, 1.0, f.scale), where(f.scale < 1.0, f.scale, 1.0)
     cdef Py_ssize_t at = 0, first, stop, repeated, whole = b.count - b.count % width(zero)
     cdef int k, further = further_predictions(parameters)
     while at < b.count:
@@ -270,6 +270,8 @@ cdef inline void sweep_as(
     block.total = grand_total(zero, &total)
     block.mass = grand_total(zero, &mass) if b.at[<int>WEIGHT] else b.count
     if Depth is ToLimits and Lanes is not wide:
+        if b.scale != b.scale:  # A two-pass loss whose value is NaN: so is every derivative.
+            derivatives = zero
         block.met_limits = isfinite(widened_sum(mul_add(derivatives, 0.0, finite_values)))
         if not block.met_limits:
             block.total = NAN
