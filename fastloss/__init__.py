@@ -13,6 +13,7 @@ if _find_spec("fastloss._kernels.runtime.cpu") is None:
 
 from fastloss import special
 from fastloss._core.runtime import get_num_threads, set_num_threads, show_config
+from fastloss._define.loss import define
 from fastloss._linear.objective import LinearObjective
 from fastloss._linear.softmax import linear_softmax_cross_entropy
 from fastloss._losses.base import Loss
@@ -98,6 +99,7 @@ __all__ = [
     "TweedieNLL",
     "binary_cross_entropy",
     "categorical_cross_entropy",
+    "define",
     "entropy",
     "gamma_nll",
     "gaussian_nll",
