@@ -62,7 +62,7 @@ cdef inline Lanes log_or_redo(Lanes x) noexcept nogil:
 
 
 cdef inline Lanes log_unit(Lanes p) noexcept nogil:
-    """log on [0, 1], unchecked. There every p can be scaled up, to make a subnormal one normal."""
+    """log on [0, 1], unchecked: there every p can be scaled up to be normal. 1 eps."""
     cdef Lanes exponent, m
     if Lanes is not wide:
         if not has_exponent_instructions:
@@ -71,20 +71,38 @@ cdef inline Lanes log_unit(Lanes p) noexcept nogil:
     return log_or_redo(p)
 
 
+cdef inline FastLanes reduced_sum(
+    FastLanes bit, FastLanes x, FastLanes* exponent, bint any_size
+) noexcept nogil:
+    """The f with bit + x = (1 + f) 2^exponent, for a normal sum, without its rounding."""
+    cdef FastLanes total = bit + x
+    cdef FastLanes m = frexp_normal(total, exponent)
+    cdef FastLanes scale = add_bits(subtract_bits(m, total), splat(x, 1.0))
+    cdef FastLanes f = mul_add(x, scale, mul_add(bit, scale, -1.0))
+    if any_size and unlikely(any_lane(total > 1e30)):
+        # Near the largest float the scale underflows, but the bit has long ceased to count.
+        f = where(total > 1e30, where(total < INFINITY, m - 1.0, total), f)
+    return f
+
+
 cdef inline Lanes log_of_sum(Lanes bit, Lanes x) noexcept nogil:
-    """log(bit + x) without rounding the sum, for bit 0 or 1 and a positive normal sum. 1 eps."""
-    cdef Lanes total = bit + x, exponent, scale, f
+    """log(bit + x) for bit 0 or 1, and a positive normal sum up to 1e37, unchecked. 1.2 eps."""
+    cdef Lanes exponent, f
     if Lanes is wide:
         return wide_log1p(x) if all_lanes(bit == 1.0) else wide_log(x)
     else:
-        scale = add_bits(subtract_bits(frexp_normal(total, &exponent), total), splat(x, 1.0))
-        f = mul_add(x, scale, mul_add(bit, scale, -1.0))
-        return where(total < smallest_normal(x), -INFINITY, log_of_parts(f, exponent))
+        f = reduced_sum(bit, x, &exponent, False)
+        return where(bit + x < smallest_normal(x), -INFINITY, log_of_parts(f, exponent))
 
 
 cdef inline Lanes log1p_or_redo(Lanes x) noexcept nogil:
-    """log(1 + x) from -1 to a quarter of the largest float. 1 eps."""
-    return log_of_sum(splat(x, 1.0), x)
+    """log(1 + x) on [-1, inf). 1.2 eps."""
+    cdef Lanes exponent, f
+    if Lanes is wide:
+        return wide_log1p(x)
+    else:
+        f = reduced_sum(splat(x, 1.0), x, &exponent, True)
+        return where(x <= -1.0, -INFINITY, log_of_parts(f, exponent))
 
 
 cdef inline Lanes log1p_unit(Lanes x) noexcept nogil:
