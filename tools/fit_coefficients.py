@@ -226,23 +226,22 @@ def solve(fit: Fit, precision: str) -> Solution:
     raise RuntimeError(f"the exchange does not settle for {fit.name} in {precision}")
 
 
-def call(head: str, coefficients: list[float], precision: str) -> str:
+def call(function: str, points: str, coefficients: list[float], precision: str) -> str:
     rounded = np.array(coefficients, np.float32 if precision == "f32" else np.float64)
-    arguments = ", ".join(str(c) for c in rounded)
-    return textwrap.fill(
-        f"{head}, {arguments})", 99, initial_indent=" " * 12, subsequent_indent=" " * 16
-    )
+    arguments = textwrap.fill(", ".join([points, *map(str, rounded)]), 84)
+    return f"{function}(\n{textwrap.indent(arguments, '    ')}\n)"
 
 
-def expression(fit: Fit, precision: str, solution: Solution) -> str:
+def statement(fit: Fit, precision: str, solution: Solution) -> str:
     parts = solution.numerator, solution.denominator
     if fit.as_slope:
-        lines = ",\n".join(call("secant(u, v", part, precision) for part in parts)
-        return f"quotient_slope(\n            u, v,\n{lines},\n        )"
-    if len(solution.denominator) > 1:
-        p, q = (call("horner(x", part, precision) for part in parts)
-        return f"(\n{p} /\n{q}\n        )"
-    return f"(\n{call('polynomial(x', solution.numerator, precision)}\n        )"
+        secants = ", ".join(call("secant", "u, v", part, precision) for part in parts)
+        expression = f"quotient_slope(u, v, {secants})"
+    elif len(solution.denominator) > 1:
+        expression = " / ".join(call("horner", "x", part, precision) for part in parts)
+    else:
+        expression = call("polynomial", "x", solution.numerator, precision)
+    return textwrap.indent(f"return {expression}", " " * 8)
 
 
 def function(fit: Fit) -> str:
@@ -254,9 +253,9 @@ def function(fit: Fit) -> str:
 cdef inline Lanes {fit.name}({arguments}) noexcept nogil:
     """{meaning}, on [{low:.4g}, {high:.4g}]."""
     if Lanes is f32:  # {single.error:.2g} eps
-        return {expression(fit, "f32", single)}
+{statement(fit, "f32", single)}
     else:  # {double.error:.2g} eps
-        return {expression(fit, "f64", double)}
+{statement(fit, "f64", double)}
 '''
 
 

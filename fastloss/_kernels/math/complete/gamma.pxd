@@ -25,7 +25,7 @@ cdef inline Lanes sine_over_pi(Lanes r) noexcept nogil:
 
 
 cdef inline Lanes gammaln(Lanes x) noexcept nogil:
-    """2.5 eps. For x < 0 that is relative to 1 + |gammaln(1 - x)| + |gammaln(x)|."""
+    """3 eps. For x < 0 that is relative to 1 + |gammaln(1 - x)| + |gammaln(x)|."""
     cdef Lanes size = magnitude(x)
     cdef Lanes logarithm = log(size), u = 1.0 / size, r
     cdef Lanes rest = mul_add(u, stirling_series(u * u), 0.4189385332046727)  # log(2 pi / e) / 2
@@ -45,7 +45,7 @@ cdef inline Lanes gammaln(Lanes x) noexcept nogil:
 
 
 cdef inline Lanes digamma(Lanes x) noexcept nogil:
-    """2 eps, absolute for a result within 1. For x < 0 that is relative to 1 + log(1 - x) too."""
+    """2 eps, absolute for a result within 1. For x < 0, 4 eps of |result| + 1 + log(1 - x)."""
     cdef Lanes z = magnitude(x) + 1.0
     cdef Lanes u = 1.0 / z, r, cotangent
     cdef Lanes at_z = log(z) + minus_mul_add(u, 0.5, digamma_remainder(u))
@@ -58,7 +58,7 @@ cdef inline Lanes digamma(Lanes x) noexcept nogil:
 
 
 cdef inline Lanes trigamma(Lanes x) noexcept nogil:
-    """2 eps, and 4 for x < 0."""
+    """2 eps. For x < 0 it is 4."""
     cdef Lanes u = 1.0 / (magnitude(x) + 1.0), inverse = 1.0 / x
     cdef Lanes at_z = u + mul_add(u * 0.5, u, trigamma_remainder(u))
     if unlikely(any_lane(x < 0.0)):
@@ -68,7 +68,7 @@ cdef inline Lanes trigamma(Lanes x) noexcept nogil:
 
 
 cdef inline Lanes digamma_minus_log(Lanes x) noexcept nogil:
-    """digamma(x) - log(x), so NaN for x < 0. 2 eps."""
+    """digamma(x) - log(x), so NaN for x < 0. 2.5 eps."""
     cdef Mask[Lanes] small = x < 1.0
     cdef Lanes u = 1.0 / where(small, x + 1.0, x), inverse
     cdef Lanes result = minus_mul_add(u, 0.5, digamma_remainder(u))
@@ -80,6 +80,6 @@ cdef inline Lanes digamma_minus_log(Lanes x) noexcept nogil:
 
 
 cdef inline Lanes trigamma_minus_inverse(Lanes x) noexcept nogil:
-    """trigamma(x) - 1 / x, the derivative of the last, and NaN where that is. 2.5 eps."""
+    """trigamma(x) - 1 / x, the derivative of the last, and NaN where that is. 3 eps."""
     cdef Lanes u = 1.0 / (x + 1.0)
     return where(x < 0.0, NAN, u / x / x + mul_add(u * 0.5, u, trigamma_remainder(u)))

@@ -9,8 +9,8 @@
 # a remainder's difference is u - v = n u v times its slope. z is x + 1, and the recurrence steps
 # back; gammaln's step takes a logarithm, so there z is x where it can be.
 #
-# An excess is 0 at n = 1. For n < 2 its error is relative to its leading term over x + 1, if that
-# is larger, with n (1 + |log(x)|) for gammaln's where x < 1.
+# An excess has a root at n = 1. So for n < 2 its error is relative to n / (x + 1)^k where that is
+# larger, with k = 1, 2 and 3 in turn. For gammaln's at x < 1, add n |log(x)| to that.
 
 from libc.math cimport INFINITY
 
@@ -66,7 +66,7 @@ cdef inline Lanes gammaln_difference(Lanes x, Lanes n) noexcept nogil:
 
 
 cdef inline Lanes gammaln_excess(Lanes x, Lanes n) noexcept nogil:
-    """4 eps."""
+    """5 eps."""
     return gammaln_difference_of(x, n, True)
 
 
@@ -90,7 +90,7 @@ cdef inline Lanes digamma_difference(Lanes x, Lanes n) noexcept nogil:
 
 
 cdef inline Lanes digamma_excess(Lanes x, Lanes n) noexcept nogil:
-    """4 eps."""
+    """6 eps."""
     return digamma_difference_of(x, n, True)
 
 
@@ -109,10 +109,10 @@ cdef inline Lanes trigamma_difference_of(Lanes x, Lanes n, bint excess) noexcept
 
 
 cdef inline Lanes trigamma_difference(Lanes x, Lanes n) noexcept nogil:
-    """3 eps."""
+    """3.5 eps."""
     return trigamma_difference_of(x, n, False)
 
 
 cdef inline Lanes trigamma_excess(Lanes x, Lanes n) noexcept nogil:
-    """4 eps."""
+    """4.5 eps."""
     return trigamma_difference_of(x, n, True)

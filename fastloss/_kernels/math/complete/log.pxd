@@ -6,8 +6,8 @@ from libc.math cimport INFINITY, NAN
 
 from fastloss._kernels.math.arithmetic cimport smallest_normal
 from fastloss._kernels.math.complete.coefficients cimport log1pmx_series
-from fastloss._kernels.math.exponents cimport frexp_any, frexp_normal, ln2_head, ln2_tail
-from fastloss._kernels.math.log cimport log_of_parts
+from fastloss._kernels.math.exponents cimport frexp_normal, ln2_head, ln2_tail
+from fastloss._kernels.math.log cimport log_of_parts, reduced_sum
 from fastloss._kernels.simd cimport *
 
 
@@ -18,13 +18,13 @@ cdef inline FastLanes log_at_limits(FastLanes x) noexcept nogil:
 
 cdef inline FastLanes log_reduction(FastLanes x, FastLanes* exponent) noexcept nogil:
     """The f with log(x) = log(1 + f) + exponent log(2)."""
-    cdef Mask[FastLanes] regular
+    cdef Mask[FastLanes] regular, subnormal
     cdef FastLanes m
     if all_lanes((x >= smallest_normal(x)) & (x < INFINITY)):
         return frexp_normal(x, exponent) - 1.0
-    regular = (x > 0.0) & (x < INFINITY)
-    m = frexp_any(x, exponent)
-    exponent[0] = where(regular, exponent[0], log_at_limits(x))
+    regular, subnormal = (x > 0.0) & (x < INFINITY), x < smallest_normal(x)
+    m = frexp_normal(where(subnormal, x * 2.0 ** 54, x), exponent)
+    exponent[0] = where(regular, exponent[0] - where(subnormal, 54.0, 0.0), log_at_limits(x))
     return where(regular, m - 1.0, 0.0)
 
 
@@ -40,20 +40,18 @@ cdef inline Lanes log(Lanes x) noexcept nogil:
 
 cdef inline FastLanes log1p_reduction(FastLanes x, FastLanes* exponent) noexcept nogil:
     """The same for 1 + x, without the rounding of that sum."""
-    cdef FastLanes total = x + 1.0
-    cdef FastLanes m = frexp_normal(total, exponent)
-    cdef FastLanes scale = add_bits(subtract_bits(m, total), splat(x, 1.0))
-    cdef FastLanes f = mul_add(x, scale, scale - 1.0)
-    cdef Mask[FastLanes] usual = (total > 0.0) & (total < 1e30), regular
-    if unlikely(not all_lanes(usual)):
-        regular = (total > 0.0) & (total < INFINITY)
-        exponent[0] = where(regular, exponent[0], log_at_limits(total))
-        f = where(usual, f, where(regular, m - 1.0, 0.0))  # The scale may have underflowed.
-    return f
+    cdef FastLanes one = splat(x, 1.0)
+    cdef Mask[FastLanes] regular
+    if all_lanes((x > -1.0) & (x < 1e30)):
+        return reduced_sum(one, x, exponent, False)
+    regular = (x > -1.0) & (x < INFINITY)
+    cdef FastLanes f = reduced_sum(one, x, exponent, True)
+    exponent[0] = where(regular, exponent[0], log_at_limits(x + 1.0))
+    return where(regular, f, 0.0)
 
 
 cdef inline Lanes log1p(Lanes x) noexcept nogil:
-    """1 eps."""
+    """1.2 eps."""
     cdef Lanes exponent, f
     if Lanes is wide:
         return wide_log1p(x)

@@ -57,10 +57,10 @@ cdef inline Lanes hazard_above_ramp(Lanes x) noexcept nogil:
 
 
 cdef inline Lanes normal_hazard(Lanes x) noexcept nogil:
-    """The density over ndtr(-x), which is the slope of log_ndtr at -x. 3 eps."""
+    """The density over ndtr(-x), which is the slope of log_ndtr at -x. 3.5 eps."""
     return hazard_above_ramp(x) + larger(x, 0.0)
 
 
 cdef inline Lanes normal_hazard_excess(Lanes x) noexcept nogil:
-    """The hazard less x. The hazard's derivative is their product. 4 eps."""
+    """The hazard less x. The hazard's derivative is their product. 7 eps."""
     return where(x > far_tail(x), 1.0 / x, hazard_above_ramp(x) - smaller(x, 0.0))
