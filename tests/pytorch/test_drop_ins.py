@@ -1,7 +1,9 @@
 """fastloss.torch.functional and nn against PyTorch's own."""
 
 import inspect
+import multiprocessing
 import pickle
+import sys
 
 import pytest
 import torch
@@ -217,6 +219,23 @@ def test_the_same_bits_on_any_number_of_pytorchs_threads():
     for value, grad in found:
         assert value == expected[0].astype("float32")
         assert (grad == expected[1]).all()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only there are PyTorch's threads used")
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_child_does_not_wait_for_its_parents_threads():
+    (y, z), before = classification(900, 900, torch.float32), torch.get_num_threads()
+    torch.set_num_threads(2)
+    fastloss.set_num_threads(2)
+    expected = functional.cross_entropy(z.detach(), y)
+    child = multiprocessing.get_context("fork").Process(
+        target=lambda: sys.exit(int(functional.cross_entropy(z.detach(), y) != expected))
+    )
+    child.start()
+    child.join(30)
+    child.kill()
+    torch.set_num_threads(before)
+    assert child.exitcode == 0
 
 
 def test_other_devices_and_subclasses_go_to_pytorch():
