@@ -25,7 +25,13 @@ class Spec(NamedTuple):
     # The truth and the prediction count only through their difference.
     of_residual: bool = False
     # "total": the loss is a function of the mean of a per-sample loss; see `protocol.finish`.
-    coupling: Literal["none", "total"] = "none"
+    # The others compare rows: within "groups" that are the samples, within the "risk_sets" of
+    # strata, or through the sums of an "overlap". Their consumers work through `bind`.
+    coupling: Literal["none", "total", "groups", "risk_sets", "overlap"] = "none"
+    # Adding one number to every score changes nothing, so no constant is better than another.
+    ignores_shift: bool = False
+    # The truth is censored times, and the first prediction rises with the "risk" or the "time".
+    survival: Literal["no", "risk", "time"] = "no"
     smooth: bool = True  # The gradient is continuous.
     convex: bool = True
     # A negative log-likelihood, so its values have no unit. If its dispersion is "free", the
@@ -35,6 +41,11 @@ class Spec(NamedTuple):
     @property
     def per_class(self) -> bool:
         return self.class_axis is not None
+
+    @property
+    def couples_rows(self) -> bool:
+        """Whether a row's gradient needs other rows, so that none may be cut off or picked out."""
+        return self.coupling not in ("none", "total")
 
 
 class Pairing(NamedTuple):

@@ -23,8 +23,12 @@ _COMPUTED = ("__call__", "value_and_grad", "grad_and_hess", "hessp")
 _SQUARES: Loss = MSE()
 
 
-def checked_spec(loss: object) -> Spec:
-    """Every consumer's first call: it refuses what the rest of this module cannot honour."""
+def checked_spec(loss: object, *, whole_data: bool = False) -> Spec:
+    """Every consumer's first call: it refuses what the rest of this module cannot honour.
+
+    A consumer that gives the loss all the rows at once, through `bind`, says `whole_data`. Only
+    then may the loss couple rows, and it has no use for the functions below.
+    """
     if not isinstance(loss, BaseLoss):
         raise not_a_loss(loss)
     for cls in type(loss).__mro__:
@@ -35,6 +39,11 @@ def checked_spec(loss: object) -> Spec:
                 raise needs_define(
                     f"{cls.__name__} overrides {name}, which the fused loops here would ignore"
                 )
+    if loss.spec.couples_rows and not whole_data:
+        raise TypeError(
+            f"{type(loss).__name__} compares rows with each other, so it cannot be computed on "
+            "chunks, batches or picked rows and then added up; call it on all the rows at once"
+        )
     return loss.spec
 
 
