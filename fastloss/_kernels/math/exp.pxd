@@ -46,7 +46,7 @@ cdef inline FastLanes short_exp_series(FastLanes r, FastLanes square) noexcept n
 
 
 cdef inline FastLanes scaled_exp(FastLanes x, FastLanes origin) noexcept nogil:
-    """exp(x) * 2^(origin - exponent_origin), unchecked: the result must be normal. 0.9 eps."""
+    """exp(x) * 2^(origin - exponent_origin), unchecked: the result must be normal. 1 eps."""
     cdef FastLanes biased = mul_add(x, 1.4426950408889634, origin)
     cdef FastLanes n = biased - origin
     cdef FastLanes r = minus_mul_add(n, ln2_tail(x), minus_mul_add(n, ln2_head(x), x))
@@ -62,7 +62,7 @@ cdef inline FastLanes scaled_exp(FastLanes x, FastLanes origin) noexcept nogil:
 
 
 cdef inline Lanes exp_or_zero(Lanes x) noexcept nogil:
-    """exp on [-inf, 87], unchecked above; 0 for most subnormal results. 0.9 eps."""
+    """exp on [-inf, 87], unchecked above; 0 for most subnormal results. 1 eps."""
     if Lanes is wide:
         return wide_exp(x)
     elif has_exponent_instructions:
@@ -73,7 +73,7 @@ cdef inline Lanes exp_or_zero(Lanes x) noexcept nogil:
 
 
 cdef inline Lanes exp_or_redo(Lanes x) noexcept nogil:
-    """exp where the result is a normal number, with a little to spare. 0.9 eps."""
+    """exp where the result is a normal number, with a little to spare. 1 eps."""
     if Lanes is wide:
         return wide_exp(x)
     else:

@@ -31,7 +31,7 @@ cdef inline FastLanes clamped(FastLanes x) noexcept nogil:
 
 
 cdef inline Lanes exp(Lanes x) noexcept nogil:
-    """1 eps."""
+    """1.2 eps: a subnormal result is rounded twice."""
     cdef Lanes shift, undo
     cdef Mask[Lanes] extreme
     if Lanes is wide:
