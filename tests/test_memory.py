@@ -1,11 +1,14 @@
 """A call needs its results and under 1 MB more: no input is copied or converted whole."""
 
-import tracemalloc
-
 import numpy as np
 import pytest
 from awkward import LAYOUTS, fortran, long_double, placements
+from peak_memory import SEES_MALLOC, peak, traced_peak
 from problems import PLAIN, VARIANTS, over, variant
+
+import fastloss
+
+pytestmark = pytest.mark.unsanitized
 
 ELEMENTS = 1_200_000  # so that even one byte for each would show
 ALLOWANCE = 1_000_000
@@ -20,14 +23,21 @@ def large(variant, classes=4):
 
 
 def extra_bytes(problem, **keywords):
-    """The peak of what NumPy and Python allocate, beyond the arrays returned."""
-    tracemalloc.start()
-    try:
-        result = problem.run(**keywords)
-        peak = tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
-    return peak - (0 if "out" in keywords else sum(part.nbytes for part in result))
+    """Beyond the arrays returned."""
+    fastloss.set_num_threads(2)  # Each thread has scratch of its own.
+    used, result = peak(lambda: problem.run(**keywords))
+    return used - (0 if "out" in keywords else sum(part.nbytes for part in result))
+
+
+@pytest.mark.skipif(not SEES_MALLOC, reason="needs glibc")
+def test_the_measure_sees_scratch():
+    """In place, a row is staged whole."""
+    row = np.zeros((1, ELEMENTS), np.float32)
+
+    def call():
+        return fastloss.softmax_cross_entropy([0], row, return_grad=True, out=row)
+
+    assert traced_peak(call)[0] < ALLOWANCE < 0.9 * row.nbytes < peak(call)[0]
 
 
 def rows_of(problem):
@@ -45,8 +55,16 @@ def test_no_temporaries(variant):
 @over(PLAIN)
 def test_in_place(variant):
     problem = large(variant)
+    before = [array.copy() for array in problem.predictions]
     out = problem.predictions if len(problem.predictions) > 1 else problem.pred
-    assert extra_bytes(problem, out=out) < ALLOWANCE
+
+    def call():
+        for array, original in zip(problem.predictions, before, strict=True):
+            array[...] = original
+        problem.run(out=out)
+
+    fastloss.set_num_threads(2)
+    assert peak(call)[0] < ALLOWANCE
 
 
 def half(array):

@@ -14,9 +14,6 @@ from fastloss._kernels.loops.terms cimport blank_terms, lesser_odds
 from fastloss._kernels.math.arithmetic cimport smallest_normal
 
 
-cdef struct ToCheck:
-    char unused
-
 cdef struct ToValue:
     char unused
 
@@ -30,11 +27,20 @@ cdef struct ToLimits:  # Any order, `with_limits`.
     char unused
 
 ctypedef fused Depth:
-    ToCheck
     ToValue
     ToGradient
     ToCurvature
     ToLimits
+
+cdef struct Bare:  # No weights, direction, stand-in or streaming.
+    char unused
+
+cdef struct WithOptions:
+    char unused
+
+ctypedef fused Options:
+    Bare
+    WithOptions
 
 cdef enum:
     PLAIN_ADDS = 8  # Registers added up plainly between two compensated additions.
@@ -139,7 +145,7 @@ cdef inline Lanes put_derivatives(
 ) noexcept nogil:
     """Returns `sums` plus the derivatives that have to be finite."""
     cdef Lanes x
-    if Depth is ToGradient or (Depth is not ToValue and b.at[<int>GRAD]):
+    if Depth is ToGradient or b.at[<int>GRAD]:
         x = weighted(depth, b, t.grad, f)
         put(b, column_at(b, GRAD, column), at, x)
         if Depth is ToLimits:
@@ -170,14 +176,18 @@ cdef inline Terms[Lanes] read_column(
     return t
 
 
-cdef inline void sweep_as(
-    Loss* parameters, Lanes* tag, Depth* depth, Block* block, bint is_bare
+cdef void sweep(
+    Loss* parameters, Lanes* tag, Depth* depth, Options* options, Block* block
 ) noexcept nogil:
     """For at least one register of samples. The last register may overlap the one before."""
+    if (Options is Bare and Loss not in Short) or (
+        Lanes is wide and (Options is Bare or Depth is not ToLimits)
+    ):
+        return  # Never called, and so there is nothing to compile.
     # Local copies, which the compiler knows that the stores below cannot change.
     cdef Loss loss = parameters[0]
     cdef Block b = block[0]
-    if is_bare:  # Said again, so that the compiler drops the tests for them.
+    if Options is Bare:  # Said again, so that the compiler drops the tests for them.
         b.at[<int>WEIGHT] = b.at[<int>DIRECTION] = NULL
         b.stand_in = b.streams = False
         b.prefetches = False  # The CPU looks far enough ahead in so short a loop; hints slow it.
@@ -191,6 +201,7 @@ cdef inline void sweep_as(
     cdef Sum[Lanes] total = empty_sum(zero), mass = empty_sum(zero)
     cdef Terms[Lanes] t = blank_terms(zero)
     cdef Terms[Lanes] others[<int>MOST_PREDICTIONS]
+    cdef Terms[Lanes]* other
     cdef Mask[Lanes] exact = t.at_pole
     cdef Factors[Lanes] f
     f.weight, f.scale = zero + 1.0, splat(zero, b.scale)
@@ -209,8 +220,9 @@ cdef inline void sweep_as(
         values = weights = zero
         while True:
             y, t = get(&b, b.at[<int>TRUTH], at, zero), read_column(depth, &b, 0, at, zero)
-            for k in range(further):
-                others[k] = read_column(depth, &b, k + 1, at, zero)
+            if Loss in WithColumns:
+                for k in range(further):
+                    others[k] = read_column(depth, &b, k + 1, at, zero)
             if Loss in OnLogit:
                 t.odds = load(zero, &odds[0], at - first)
             array = zero + 1.0
@@ -229,11 +241,9 @@ cdef inline void sweep_as(
                 if b.at[<int>WEIGHT] and not t.plain_weights:
                     derivatives = derivatives + folded(where(f.weight < 0.0, NAN, zero))
             else:
-                if Depth is ToCheck:
-                    t.value = zero
-                elif Depth is ToCurvature:  # Spares the logarithms, and still shows a NaN input.
+                if Depth is ToCurvature:  # Spares the logarithms, and still shows a NaN input.
                     t.value = (t.pred - y) * 0.0
-                if Depth is not ToCheck and t.has_doubts:
+                if t.has_doubts:
                     t.value = where(t.doubtful, NAN, t.value)
                 if t.truth_domain != REAL:
                     t.value = where(admits(t.truth_domain, y), t.value, NAN)
@@ -245,13 +255,15 @@ cdef inline void sweep_as(
             if Depth is ToLimits:
                 finite_values = finite_values + folded(where(exact, 0.0, t.value))
 
-            if Depth is not ToCheck:
-                if b.at[<int>VALUES]:
-                    put(&b, b.at[<int>VALUES], at, t.value)
+            if b.at[<int>VALUES]:
+                put(&b, b.at[<int>VALUES], at, t.value)
+            if Depth is not ToValue:
                 derivatives = put_derivatives(depth, &b, 0, at, derivatives, &t, &f, exact, further)
+            if Depth is not ToValue and Loss in WithColumns:
                 for k in range(further):
+                    other = <Terms[Lanes]*>&others[k]
                     derivatives = put_derivatives(
-                        depth, &b, k + 1, at, derivatives, <Terms[Lanes]*>&others[k], &f, exact, True
+                        depth, &b, k + 1, at, derivatives, other, &f, exact, True
                     )
             at += width(zero)
             if at == stop:
@@ -279,26 +291,64 @@ cdef inline void sweep_as(
             block.total = widened_sum(total.head)
 
 
-cdef void sweep(Loss* loss, Lanes* tag, Depth* depth, Block* b) noexcept nogil:
-    if Lanes is not wide or Depth is ToLimits:
-        if Loss in Short and Lanes is not wide and Depth is not ToCheck:
-            if not (b.at[<int>WEIGHT] or b.at[<int>DIRECTION] or b.stand_in or b.streams):
-                sweep_as(loss, tag, depth, b, True)
-                return
-        sweep_as(loss, tag, depth, b, False)
+cdef inline void sweep_to(Loss* loss, FastLanes* tag, Depth* depth, Block* b) noexcept nogil:
+    if Loss in Short:
+        if not (b.at[<int>WEIGHT] or b.at[<int>DIRECTION] or b.stand_in or b.streams):
+            sweep(loss, tag, depth, <Bare*>NULL, b)
+            return
+    sweep(loss, tag, depth, <WithOptions*>NULL, b)
 
 
-cdef inline void sweep_to_order(Loss* loss, FastLanes* tag, Block* block) noexcept nogil:
-    if block.with_limits:
-        sweep(loss, tag, <ToLimits*>NULL, block)
+cdef void check(FastLanes* tag, Block* b, Domain truth_domain, Domain pred_domain) noexcept nogil:
+    """CHECK, which needs no more of a formula than its domains."""
+    cdef FastLanes zero, weight, weights
+    zero = splat(zero, 0.0)
+    cdef Sum[FastLanes] mass = empty_sum(zero)
+    cdef Mask[FastLanes] all_valid = zero == 0.0, valid
+    cdef Py_ssize_t at = 0, repeated
+    while at < b.count:
+        repeated = max(0, at + width(zero) - b.count)
+        at -= repeated
+        valid = zero == 0.0
+        if truth_domain != REAL:
+            valid = is_valid(truth_domain, load(zero, b.at[<int>TRUTH], at))
+        if pred_domain != REAL:
+            valid = valid & is_valid(pred_domain, load(zero, b.at[<int>PRED], at))
+        if b.at[<int>WEIGHT]:
+            weights = weight = load(zero, b.at[<int>WEIGHT], at)
+            valid = (valid & (weight > 0.0)) | (weight == 0.0)
+            if repeated:
+                weights = where(lane_numbers(zero) < <double>repeated, 0.0, weight)
+            accumulate(folded(weights), &mass)
+        all_valid = all_valid & valid
+        at += width(zero)
+    b.total = 0 if all_lanes(all_valid) else NAN
+    b.mass = grand_total(zero, &mass) if b.at[<int>WEIGHT] else b.count
+
+
+cdef void find_domains(Loss* loss, Domain* of_truth, Domain* of_pred) noexcept nogil:
+    cdef wide zero
+    cdef Terms[wide] terms[<int>MOST_PREDICTIONS]
+    cdef int k
+    for k in range(<int>MOST_PREDICTIONS):
+        terms[k] = blank_terms(zero)
+    formula(loss[0], zero, zero, &terms[0], &terms[0] + 1)
+    of_truth[0], of_pred[0] = terms[0].truth_domain, terms[0].pred_domain
+
+
+cdef void sweep_to_order(Loss* loss, FastLanes* tag, Block* block) noexcept nogil:
+    cdef Domain truth_domain, pred_domain
+    if block.order == CHECK:
+        find_domains(loss, &truth_domain, &pred_domain)
+        check(tag, block, truth_domain, pred_domain)
+    elif block.with_limits:
+        sweep_to(loss, tag, <ToLimits*>NULL, block)
     elif block.order == VALUE or ONLY_FLOAT64_VALUES:
-        sweep(loss, tag, <ToValue*>NULL, block)
-    elif block.order == CHECK:
-        sweep(loss, tag, <ToCheck*>NULL, block)
+        sweep_to(loss, tag, <ToValue*>NULL, block)
     elif block.order == GRADIENT:
-        sweep(loss, tag, <ToGradient*>NULL, block)
+        sweep_to(loss, tag, <ToGradient*>NULL, block)
     else:
-        sweep(loss, tag, <ToCurvature*>NULL, block)
+        sweep_to(loss, tag, <ToCurvature*>NULL, block)
 
 
 cdef cppclass Padded[V]:  # A short block, filled up to one register with samples of weight 0.
@@ -343,7 +393,7 @@ cdef void unpad(Block* block, int predictions, FastLanes* tag, Padded[FastLanes]
     block.total, block.mass, block.met_limits = p.block.total, p.block.mass, p.block.met_limits
 
 
-cdef inline void sweep_any_count(Loss* loss, FastLanes* tag, Block* block) noexcept nogil:
+cdef void sweep_any_count(Loss* loss, FastLanes* tag, Block* block) noexcept nogil:
     cdef Padded[FastLanes] padded
     cdef FastLanes like
     if block.count >= width(like):
@@ -362,4 +412,4 @@ cdef void run(Loss* loss, Block* block) noexcept nogil:
     elif block.precision == DOUBLE:
         sweep_any_count(loss, <f64*>NULL, block)
     else:
-        sweep(loss, <wide*>NULL, <ToLimits*>NULL, block)
+        sweep(loss, <wide*>NULL, <ToLimits*>NULL, <WithOptions*>NULL, block)

@@ -24,6 +24,7 @@ def _for_elements(family: Any) -> Iterator[str]:
     groups = {
         "OfResidual": [f for f in formulas if "residual" in f.inputs],
         "WithArray": [f for f in formulas if "array" in f.inputs],
+        "WithColumns": [f for f in formulas if f.predictions > 1],
         "OnLogit": [f for f in formulas if f.on_logit],
         "Short": [f for f in formulas if f.short],
     }
