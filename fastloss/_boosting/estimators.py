@@ -1,6 +1,7 @@
 """What the four estimators share: the default loss, labels, weights and predictions."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from types import MethodType
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ from numpy.typing import NDArray
 
 from fastloss._boosting.losses import count_scores, first_link, one_score, trainable
 from fastloss._boosting.truth import Truth, as_labels
+from fastloss._core import stored
 from fastloss._core.inputs import as_array
 from fastloss._losses.base import Array, BaseLoss
 from fastloss._losses.binary import SigmoidCrossEntropy
@@ -72,7 +74,15 @@ def _required(y: Any) -> Any:
     return y
 
 
-class Regression:
+class _Stored:
+    def __getstate__(self) -> dict[str, Any]:
+        return stored.stamped(vars(self))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(stored.opened(state, type(self)))
+
+
+class Regression(_Stored):
     """Comes before the library's regressor among the bases."""
 
     loss: Any
@@ -101,7 +111,7 @@ class Regression:
         return float(r2_score(y, pred, sample_weight=sample_weight))
 
 
-class Classification:
+class Classification(_Stored):
     """Comes before the library's classifier among the bases."""
 
     loss: Any
@@ -157,15 +167,23 @@ class Classification:
         # Each from its own logit: 1 - p would round a small probability to 0.
         return self.loss_.inverse_link(np.stack([-raw, raw], axis=1) if raw.ndim == 1 else raw)
 
-    def _check_probabilities(self) -> None:
-        """For the `predict_proba` properties, which scikit-learn asks for with `hasattr`."""
+
+def if_probabilities(method: Callable[..., Any]) -> Any:
+    """A hinge loss's classifier lacks `predict_proba`, which scikit-learn asks with `hasattr`."""
+
+    def bound(self: Classification) -> Callable[..., Any]:
         loss = getattr(self, "loss_", self.loss)
         if isinstance(loss, BaseLoss) and loss.spec.links == ("identity",):
             raise AttributeError(f"{loss!r} gives no probabilities; use decision_function")
+        return MethodType(method, self)
+
+    return property(bound, doc=method.__doc__)
 
 
 def _class_labels(y: Any) -> Any:
     labels = np.asanyarray(_required(y))
+    if not labels.size:
+        raise ValueError("y is empty")
     if labels.dtype == object and not isinstance(labels.flat[0], str):  # As from nullable columns.
         labels = np.array(labels.tolist())
     return labels[:, 0] if labels.shape[1:] == (1,) else labels

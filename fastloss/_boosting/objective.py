@@ -2,7 +2,7 @@
 
 import sys
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,6 +21,10 @@ _FEWEST_SAMPLED = 32
 
 @dataclass(frozen=True)
 class Objective:
+    # How much shorter the steps of a prediction's later columns are, to suit the library's default
+    # learning rate.
+    spread_damping: ClassVar[float]
+
     loss: BaseLoss
     _stepped: Any = field(init=False, repr=False, compare=False)
     _spare: list[Array] = field(default_factory=list, init=False, repr=False, compare=False)
@@ -70,7 +74,7 @@ class Objective:
         protocol.fill_for_boosting(loss, y, raw, counted, grad, hess)
         for control, *column in zip(controls, *self._columns(y, raw, grad, hess), strict=True):
             control.apply(*column)
-            scale = np.float32(self._scale(control))
+            scale = self._scale(control)
             factor = scale if weight is None else scale * weight.ravel()
             for array in column[2:]:
                 array *= factor
@@ -100,7 +104,8 @@ class Objective:
             if np.count_nonzero(grad) >= _FEWEST_SAMPLED * grad.size / len(grad):
                 break
         columns = zip(*self._columns(truth, scores, grad, hess), strict=True)
-        return [control_for(spec, index, *column, weights) for index, column in enumerate(columns)]
+        later = self.spread_damping if len(spec.predictions) > 1 else 1
+        return [control_for(spec, later if i else 1, weights, *c) for i, c in enumerate(columns)]
 
     def _two_like(self, raw: Array, reuse: bool) -> Derivatives:
         """The last round's memory, if nothing refers to it any more: new pages cost more to touch

@@ -30,6 +30,7 @@ class Control(NamedTuple):
     ceiling: float = 1.0  # On the loss's own stand-in for the Hessian.
     # In place of that: a function of the gradient, the absolute residual and `out`.
     stand_in: Callable[[Array, Array, Array], None] | None = None
+    damping: float = 1.0  # A factor for the Hessian alone, which shortens the step.
 
     def apply(self, target: Array, raw: Array, grad: Array, hess: Array) -> None:
         if self.stand_in is not None:
@@ -37,21 +38,29 @@ class Control(NamedTuple):
             self.stand_in(grad, np.abs(distance, out=distance), hess)
         elif self.ceiling < np.finfo(hess.dtype).max:
             np.minimum(hess, self.ceiling, out=hess)
+        if self.damping != 1:
+            hess *= self.damping
 
 
 def control_for(
-    spec: Spec, column: int, target: Array, raw: Array, grad: Array, hess: Array, weights: Array
+    spec: Spec, damping: float, weights: Array, target: Array, raw: Array, grad: Array, hess: Array
 ) -> Control:
-    """From the unweighted derivatives of one column."""
+    """From the unweighted derivatives of one column. `damping` is 1, except for a spread's column.
+
+    Residuals in training shrink as the trees overfit, and a spread that followed them at full speed
+    would collapse. So its steps are short, unless it is far off for all the rows together.
+    """
     counts = (weights > 0) & (weights < np.inf) & np.isfinite(grad)
     if not counts.all():
         target, raw, grad, hess, weights = (a[counts] for a in (target, raw, grad, hess, weights))
     if not grad.any():
         return Control()
     shares, control = weights / weights.sum(), Control(ceiling=math.inf)
-    several, distance = len(spec.predictions) > 1, abs(raw - target)
-    if spec.predicts == "target" and not (several and column) and distance.any():
-        if not several:
+    if damping != 1:
+        common_step = min(abs(shares @ grad) / (shares @ hess), 1)
+        control = control._replace(damping=float(damping - (damping - 1) * common_step**2))
+    elif spec.predicts == "target" and (distance := abs(raw - target)).any():
+        if len(spec.predictions) == 1:
             control = _for_a_target(spec, grad, distance, shares)
         elif not spec.smooth:
             floor = 0.6 * typical_size(abs(grad) * distance, shares)[0]

@@ -23,7 +23,3 @@ __all__ = [
     "starting_score",
     "train",
 ]
-
-# Pickles name these, so they go by their public names.
-for _public in Classifier, Regressor, metric, objective, sklearn_metric, sklearn_objective:
-    _public.__module__ = __name__

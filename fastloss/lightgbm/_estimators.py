@@ -2,12 +2,13 @@
 
 from collections.abc import Callable
 from inspect import signature
-from typing import Any, Self
+from typing import Any
 
 import lightgbm
 
 from fastloss._boosting import estimators
 from fastloss._boosting.estimators import Classification, Regression, for_eval_set
+from fastloss._core.stored import public
 from fastloss._losses.base import Array, BaseLoss
 from fastloss.lightgbm import _params
 from fastloss.lightgbm._data import truth_of
@@ -46,7 +47,7 @@ class _Estimator:
         *,
         eval_X: Any = None,
         eval_y: Any = None,
-    ) -> Self:
+    ) -> Any:
         """As LightGBM's `fit`. A function in `eval_metric` gets raw scores."""
         estimators.refuse_nested(given := self.get_params())
         del given["loss"]
@@ -58,7 +59,6 @@ class _Estimator:
         params["metric"] = names + _params.metric_names(params["metric"])
 
         truth = self._truth(y, sample_weight, self.class_weight)
-        self._n_features_in = -1
         features = self._features(X)
         if features.shape[0] != len(truth.y):
             raise ValueError(f"X has {features.shape[0]} rows, but y has {len(truth.y)}")
@@ -108,7 +108,7 @@ class _Estimator:
     def _predict(
         self: Any, convert: Callable[[Array], Any], X: Any, *args: Any, **options: Any
     ) -> Any:
-        raw = lightgbm.LGBMModel.predict(self, X, *args, **options)
+        raw: Any = lightgbm.LGBMModel.predict(self, X, *args, **options)
         asked = signature(lightgbm.LGBMModel.predict).bind(self, X, *args, **options).arguments
         unconverted = any(map(asked.get, ("raw_score", "pred_leaf", "pred_contrib")))
         return raw if unconverted else convert(raw)
@@ -144,6 +144,7 @@ class _Classification(_Estimator, Classification):
     pass
 
 
+@public("fastloss.lightgbm")
 class Regressor(_Regression, lightgbm.LGBMRegressor):  # type: ignore[misc]
     """An `LGBMRegressor` that minimises `loss`, by default `MSE()`. `params` are LightGBM's."""
 
@@ -152,6 +153,7 @@ class Regressor(_Regression, lightgbm.LGBMRegressor):  # type: ignore[misc]
         return self._predict(lambda raw: self.loss_.inverse_link(raw), X, *args, **options)
 
 
+@public("fastloss.lightgbm")
 class Classifier(_Classification, lightgbm.LGBMClassifier):  # type: ignore[misc]
     """An `LGBMClassifier` that minimises `loss`, by default sigmoid or softmax cross-entropy."""
 
@@ -168,15 +170,10 @@ class Classifier(_Classification, lightgbm.LGBMClassifier):  # type: ignore[misc
         """As LightGBM's: the labels, unless `raw_score=True`."""
         return self._predict(self._labels, X, *args, **options)
 
-    @property
-    def predict_proba(self) -> Callable[..., Any]:  # type: ignore[override]
+    @estimators.if_probabilities
+    def predict_proba(self, X: Any, *args: Any, **options: Any) -> Any:
         """As LightGBM's. A hinge loss has none."""
-        self._check_probabilities()
-
-        def predict_proba(X: Any, *args: Any, **options: Any) -> Any:
-            return self._predict(self._probabilities, X, *args, **options)
-
-        return predict_proba
+        return self._predict(self._probabilities, X, *args, **options)
 
 
 def fit(loss: BaseLoss, estimator: Any, X: Any, y: Any, **options: Any) -> Any:

@@ -8,6 +8,7 @@ import lightgbm
 from fastloss._boosting.metrics import Metric
 from fastloss._boosting.objective import Derivatives, Objective
 from fastloss._boosting.truth import Truth
+from fastloss._core.stored import public
 from fastloss._losses.base import Array, BaseLoss
 from fastloss.lightgbm._data import truth_of
 
@@ -15,6 +16,8 @@ Evaluation = tuple[str, float, bool]
 
 
 class _Objective(Objective):
+    spread_damping = 4
+
     def softmax_factor(self, classes: int) -> float:
         return classes / (classes - 1)
 
@@ -52,11 +55,13 @@ class _EstimatorMetric(Metric):
         return sklearn_metric, (self.loss,)
 
 
+@public("fastloss.lightgbm")
 def objective(loss: BaseLoss) -> Callable[..., Derivatives]:
     """For `params["objective"]` in `lightgbm.train` and `lightgbm.cv`."""
     return _NativeObjective(loss)
 
 
+@public("fastloss.lightgbm")
 def metric(loss: BaseLoss) -> Callable[..., Evaluation]:
     """For `feval`: the weighted mean of `loss`.
 
@@ -66,11 +71,13 @@ def metric(loss: BaseLoss) -> Callable[..., Evaluation]:
     return _NativeMetric(loss)
 
 
+@public("fastloss.lightgbm")
 def sklearn_objective(loss: BaseLoss) -> Callable[..., Derivatives]:
     """For `objective` in `LGBMRegressor` and `LGBMClassifier`."""
     return _EstimatorObjective(loss)
 
 
+@public("fastloss.lightgbm")
 def sklearn_metric(loss: BaseLoss) -> Callable[..., Evaluation]:
     """For `eval_metric` in an estimator's `fit`; otherwise as `metric`."""
     return _EstimatorMetric(loss)

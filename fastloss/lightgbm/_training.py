@@ -109,7 +109,7 @@ class _Run:
             and not self.continues
         )
 
-    def add_start(self, data: lightgbm.Dataset, start: Any) -> None:
+    def add_start(self, data: Any, start: Any) -> None:
         scores = init_score(start, len(truth_of(data).y))
         if data.init_score is not None:
             scores += np.reshape(data.init_score, scores.shape, order="F")

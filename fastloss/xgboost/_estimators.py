@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import xgboost
@@ -11,6 +11,7 @@ from xgboost.sklearn import _wrap_evaluation_matrices, get_model_categories
 from fastloss._boosting import estimators
 from fastloss._boosting.estimators import Classification, Regression, for_eval_set
 from fastloss._boosting.truth import keep_columns, label_for
+from fastloss._core.stored import public
 from fastloss._losses.base import Array, BaseLoss
 from fastloss.xgboost import _params
 from fastloss.xgboost._data import truth_of
@@ -46,7 +47,7 @@ class _Estimator:
         sample_weight_eval_set: Any = None,
         base_margin_eval_set: Any = None,
         feature_weights: Any = None,
-    ) -> Self:
+    ) -> Any:
         """As XGBoost's `fit`. A function in `eval_metric` gets raw scores."""
         params = self.get_xgb_params()
         estimators.refuse_nested(params)
@@ -159,7 +160,8 @@ class _Classification(_Estimator, Classification):
     pass
 
 
-class Regressor(_Regression, xgboost.XGBRegressor):  # type: ignore[misc]
+@public("fastloss.xgboost")
+class Regressor(_Regression, xgboost.XGBRegressor):
     """An `XGBRegressor` that minimises `loss`, by default `MSE()`. `params` are XGBoost's."""
 
     def predict(self, X: Any, **options: Any) -> Any:
@@ -167,7 +169,8 @@ class Regressor(_Regression, xgboost.XGBRegressor):  # type: ignore[misc]
         return self._predict(lambda raw: self.loss_.inverse_link(raw), X, options)
 
 
-class Classifier(_Classification, xgboost.XGBClassifier):  # type: ignore[misc]
+@public("fastloss.xgboost")
+class Classifier(_Classification, xgboost.XGBClassifier):
     """An `XGBClassifier` that minimises `loss`, by default sigmoid or softmax cross-entropy.
 
     Its labels may be of any kind, and it takes scikit-learn's `class_weight`.
@@ -189,15 +192,10 @@ class Classifier(_Classification, xgboost.XGBClassifier):  # type: ignore[misc]
         """The raw scores."""
         return self.predict(X, **options, output_margin=True)
 
-    @property
-    def predict_proba(self) -> Callable[..., Any]:  # type: ignore[override]
+    @estimators.if_probabilities
+    def predict_proba(self, X: Any, **options: Any) -> Any:
         """As XGBoost's. A hinge loss has none."""
-        self._check_probabilities()
-
-        def predict_proba(X: Any, **options: Any) -> Any:
-            return self._predict(self._probabilities, X, options)
-
-        return predict_proba
+        return self._predict(self._probabilities, X, options)
 
 
 def fit(loss: BaseLoss, estimator: Any, X: Any, y: Any, **options: Any) -> Any:

@@ -11,6 +11,7 @@ import xgboost
 from fastloss._boosting.metrics import Metric
 from fastloss._boosting.objective import Derivatives, Objective
 from fastloss._boosting.truth import Truth
+from fastloss._core.stored import public
 from fastloss._losses import parameters
 from fastloss._losses.base import Array, BaseLoss
 from fastloss.xgboost._data import truth_of
@@ -23,6 +24,7 @@ _SMALLEST_METRIC = 1e-4
 
 @dataclass(frozen=True)
 class MagnifiedObjective(Objective):
+    spread_damping = 12
     least_magnification: float = 1.0
 
     def softmax_factor(self, classes: int) -> float:
@@ -85,11 +87,13 @@ class _EstimatorMetric(ScaledMetric):
         return partial(sklearn_metric, scale=self.scale), (self.loss,)
 
 
+@public("fastloss.xgboost")
 def objective(loss: BaseLoss) -> Callable[..., Derivatives]:
     """For `obj` in `xgboost.train` and `xgboost.cv`. Without a `base_score`, they start at 0.5."""
     return _NativeObjective(loss)
 
 
+@public("fastloss.xgboost")
 def metric(loss: BaseLoss, *, scale: float = 1.0) -> Callable[..., tuple[str, float]]:
     """For `custom_metric`: the weighted mean of `loss`, times `scale`.
 
@@ -99,11 +103,13 @@ def metric(loss: BaseLoss, *, scale: float = 1.0) -> Callable[..., tuple[str, fl
     return _NativeMetric(loss, parameters.positive("scale", scale))
 
 
+@public("fastloss.xgboost")
 def sklearn_objective(loss: BaseLoss) -> Callable[..., Derivatives]:
     """For `objective` in `XGBRegressor` and `XGBClassifier`."""
     return _EstimatorObjective(loss)
 
 
+@public("fastloss.xgboost")
 def sklearn_metric(loss: BaseLoss, *, scale: float = 1.0) -> Callable[..., float]:
     """For `eval_metric` in an estimator; otherwise as `metric`."""
     return _EstimatorMetric(loss, parameters.positive("scale", scale))

@@ -3,6 +3,7 @@
 import json
 from contextlib import ExitStack
 from functools import cache
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,8 @@ from fastloss.xgboost._parts import MagnifiedObjective, ScaledMetric
 
 # The built-in quantile objectives refuse these, or undo them by setting a leaf to its quantile.
 _NEED_GRADIENT_STEPS = ("monotone_constraints", "multi_strategy", "updater", "process_type")
+# In XGBoost's default leaf of one row, the location is exact and the spread 0.
+_ROWS_FOR_A_SPREAD = 50
 # As a probability in float32, a logit beyond this is 0 or 1.
 _WIDEST_LOGIT = 13.0
 
@@ -50,6 +53,8 @@ class Run:
         self.link = first_link(spec) if linked and len(spec.predictions) == 1 else "identity"
         if spec.per_class and not indices:  # XGBoost's softmax takes no soft labels.
             self.link = "identity"
+        if len(spec.predictions) > 1 and given.get("booster") != "gblinear":
+            given.setdefault("min_child_weight", _ROWS_FOR_A_SPREAD)
         self.metric_params = dict(given)
         self.params = {k: v for k, v in given.items() if k not in _params.READ_BY_METRICS}
         self.params["num_class" if indices else "num_target"] = self.scores
@@ -179,7 +184,7 @@ def cv(
     if not as_pandas:
         return results
     try:
-        import pandas
+        pandas = import_module("pandas")
     except ImportError:  # As in xgboost.cv.
         return results
     return pandas.DataFrame(results)

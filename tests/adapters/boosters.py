@@ -19,7 +19,13 @@ class LightGBM:
     adapter = fastloss.lightgbm
     Regressor, Classifier = lightgbm.LGBMRegressor, lightgbm.LGBMClassifier
     params = {"verbose": -1, "n_jobs": 1, "max_bin": 63, "learning_rate": 0.2}
-    names = {"sigmoid": "binary", "softmax": "multiclass", "mse": "l2", "pinball": "quantile"}
+    names = {
+        "sigmoid": "binary",
+        "softmax": "multiclass",
+        "mse": "l2",
+        "pinball": "quantile",
+        "mae": "l1",
+    }
     raw_option = {"raw_score": True}
 
     def data(self, X, y, weight=None, start=None):
@@ -49,6 +55,7 @@ class XGBoost:
         "softmax": "multi:softprob",
         "mse": "reg:squarederror",
         "pinball": "reg:quantileerror",
+        "mae": "reg:absoluteerror",
     }
     raw_option = {"output_margin": True}
 
