@@ -103,7 +103,12 @@ class Objective:
             protocol.fill_for_boosting(loss, truth, scores, counted, grad, hess)
             if np.count_nonzero(grad) >= _FEWEST_SAMPLED * grad.size / len(grad):
                 break
-        columns = zip(*self._columns(truth, scores, grad, hess), strict=True)
+        mirrored = np.zeros_like(grad)
+        if not spec.smooth and spec.predicts == "target" and len(spec.predictions) == 1:
+            targets = np.transpose(self._columns(truth, scores)[0]).reshape(scores.shape)
+            across = 2 * targets - scores
+            protocol.fill_for_boosting(loss, truth, across, counted, mirrored, np.empty_like(hess))
+        columns = zip(*self._columns(truth, scores, grad, hess, mirrored), strict=True)
         later = self.spread_damping if len(spec.predictions) > 1 else 1
         return [control_for(spec, later if i else 1, weights, *c) for i, c in enumerate(columns)]
 

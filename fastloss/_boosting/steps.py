@@ -42,17 +42,19 @@ class Control(NamedTuple):
             hess *= self.damping
 
 
-def control_for(
-    spec: Spec, damping: float, weights: Array, target: Array, raw: Array, grad: Array, hess: Array
-) -> Control:
-    """From the unweighted derivatives of one column. `damping` is 1, except for a spread's column.
+def control_for(spec: Spec, damping: float, weights: Array, *column: Array) -> Control:
+    """From a column's target, score, unweighted gradient and Hessian, and `mirrored` gradient.
 
-    Residuals in training shrink as the trees overfit, and a spread that followed them at full speed
-    would collapse. So its steps are short, unless it is far off for all the rows together.
+    That is taken as far on the target's other side, and is 0 for a smooth loss.
+
+    `damping` is 1, except for a spread. Residuals in training shrink as the trees overfit, and a
+    spread that followed them at full speed would collapse. So its steps are short, unless it is far
+    off for all the rows together.
     """
-    counts = (weights > 0) & (weights < np.inf) & np.isfinite(grad)
+    counts = (weights > 0) & (weights < np.inf) & np.isfinite(column[2])
     if not counts.all():
-        target, raw, grad, hess, weights = (a[counts] for a in (target, raw, grad, hess, weights))
+        weights, column = weights[counts], tuple(array[counts] for array in column)
+    target, raw, grad, hess, mirrored = column
     if not grad.any():
         return Control()
     shares, control = weights / weights.sum(), Control(ceiling=math.inf)
@@ -61,7 +63,7 @@ def control_for(
         control = control._replace(damping=float(damping - (damping - 1) * common_step**2))
     elif spec.predicts == "target" and (distance := abs(raw - target)).any():
         if len(spec.predictions) == 1:
-            control = _for_a_target(spec, grad, distance, shares)
+            control = _for_a_target(grad, mirrored, distance, shares)
         elif not spec.smooth:
             floor = 0.6 * typical_size(abs(grad) * distance, shares)[0]
             control = Control(stand_in=partial(_for_a_location, floor))
@@ -81,35 +83,48 @@ def typical_size(sizes: Array, shares: Array, share: float = 0.5) -> tuple[float
     return float(shares @ np.minimum(sizes, 10 * median)), float(other)
 
 
-def _for_a_target(spec: Spec, grad: Array, distance: Array, shares: Array) -> Control:
+def _for_a_target(grad: Array, mirrored: Array, distance: Array, shares: Array) -> Control:
     """Keeps the few rows that are already fitted from pinning every leaf that holds one.
 
     Where a loss is straight, its stand-in grows as 1/residual. So residuals count as at least a
     fraction of the typical one, which is smaller where a few rows pull much harder than the rest.
     """
     slopes, sloped = abs(grad), grad != 0
-    steepest, mean_slope = slopes.max(), float(shares @ slopes) / float(shares @ sloped)
-    evenness = math.sqrt(mean_slope / steepest)
+    under, over = _slopes_at_kink(grad[sloped], mirrored[sloped], distance[sloped])
+    if not 0 < min(under, over) < 0.99 * max(under, over):
+        steepest, mean_slope = slopes.max(), float(shares @ slopes) / float(shares @ sloped)
+        floor = 0.6 * math.sqrt(mean_slope / steepest) * typical_size(distance, shares)[0]
+        return Control(ceiling=steepest / floor)
+    ratio = min(under, over) / max(under, over)
+    evenness = math.sqrt(2 * ratio) / (1 + ratio)
     typical, near = typical_size(distance, shares, 0.25 * evenness)
-    if spec.smooth or slopes[sloped].min() == steepest == abs(grad.min()) == grad.max():
-        return Control(ceiling=steepest / (0.6 * evenness * typical))
-    near = min(max(near, 0.003 * typical), 0.5 * evenness * typical)
-    # Half the jump of the gradient at the kink, from the rows that are closest on either side.
-    sides = (np.flatnonzero(side) for side in (grad < 0, grad > 0))
-    kink = sum(slopes[rows[distance[rows].argmin()]] for rows in sides if rows.size) / 2
-    return Control(stand_in=partial(_for_a_kink, near, float(kink), evenness**-0.2))
+    near = min(max(near, 0.01 * typical), 0.5 * evenness * typical)
+    # Overshooting onto the gentle side costs little, so steps that way are longer.
+    bold, wary = ratio**0.6, ratio**-0.15
+    sides = (bold, wary) if under > over else (wary, bold)
+    return Control(stand_in=partial(_for_a_kink, near, (under + over) / 2 * ratio**0.1, *sides))
+
+
+def _slopes_at_kink(grad: Array, mirrored: Array, distance: Array) -> tuple[float, float]:
+    """Below and above the target, from the rows that are closest to it. Both 0 if it is smooth."""
+    if not mirrored.any():
+        return 0.0, 0.0
+    rows = np.argsort(distance)[:32]
+    pairs = grad[rows], mirrored[rows]
+    return -float(np.minimum(*pairs).mean()), float(np.maximum(*pairs).mean())
 
 
 def _for_a_kink(
-    near: float, kink: float, caution: float, grad: Array, distance: Array, out: Array
+    near: float, kink: float, below: float, above: float, grad: Array, distance: Array, out: Array
 ) -> None:
-    """`slope/distance`, with which a row steps all the way to its target, on whichever side.
+    """`slope/distance`, with which a row steps to its target, times a factor for its side.
 
     A row that is near feels the kink too, as a step that crosses it meets the other side's slope.
     """
-    inverse = np.divide(caution, np.maximum(distance, near, out=distance), out=distance)
-    np.multiply(inverse, kink * near / caution, out=out)
-    np.maximum(out, np.abs(grad), out=out)
+    inverse = np.reciprocal(np.maximum(distance, near, out=distance), out=distance)
+    np.multiply(inverse, kink * near, out=out)
+    np.maximum(out, grad * above, out=out)
+    np.maximum(out, grad * -below, out=out)
     out *= inverse
 
 

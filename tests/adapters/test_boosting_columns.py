@@ -1,15 +1,59 @@
 """Losses with several prediction or truth columns, and losses made by `define`."""
 
+import pickle
 from functools import cache
 
 import numpy as np
+import pandas as pd
 import pytest
-from boosters import XGBOOST, both, split, trained, weights
+from boosters import LIGHTGBM, XGBOOST, both, simulated, split, trained, weights
 from numpy.testing import assert_allclose
 
 import fastloss
+from fastloss._boosting.quantiles import quantile_slopes
+from fastloss._boosting.truth import Truth
 
 GAUSSIAN = fastloss.GaussianNLL()
+
+
+@fastloss.define
+def Newsvendor(demand, stock, *, margin=4.0, waste=1.0):
+    return margin * np.maximum(demand - stock, 0) + waste * np.maximum(stock - demand, 0)
+
+
+@fastloss.define(n_truths=2)
+def PricedNewsvendor(demand, margin, stock):
+    return margin * np.maximum(demand - stock, 0) + np.maximum(stock - demand, 0)
+
+
+@fastloss.define
+def Asymmetric(y, pred, *, over=3.0):
+    return np.where(pred > y, over, 1.0) * (pred - y) ** 2
+
+
+@fastloss.define
+def Capped(y, pred):
+    return np.minimum(abs(pred - y), 10)
+
+
+@fastloss.define(link="log")
+def Poisson(y, z):
+    return np.exp(z) - y * z
+
+
+@fastloss.define(link="logit")
+def PreferredLogistic(y, z):
+    return np.log(1 + np.exp(z)) - y * z
+
+
+@fastloss.define(link=("identity", "log"))
+def Laplace(y, mean, log_scale):
+    return np.abs(y - mean) * np.exp(-log_scale) + log_scale + np.log(2)
+
+
+@fastloss.define(n_truths=2)
+def Interval(low, high, pred):
+    return np.maximum(low - pred, 0) ** 2 + np.maximum(pred - high, 0) ** 2
 
 
 @cache
@@ -86,3 +130,93 @@ def test_several_outputs(library):
     units = np.array([1e-3, 1, 1e3])
     model = regressor(library, fastloss.Huber(), n_estimators=40).fit(X, units * X)
     assert abs(model.predict(X_new) / units - X_new).mean(axis=0).max() < 0.1
+
+
+@both
+def test_a_newsvendor_trains_as_the_built_in_quantile_objective(library):
+    X, y, X_new, y_new = uneven()
+    loss, data = Newsvendor(margin=9.0), library.data(X, y)
+    right = loss(y_new, library.raw(library.native(library.names["pinball"], data, 30, 0.9), X_new))
+    assert loss(y_new, library.raw(trained(library, loss, X, y, 30), X_new)) < 1.001 * right
+    priced = trained(library, PricedNewsvendor(), X, np.c_[y, np.full(len(y), 9)], 30)
+    assert loss(y_new, library.raw(priced, X_new)) < 1.15 * right
+    assert quantile_slopes(Capped(), Truth(y, None)) is None
+
+
+@both
+def test_defined_losses_train_as_their_compiled_twins(library):
+    X, _, flag, count = simulated()
+    Classifier, params = library.adapter.Classifier, {**library.params, "n_estimators": 5}
+    ours, twin = (
+        Classifier(loss, **params).fit(X, flag, eval_set=[(X[:9], flag[:9])])
+        for loss in (PreferredLogistic(), fastloss.SigmoidCrossEntropy())
+    )
+    assert_allclose(ours.predict_proba(X), twin.predict_proba(X), atol=1e-4)
+    (history,) = ours.evals_result_.values()
+    assert list(history) == ["loss_preferred_logistic"]  # XGBoost maximises a metric "pre...".
+    ours, twin = (
+        regressor(library, loss, n_estimators=30).fit(X, count)
+        for loss in (Poisson(), fastloss.PoissonNLL())
+    )
+    ours = pickle.loads(pickle.dumps(ours))
+    assert ours.score(X, count) == pytest.approx(twin.score(X, count), abs=0.02)
+
+
+@both
+def test_a_kinked_location_and_its_scale(library):
+    X, y, X_new, y_new = uneven()
+    loss, model = Laplace(), regressor(library, Laplace()).fit(X, 1e4 * y)
+    best = loss(1e4 * y_new, np.c_[1e6 + 3e4 * X_new[:, 0], X_new[:, 1] + np.log(8e3)])
+    assert loss(1e4 * y_new, library.raw(model, X_new)) < best + 0.3
+
+
+@both
+def test_an_array_parameter_goes_with_the_outputs(library):
+    X, y, X_new, y_new = uneven()
+    over, params = [0.01, 1.0, 100.0], {"n_estimators": 10}
+    together = regressor(library, Asymmetric(over=over), **params).fit(X, np.tile(y, (3, 1)).T)
+    for pred, each in zip(together.predict(X_new).T, over, strict=True):
+        loss = Asymmetric(over=each)
+        alone = regressor(library, loss, **params).fit(X, y).predict(X_new)
+        assert loss(y_new, pred) == pytest.approx(loss(y_new, alone), rel=0.02)
+        assert loss(y_new, pred) < 0.9 * loss(y_new, loss.best_constant(y))
+    with pytest.raises(ValueError, match="belongs in the truth"):
+        regressor(library, Asymmetric(over=np.ones(len(y)))).fit(X, y)
+
+
+@both
+def test_a_truth_with_two_columns(library):
+    X, y, X_new, y_new = uneven()
+    loss, (bounds, new_bounds) = Interval(), (np.c_[v - 1, v + 1] for v in (y, y_new))
+    data, valid = library.data(X, bounds), library.data(X_new, new_bounds)
+    options = (
+        {"valid_sets": [valid]}
+        if library is LIGHTGBM
+        else {"evals": [(valid, "v")], "early_stopping_rounds": 20}
+    )
+    for _ in range(2):
+        booster = library.adapter.train(loss, library.params, data, 10, **options)
+        value = loss(new_bounds, library.raw(booster, X_new))
+        assert value < 0.7 * loss(new_bounds, np.full(len(X_new), loss.best_constant(bounds)))
+    if library is XGBOOST:
+        assert_allclose(data.get_label(), bounds)
+    else:
+        assert booster.best_score["valid_0"]["interval"] == pytest.approx(value, rel=1e-4)
+    table = library.adapter.cv(loss, library.params, data, 10, nfold=2)
+    (key,) = (k for k in table if k.startswith(("valid", "test")) and k.endswith("mean"))
+    assert list(table[key])[-1] == pytest.approx(value, rel=0.5)
+
+    model = regressor(
+        library, loss, n_estimators=10, learning_rate=library.params.get("learning_rate")
+    )
+    assert_allclose(
+        model.fit(X, pd.DataFrame(bounds)).predict(X_new), library.raw(booster, X_new), rtol=1e-5
+    )
+    bounds[::5, 1] = np.inf
+    model.fit(X, bounds, eval_set=[(X_new, new_bounds)])
+    (history,) = model.evals_result_.values()
+    assert history["interval"][-1] == pytest.approx(
+        loss(new_bounds, model.predict(X_new)), rel=1e-4
+    )
+    with pytest.raises(ValueError, match="2 columns low, high"):
+        model.fit(X, y)
