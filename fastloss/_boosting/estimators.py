@@ -184,6 +184,9 @@ def _class_labels(y: Any) -> Any:
     labels = np.asanyarray(_required(y))
     if not labels.size:
         raise ValueError("y is empty")
-    if labels.dtype == object and not isinstance(labels.flat[0], str):  # As from nullable columns.
+    if labels.dtype == object and any(isinstance(label, str) for label in labels.flat):
+        if not all(isinstance(label, str) for label in labels.flat):
+            raise ValueError("y has missing labels, or strings among labels of another type")
+    elif labels.dtype == object:  # As from nullable columns.
         labels = np.array(labels.tolist())
     return labels[:, 0] if labels.shape[1:] == (1,) else labels

@@ -102,6 +102,8 @@ def test_named_classes_in_an_evaluation_set(library):
     assert reported[-1] == pytest.approx(right, rel=1e-5)
     with pytest.raises(ValueError, match="unseen label"):
         model.fit(X, names, eval_set=[(X_new[:1], ["d"])])
+    with pytest.raises(ValueError, match="missing labels"):
+        model.fit(X, pd.Series(names, dtype="string").shift())
 
 
 @both
