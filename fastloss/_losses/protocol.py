@@ -7,6 +7,7 @@ import numpy as np
 
 from fastloss._core.errors import Shape, needs_define, not_a_loss
 from fastloss._core.spec import Pairing, Spec
+from fastloss._kernels.driver.call import Separate as Separate
 from fastloss._kernels.driver.kernel import Kernel
 from fastloss._losses.base import Array, BaseLoss, Loss
 from fastloss._losses.regression import MSE
@@ -91,6 +92,11 @@ def finish(loss: BaseLoss, mean: Any) -> tuple[np.longdouble, np.longdouble, np.
             flat = np.longdouble(0 if root == 0 else np.nan)
             return root, flat, flat
         return root, 0.5 / root, -0.25 / root / mean
+
+
+def finish_values(loss: BaseLoss, means: Any) -> Any:
+    """The value of `finish` for each of an array of means."""
+    return np.sqrt(means) if loss.spec.coupling == "total" else means
 
 
 def checked_mass(loss: BaseLoss, y_true: Any, y_pred: Any, sample_weight: Any) -> np.longdouble:

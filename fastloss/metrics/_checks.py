@@ -7,6 +7,10 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from fastloss._core import inputs, tables
+from fastloss._core.errors import renamed
+from fastloss._core.spec import Spec
+
 Floats = NDArray[np.float64]
 Score = float | Floats
 
@@ -54,6 +58,31 @@ def is_sparse(data: object) -> bool:
     return hasattr(type(data), "tocsr")  # pandas is slow to say that it lacks an attribute.
 
 
+def check_names(y_true: Any, y_pred: Any, name: str, sample_weight: Any = None) -> None:
+    """Raise if two tables have the same columns, or dimensions, in another order."""
+    if type(y_true) is not np.ndarray and len(getattr(y_true, "shape", ())) > 1:
+        try:
+            inputs.check_names(Spec(), y_true, y_pred, sample_weight)
+        except ValueError as error:
+            raise renamed(error, y_pred=name) from None
+
+
+def _converted(data: Any, name: str) -> np.ndarray:
+    if isinstance(getattr(data, "dtype", None), np.dtype) and hasattr(type(data), "__array__"):
+        return np.asarray(data.__array__())
+    if inputs.is_tensor(data):
+        return inputs.as_array(data, name)
+    if (library := tables.library_of(type(data))) in ("pandas", "polars"):
+        if (numbers := tables.to_numpy(data, library)) is not None:
+            return numbers
+        if len(shape := getattr(data, "shape", ())) == 2 and shape[1] > 1:  # So they are no labels.
+            try:
+                return inputs.as_array(data, name)
+            except TypeError as error:
+                raise InvalidParameterError(str(error)) from None
+    return np.asarray(data)
+
+
 def as_array(data: Any, name: str) -> np.ndarray:
     """An array of at least one axis."""
     if type(data) is not np.ndarray:
@@ -61,7 +90,7 @@ def as_array(data: Any, name: str) -> np.ndarray:
             raise InvalidParameterError(f"{name} is sparse, but this metric needs a dense array")
         if hasattr(type(data), "filled") and np.ma.is_masked(data):
             raise ValueError(f"{name} has masked entries: drop those samples, or fill them")
-        data = np.asarray(data.__array__() if hasattr(type(data), "__array__") else data)
+        data = _converted(data, name)
     if data.ndim == 0:
         reject(name, data.item(), "an array or a sequence")
     return data
@@ -107,6 +136,17 @@ def as_weights(sample_weight: ArrayLike | None, n: int) -> Floats | None:
     if weights.dtype is _FLOAT64 and weights.flags.carray:
         return weights
     return np.require(weights, _FLOAT64, ["C", "A"])
+
+
+def as_frequencies(
+    sample_weight: ArrayLike | None, n: int, may_be_zero: bool = False
+) -> Floats | None:
+    """Checked weights, for the metrics to which a negative one means nothing."""
+    if (weights := as_weights(sample_weight, n)) is not None:
+        checked_sum(weights, may_be_zero)
+        if weights.min() < 0:
+            check_everywhere(weights >= 0, weights, "sample_weight", "it must be at least 0")
+    return weights
 
 
 def check_total(total: float, weights: Floats | None, may_be_zero: bool = False) -> None:

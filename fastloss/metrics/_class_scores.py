@@ -5,7 +5,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastloss.metrics._checks import as_array, as_numbers, check_lengths, check_pos_label
+from fastloss._core import inputs
+from fastloss.metrics._checks import (
+    as_array,
+    as_numbers,
+    check_lengths,
+    check_names,
+    check_pos_label,
+    is_sparse,
+)
 from fastloss.metrics._encoding import (
     Label,
     Labels,
@@ -18,27 +26,47 @@ from fastloss.metrics._encoding import (
 )
 from fastloss.metrics._warnings import warn
 
+CLASS_SCORES = "metrics.probability.class_scores"  # The kernels' module.
+EPS = 2.0**-52
+_EPS_BY_ITEMSIZE = {2: 2.0**-10, 4: 2.0**-23}
 
-def read_scores(scores: ArrayLike | None, name: str, n: int) -> np.ndarray:
+
+def read_scores(scores: ArrayLike | None, name: str, truth: Labels | np.ndarray) -> np.ndarray:
     """A vector, also for a single column, or a matrix with a column for each class."""
     array = as_numbers(scores, name)
-    check_lengths(n, len(array), name)
+    check_lengths(len(truth), len(array), name)
     if not array.size:
         raise ValueError(f"{name} has no columns")
+    if array.ndim == 2 and array is not scores and isinstance(truth, Labels):
+        inputs.check_columns(name, scores, tuple(truth.classes), "the sorted list of classes")
     return array[:, 0] if array.shape[1:] == (1,) else array
 
 
-def read_truth(y_true: Any) -> Labels | np.ndarray:
-    """Labels, or a dense boolean matrix."""
-    target = read_target(y_true, "y_true")
-    if is_matrix(target):
-        return as_indicators(as_array(target, "y_true"), "y_true")
-    return as_labels(target, "y_true")
+def read_truth_and_scores(
+    y_true: Any, scores: ArrayLike | None, name: str
+) -> tuple[Labels | np.ndarray, np.ndarray]:
+    """The truth as labels, or as a boolean matrix that is dense, as its scores are."""
+    check_names(y_true, scores, name)
+    truth = read_target(y_true, "y_true")
+    if not is_matrix(truth):
+        truth = as_labels(truth, "y_true")
+    elif is_sparse(truth) and not is_sparse(y_true):  # A frame of sparse columns.
+        truth = as_indicators(truth, "y_true").astype(bool).toarray()
+    else:
+        truth = as_indicators(as_array(truth, "y_true"), "y_true")
+    return truth, read_scores(scores, name, truth)
 
 
 def read_labels_and_scores(y_true: Any, scores: ArrayLike, name: str) -> tuple[Labels, np.ndarray]:
     truth = as_labels(y_true, "y_true")
-    return truth, read_scores(scores, name, len(truth.codes))
+    return truth, read_scores(scores, name, truth)
+
+
+def rounding_of(scores: Any, array: np.ndarray) -> float:
+    """The eps of the type that the scores came in. `array` has bfloat16 as float32."""
+    if array is not scores and str(getattr(scores, "dtype", "")) == "bfloat16":
+        return 2.0**-7
+    return _EPS_BY_ITEMSIZE.get(array.itemsize, EPS) if array.dtype.kind == "f" else EPS
 
 
 def among_labels(truth: Labels, labels: ArrayLike | None, if_unsorted: str) -> Labels:

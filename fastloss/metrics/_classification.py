@@ -12,9 +12,31 @@ from numpy.typing import ArrayLike
 
 from fastloss._core.errors import renamed
 from fastloss.metrics._checks import check_flag
-from fastloss.metrics._counting import read_targets
 from fastloss.metrics._encoding import Label
-from fastloss.metrics._ratios import Score, ZeroDivision
+from fastloss.metrics._labels.ratios import Score, ZeroDivision
+from fastloss.metrics._labels.targets import read_targets
+
+__all__ = [
+    "accuracy_score",
+    "balanced_accuracy_score",
+    "class_likelihood_ratios",
+    "classification_report",
+    "cohen_kappa_score",
+    "confusion_matrix",
+    "f1_score",
+    "fbeta_score",
+    "hamming_loss",
+    "jaccard_score",
+    "matthews_corrcoef",
+    "multilabel_confusion_matrix",
+    "negative_likelihood_ratio",
+    "positive_likelihood_ratio",
+    "precision_recall_fscore_support",
+    "precision_score",
+    "recall_score",
+    "specificity_score",
+    "zero_one_loss",
+]
 
 
 def accuracy_score(
@@ -135,6 +157,53 @@ def cohen_kappa_score(
         raise renamed(error, y_true="y1", y_pred="y2") from None
 
 
+def class_likelihood_ratios(
+    y_true: ArrayLike,
+    y_pred: ArrayLike,
+    *,
+    labels: ArrayLike | None = None,
+    sample_weight: ArrayLike | None = None,
+    replace_undefined_by: float | dict[str, float] = math.nan,
+) -> tuple[float, float]:
+    """LR+, the true over the false positive rate, and LR-, the false over the true negative rate.
+
+    `labels` names the negative and then the positive class. A ratio that divides by 0 is replaced
+    by NaN, by 1, or by the entry "LR+" or "LR-" of a dict.
+    """
+    targets = read_targets(y_true, y_pred, sample_weight)
+    return targets.class_likelihood_ratios(labels=labels, replace_undefined_by=replace_undefined_by)
+
+
+def positive_likelihood_ratio(
+    y_true: ArrayLike,
+    y_pred: ArrayLike,
+    *,
+    labels: ArrayLike | None = None,
+    sample_weight: ArrayLike | None = None,
+    replace_undefined_by: float | dict[str, float] = math.nan,
+) -> float:
+    """The first of `class_likelihood_ratios`."""
+    targets = read_targets(y_true, y_pred, sample_weight)
+    return targets.class_likelihood_ratios(
+        labels=labels, replace_undefined_by=replace_undefined_by
+    )[0]
+
+
+def negative_likelihood_ratio(
+    y_true: ArrayLike,
+    y_pred: ArrayLike,
+    *,
+    labels: ArrayLike | None = None,
+    sample_weight: ArrayLike | None = None,
+    replace_undefined_by: float | dict[str, float] = math.nan,
+) -> float:
+    """The second of `class_likelihood_ratios`."""
+    targets = read_targets(y_true, y_pred, sample_weight)
+    return targets.class_likelihood_ratios(
+        labels=labels, replace_undefined_by=replace_undefined_by
+    )[1]
+
+
 def precision_recall_fscore_support(
     y_true: ArrayLike,
     y_pred: ArrayLike,
@@ -212,6 +281,26 @@ def recall_score(
     """
     targets = read_targets(y_true, y_pred, sample_weight)
     return targets.recall_score(
+        labels=labels, pos_label=pos_label, average=average, zero_division=zero_division
+    )
+
+
+def specificity_score(
+    y_true: ArrayLike,
+    y_pred: ArrayLike,
+    *,
+    labels: ArrayLike | None = None,
+    pos_label: Label = 1,
+    average: str | None = "binary",
+    sample_weight: ArrayLike | None = None,
+    zero_division: ZeroDivision = "warn",
+) -> Score:
+    """TN / (TN + FP).
+
+    The options are those of `precision_recall_fscore_support`.
+    """
+    targets = read_targets(y_true, y_pred, sample_weight)
+    return targets.specificity_score(
         labels=labels, pos_label=pos_label, average=average, zero_division=zero_division
     )
 

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastloss._core.groups import dictionary_of
+from fastloss._core.inputs import as_sparse
 from fastloss._core.runtime import kernels
 from fastloss._kernels.arrays.hashing import encode_by_bytes, encode_objects, merge_classes, recode
 from fastloss.metrics._checks import as_array, as_numbers, as_vector, check_everywhere, is_sparse
@@ -87,6 +88,9 @@ def read_target(target: Any, name: str) -> Any:
             if target.ndim != 2 or target.shape[1] < 2:
                 raise TypeError(f"{name} is sparse, so it must be an indicator matrix")
             return target
+        is_table = hasattr(type(target), "columns") and np.shape(target)[1:] > (1,)
+        if is_table and (sparse := as_sparse(target, name)) is not None:
+            return sparse
         if (labels := _read_container(target, name)) is not None:
             return labels
     array = as_array(target, name)
@@ -110,7 +114,7 @@ def as_labels(target: Any, name: str) -> Labels:
             raise ValueError(
                 f"{name} must have one label for each sample, got shape {target.shape}"
             )
-    if (encoded := kernels("metrics.labels").encode_close_numbers(target)) is not None:
+    if (encoded := kernels("metrics.labels.encoding").encode_close_numbers(target)) is not None:
         return Labels(*encoded)
     kind = target.dtype.kind
     if kind == "O":

@@ -9,15 +9,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fastloss._core.inputs import exact_differences
 from fastloss._core.runtime import kernels
 from fastloss.metrics._checks import (
     Floats,
     Score,
+    as_array,
     as_numbers,
     as_weights,
     check_finite,
     check_flag,
     check_lengths,
+    check_names,
     checked_sum,
     reject,
 )
@@ -28,12 +31,15 @@ Multioutput = str | ArrayLike
 ByOutput = list[float] | Floats
 # By output: the mean squared error, the residual's variance, and the truth's variance and mean.
 Summary = list[list[float]] | Floats
+_TRUTH_SPREAD = slice(2, 6)  # Of a row of moments: see moments.pxd.
 Pair = tuple[np.ndarray, np.ndarray, Floats | None]  # Truth, prediction and weights.
 
 
 def read_pair(
     y_true: ArrayLike, y_pred: ArrayLike, sample_weight: ArrayLike | None, is_chunk: bool = False
 ) -> Pair:
+    if type(y_true) is not np.ndarray:
+        check_names(y_true, y_pred, "y_pred", sample_weight)
     truth, pred = as_numbers(y_true, "y_true"), as_numbers(y_pred, "y_pred")
     if truth.shape != pred.shape or not truth.size:
         check_lengths(len(truth), len(pred), "y_pred", is_chunk)
@@ -63,7 +69,7 @@ def combine(scores: ByOutput, multioutput: Any, *like: Any) -> Score:
             return mean if mean != math.inf else sum(score / len(scores) for score in scores)
         if multioutput != "raw_values":
             reject("multioutput", multioutput, "'uniform_average', 'raw_values' or weights")
-        dtypes = [np.asarray(array).dtype for array in like if array is not None]
+        dtypes = [as_array(array, "y_true").dtype for array in like if array is not None]
         floats = [dtype.itemsize for dtype in dtypes if dtype.kind == "f"]
         with np.errstate(over="ignore", under="ignore"):
             return np.array(scores, np.float32 if floats and max(floats) <= 4 else np.float64)
@@ -114,20 +120,51 @@ def too_few_samples(name: str) -> float:
     return math.nan
 
 
+def has_large_integers(truth: np.ndarray, pred: np.ndarray) -> bool:
+    """Whether float64 would round their differences."""
+    return pred.dtype.kind in "iu" and exact_differences(truth, pred)[1] is not pred
+
+
+def less_origin(integers: np.ndarray) -> tuple[Floats, Floats]:
+    """Large integers as their distance from a row that is near the first, and that row."""
+    origin = integers[:1] >> 11 << 11  # Float64 holds it exactly.
+    start, end = exact_differences(np.broadcast_to(origin, integers.shape), integers)
+    return np.subtract(end, start, dtype=np.float64), origin.astype(np.float64).reshape(-1)
+
+
 def moments_of(
     truth: np.ndarray, pred: np.ndarray, weights: Floats | None, is_chunk: bool = False
 ) -> Floats:
-    moments = kernels("metrics.sums").moments
+    if has_large_integers(truth, pred):
+        return _moments_of_integers(truth, pred, weights, is_chunk)
+    moments = kernels("metrics.regression.by_column").moments
     if (table := moments(truth, pred, weights, False)) is not None:
         return table
     check_pair(truth, pred, weights, is_chunk)
     return moments(truth, pred, weights, True)
 
 
+def _moments_of_integers(
+    truth: np.ndarray, pred: np.ndarray, weights: Floats | None, is_chunk: bool
+) -> Floats:
+    table = moments_of(*exact_differences(truth, pred), weights, is_chunk)
+    distances, origin = less_origin(truth)
+    table[:, _TRUTH_SPREAD] = moments_of(distances, distances, weights, is_chunk)[:, _TRUTH_SPREAD]
+    pivot, first, second, _ = table[:, _TRUTH_SPREAD].T
+    moved = origin + pivot
+    if is_chunk:  # Merging compares the chunks' pivots, so the sums make up for that rounding.
+        shift = (origin - moved) + pivot
+        second += shift * (2 * first + table[:, 0] * shift)
+        first += table[:, 0] * shift
+    pivot[:] = moved
+    return table
+
+
 def summary_of(truth: np.ndarray, pred: np.ndarray, weights: Floats | None) -> Summary:
-    sums = kernels("metrics.sums")
-    summary = None if truth.ndim == 1 else sums.summarise_short_columns(truth, pred, weights)
-    return sums.summarise(moments_of(truth, pred, weights)) if summary is None else summary
+    by_column, summary = kernels("metrics.regression.by_column"), None
+    if truth.shape[1:] > (1,) and not has_large_integers(truth, pred):
+        summary = by_column.summarise_short_columns(truth, pred, weights)
+    return by_column.summarise(moments_of(truth, pred, weights)) if summary is None else summary
 
 
 def variance_score(

@@ -10,7 +10,9 @@ import sys
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fastloss._core.inputs import exact_differences
 from fastloss._core.runtime import kernels
+from fastloss._kernels.arrays.sorting import quantiles_by_segment, weighted_quantile
 from fastloss.metrics._checks import (
     Floats,
     check_between,
@@ -19,6 +21,7 @@ from fastloss.metrics._checks import (
     is_real,
     reject,
 )
+from fastloss.metrics._errors import means_by_output, overall_mean
 from fastloss.metrics._moments import (
     ByOutput,
     Multioutput,
@@ -26,6 +29,8 @@ from fastloss.metrics._moments import (
     Score,
     check_pair,
     combine,
+    has_large_integers,
+    less_origin,
     read_pair,
     share_explained,
     shares_explained,
@@ -34,50 +39,40 @@ from fastloss.metrics._moments import (
     variance_score,
 )
 
-
-def _means(measure: str, parameter: float, pair: Pair, root: bool = False) -> ByOutput:
-    means = kernels("metrics.sums").mean_errors(measure, parameter, *pair, root)
-    if isinstance(means, list) and not math.isfinite(sum(means)):
-        check_pair(*pair)
-        _check_domain(measure, parameter, pair[0], pair[1])
-    return means
+__all__ = [
+    "d2_absolute_error_score",
+    "d2_pinball_score",
+    "d2_tweedie_score",
+    "explained_variance_score",
+    "max_error",
+    "mean_absolute_error",
+    "mean_absolute_percentage_error",
+    "mean_gamma_deviance",
+    "mean_pinball_loss",
+    "mean_poisson_deviance",
+    "mean_squared_error",
+    "mean_squared_log_error",
+    "mean_tweedie_deviance",
+    "median_absolute_error",
+    "r2_score",
+    "root_mean_squared_error",
+    "root_mean_squared_log_error",
+]
 
 
 def _mean_error(
-    measure: str,
+    error: str,
     parameter: float,
     y_true: ArrayLike,
     y_pred: ArrayLike,
     sample_weight: ArrayLike | None,
     multioutput: Multioutput,
 ) -> Score:
-    truth, pred, weights = pair = read_pair(y_true, y_pred, sample_weight)
-    if (
-        truth.ndim == 2
-        and weights is None
-        and isinstance(multioutput, str)
-        and multioutput == "uniform_average"
-        and truth.flags.c_contiguous
-        and pred.flags.c_contiguous
-    ):  # One long column is faster than many short ones.
-        flat = truth.reshape(-1), pred.reshape(-1), None
-        (mean,) = kernels("metrics.sums").mean_errors(measure, parameter, *flat, False)
-        if math.isfinite(mean):
-            return mean
-    return combine(_means(measure, parameter, pair), multioutput, y_true, y_pred, sample_weight)
-
-
-def _check_domain(measure: str, power: float, truth: np.ndarray, pred: np.ndarray) -> None:
-    if measure == "squared_log":
-        for array, name in ((truth, "y_true"), (pred, "y_pred")):
-            check_everywhere(array > -1, array, name, "a log error needs values above -1")
-    elif measure == "deviance":
-        needs = f"a deviance of power {power} needs"
-        check_everywhere(pred > 0, pred, "y_pred", f"{needs} it to be above 0")
-        if power >= 2:
-            check_everywhere(truth > 0, truth, "y_true", f"{needs} it to be above 0")
-        elif power >= 1:
-            check_everywhere(truth >= 0, truth, "y_true", f"{needs} it to be at least 0")
+    pair = read_pair(y_true, y_pred, sample_weight)
+    if isinstance(multioutput, str) and multioutput == "uniform_average":
+        return overall_mean(error, parameter, pair)
+    means = means_by_output(error, parameter, pair)
+    return combine(means, multioutput, y_true, y_pred, sample_weight)
 
 
 def _check_one_output(truth: np.ndarray) -> None:
@@ -89,7 +84,7 @@ def _deviance(power: float, pair: Pair) -> float:
     if not (is_real(power) and (-math.inf < power <= 0 or 1 <= power < math.inf)):
         reject("power", power, "a finite number that is at most 0 or at least 1")
     _check_one_output(pair[0])
-    return _means("deviance" if power else "squared", power, pair)[0]
+    return overall_mean("deviance" if power else "squared", power, pair)
 
 
 def _medians(rows: Floats) -> ByOutput:
@@ -102,21 +97,29 @@ def _medians(rows: Floats) -> ByOutput:
     return [upper if is_odd else 0.5 * rows.item(rows[0, :half].argmax()) + 0.5 * upper]
 
 
-def _weighted_quantiles(rows: np.ndarray, weights: Floats, alpha: float) -> list[float]:
+def _weighted_quantiles(rows: np.ndarray, weights: Floats, alpha: float) -> ByOutput:
     if not weights[weights.argmin()] >= 0:
         check_everywhere(weights >= 0, weights, "sample_weight", "a quantile needs at least 0")
     check_total(weights[weights.argmax()], weights)
-    quantile = kernels("metrics.ranks").weighted_quantile
-    return [quantile(rows[output], weights, alpha) for output in range(len(rows))]
+    if len(rows) == 1:
+        return [weighted_quantile(rows, weights, alpha)]
+    offsets = np.arange(0, rows.size + 1, len(weights), np.intp)
+    return quantiles_by_segment(rows, np.tile(weights, len(rows)), alpha, offsets)
+
+
+def _as_rows(truth: np.ndarray) -> Floats:
+    """A new row for each output. The kernel transposes in tiles, which NumPy does not."""
+    if truth.size == len(truth):
+        return truth.astype(np.float64).reshape(1, -1)
+    return kernels("metrics.regression.by_column").transposed(truth)
 
 
 def _best_constants(truth: np.ndarray, weights: Floats | None, alpha: float) -> np.ndarray:
     """A row of each output's quantile; where several share the place, their loss is the same."""
-    rows = truth[None] if truth.ndim == 1 else truth.T
+    rows = _as_rows(truth)
     if weights is not None:
         return np.array([_weighted_quantiles(rows, weights, alpha)])
     place = min(int(alpha * len(truth)), len(truth) - 1)
-    rows = rows.astype(np.float64, order="C")
     rows.partition(place)
     return rows[None, :, place]
 
@@ -140,7 +143,7 @@ def root_mean_squared_error(
     multioutput: Multioutput = "uniform_average",
 ) -> Score:
     """The root of each output's mean squared error."""
-    means = _means("squared", 0, read_pair(y_true, y_pred, sample_weight), root=True)
+    means = means_by_output("squared", 0, read_pair(y_true, y_pred, sample_weight), root=True)
     return combine(means, multioutput, y_true, y_pred, sample_weight)
 
 
@@ -198,7 +201,7 @@ def root_mean_squared_log_error(
     multioutput: Multioutput = "uniform_average",
 ) -> Score:
     """The root of each output's mean squared log error."""
-    means = _means("squared_log", 0, read_pair(y_true, y_pred, sample_weight), root=True)
+    means = means_by_output("squared_log", 0, read_pair(y_true, y_pred, sample_weight), root=True)
     return combine(means, multioutput, y_true, y_pred, sample_weight)
 
 
@@ -211,7 +214,8 @@ def median_absolute_error(
 ) -> Score:
     """The median of `abs(y_pred - y_true)`. A weight of 2 equals a repeated sample."""
     truth, pred, weights = pair = read_pair(y_true, y_pred, sample_weight)
-    errors, finite = kernels("metrics.sums").absolute_errors(truth, pred)
+    by_column = kernels("metrics.regression.by_column")
+    errors, finite = by_column.absolute_errors(*exact_differences(truth, pred))
     if not finite:
         check_pair(*pair)
         np.minimum(errors, sys.float_info.max, out=errors)
@@ -223,7 +227,7 @@ def max_error(y_true: ArrayLike, y_pred: ArrayLike) -> float:
     """The largest `abs(y_pred - y_true)` of a single output."""
     truth, pred, _ = read_pair(y_true, y_pred, None)
     _check_one_output(truth)
-    largest = kernels("metrics.sums").largest_error(truth, pred)
+    largest = kernels("metrics.regression.by_column").largest_error(*exact_differences(truth, pred))
     if not math.isfinite(largest):
         check_pair(truth, pred, None)
     return largest
@@ -318,7 +322,7 @@ def d2_tweedie_score(
     _, _, (baseline,), (mean,) = summary_of(truth, truth, weights)
     if baseline != 0:
         # A negative power admits a mean of at most 0, and the best prediction is then just above.
-        constant = np.array([max(float(mean), sys.float_info.min)])
+        constant = np.array(max(float(mean), sys.float_info.min))
         baseline = _deviance(power, (truth, constant, weights))
     return share_explained(deviance, baseline)
 
@@ -334,10 +338,14 @@ def d2_pinball_score(
     """1 minus the pinball loss over that of always predicting the `alpha` quantile of `y_true`."""
     check_between("alpha", alpha, 0, 1)
     truth, _, weights = pair = read_pair(y_true, y_pred, sample_weight)
-    losses = _means("pinball", alpha, pair)
+    losses = means_by_output("pinball", alpha, pair)
     if len(truth) < 2:
         return too_few_samples("D²")
-    baselines = _means("pinball", alpha, (truth, _best_constants(truth, weights, alpha), weights))
+    if has_large_integers(truth, truth):
+        truth = less_origin(truth)[0]
+    baselines = means_by_output(
+        "pinball", alpha, (truth, _best_constants(truth, weights, alpha), weights)
+    )
     scores = shares_explained(losses, baselines)
     return combine(scores, multioutput, y_true, y_pred, sample_weight)
 

@@ -1,33 +1,28 @@
-"""Scorers for scikit-learn's model selection, under its names."""
+"""scikit-learn's scorers, under its names, around the metrics of this package."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, Self
-
-import numpy as np
-from numpy.typing import ArrayLike
+from importlib import import_module
+from types import ModuleType
+from typing import Any
 
 from fastloss.metrics import _classification as labels
 from fastloss.metrics import _probability as probability
 from fastloss.metrics import _ranking as ranking
 from fastloss.metrics import _regression as regression
+from fastloss.metrics._calibration import calibration_error
 from fastloss.metrics._checks import reject
+from fastloss.metrics._survival import concordance_index
 
-_PROBABILITY = ("predict_proba",)
-_ANY_SCORE = ("decision_function", "predict_proba")
+_PROBABILITY = {"response_method": "predict_proba"}
+_ANY_SCORE = {"response_method": ("decision_function", "predict_proba")}
 
-
-class _Recipe(NamedTuple):
-    metric: Callable[..., Any]
-    methods: tuple[str, ...] = ("predict",)  # The first that the estimator has is called.
-    options: tuple[tuple[str, Any], ...] = ()
-
-
-_RECIPES = {
-    "r2": _Recipe(regression.r2_score),
-    "explained_variance": _Recipe(regression.explained_variance_score),
-    "d2_absolute_error_score": _Recipe(regression.d2_absolute_error_score),
+# The arguments of `make_scorer`. A name that starts with "neg_" is of a loss.
+_RECIPES: dict[str, tuple[Callable[..., Any], dict[str, Any]]] = {
+    "r2": (regression.r2_score, {}),
+    "explained_variance": (regression.explained_variance_score, {}),
+    "d2_absolute_error_score": (regression.d2_absolute_error_score, {}),
     **{
-        f"neg_{metric.__name__}": _Recipe(metric)
+        f"neg_{metric.__name__}": (metric, {})
         for metric in (
             regression.max_error,
             regression.mean_absolute_error,
@@ -41,118 +36,73 @@ _RECIPES = {
             regression.root_mean_squared_log_error,
         )
     },
-    "accuracy": _Recipe(labels.accuracy_score),
-    "balanced_accuracy": _Recipe(labels.balanced_accuracy_score),
-    "matthews_corrcoef": _Recipe(labels.matthews_corrcoef),
+    "accuracy": (labels.accuracy_score, {}),
+    "balanced_accuracy": (labels.balanced_accuracy_score, {}),
+    "matthews_corrcoef": (labels.matthews_corrcoef, {}),
+    "positive_likelihood_ratio": (labels.positive_likelihood_ratio, {"replace_undefined_by": 1.0}),
+    "neg_negative_likelihood_ratio": (
+        labels.negative_likelihood_ratio,
+        {"replace_undefined_by": 1.0},
+    ),
     **{
-        metric.__name__.removesuffix("_score") + f"_{average}".removesuffix("_binary"): _Recipe(
+        metric.__name__.removesuffix("_score") + f"_{average}".removesuffix("_binary"): (
             metric,
-            options=(("average", average), ("pos_label", 1 if average == "binary" else None)),
+            {"average": average} | ({} if average == "binary" else {"pos_label": None}),
         )
         for metric in (
             labels.precision_score,
             labels.recall_score,
+            labels.specificity_score,
             labels.f1_score,
             labels.jaccard_score,
         )
         for average in ("binary", "macro", "micro", "samples", "weighted")
     },
-    "neg_log_loss": _Recipe(probability.log_loss, _PROBABILITY),
-    "neg_brier_score": _Recipe(probability.brier_score_loss, _PROBABILITY),
-    "d2_log_loss_score": _Recipe(probability.d2_log_loss_score, _PROBABILITY),
-    "d2_brier_score": _Recipe(probability.d2_brier_score, _PROBABILITY),
-    "top_k_accuracy": _Recipe(probability.top_k_accuracy_score, _ANY_SCORE),
-    "average_precision": _Recipe(ranking.average_precision_score, _ANY_SCORE),
-    "roc_auc": _Recipe(ranking.roc_auc_score, _ANY_SCORE),
+    "neg_log_loss": (probability.log_loss, _PROBABILITY),
+    "neg_brier_score": (probability.brier_score_loss, _PROBABILITY),
+    "neg_calibration_error": (calibration_error, _PROBABILITY),
+    "d2_log_loss_score": (probability.d2_log_loss_score, _PROBABILITY),
+    "d2_brier_score": (probability.d2_brier_score, _PROBABILITY),
+    "top_k_accuracy": (probability.top_k_accuracy_score, _ANY_SCORE),
+    "average_precision": (ranking.average_precision_score, _ANY_SCORE),
+    "roc_auc": (ranking.roc_auc_score, _ANY_SCORE),
     **{
-        f"roc_auc_{scheme}_{average}".removesuffix("_macro"): _Recipe(
-            ranking.roc_auc_score, _PROBABILITY, (("multi_class", scheme), ("average", average))
+        f"roc_auc_{scheme}_{average}".removesuffix("_macro"): (
+            ranking.roc_auc_score,
+            {**_PROBABILITY, "multi_class": scheme, "average": average},
         )
         for scheme in ("ovr", "ovo")
         for average in ("macro", "weighted")
     },
+    "concordance_index": (concordance_index, {}),
 }
 
 
-class Scorer:
-    """Called as `scorer(estimator, X, y_true)`; higher is better.
-
-    Pickles are for passing a scorer between processes of one version, not for storage.
-    """
-
-    def __init__(self, name: str) -> None:
-        self.name = name
-        # TunedThresholdClassifierCV takes a scorer apart by these three names.
-        self._score_func, self._methods, options = _RECIPES[name]
-        self._sign, self._kwargs = -1 if name.startswith("neg_") else 1, dict(options)
-        self._requests: dict[str, bool | str | None] = {}
-
-    def __repr__(self) -> str:
-        return f"fastloss.metrics.get_scorer({self.name!r})"
-
-    def __call__(
-        self, estimator: Any, X: Any, y_true: ArrayLike, *, sample_weight: ArrayLike | None = None
-    ) -> float:
-        metric, methods, options = self._score_func, self._methods, dict(self._kwargs)
-        if sample_weight is not None:
-            options["sample_weight"] = sample_weight
-        method = next((name for name in methods if hasattr(estimator, name)), None)
-        if method is None:
-            raise AttributeError(
-                f"{self.name} needs {' or '.join(methods)}, which {type(estimator).__name__} lacks"
-            )
-        response = getattr(estimator, method)(X)
-        if method != "predict" and hasattr(estimator, "classes_"):
-            pos_label = (metric.__kwdefaults__ or {}).get("pos_label")
-            response = _positive_scores(response, method, estimator.classes_, pos_label)
-        return self._sign * metric(y_true, response, **options)
-
-    def set_score_request(self, **requests: bool | str | None) -> Self:
-        """Ask scikit-learn's metadata routing for `sample_weight`, as with its own scorers."""
-        self._in_sklearn().set_score_request(**requests)  # For its checks.
-        self._requests = self._requests | requests
-        return self
-
-    def get_metadata_routing(self) -> Any:
-        return self._in_sklearn().get_metadata_routing()
-
-    def _in_sklearn(self) -> Any:
-        from sklearn.metrics import make_scorer
-
-        scorer = make_scorer(self._score_func)
-        return scorer.set_score_request(**self._requests) if self._requests else scorer
-
-    def _accept_sample_weight(self) -> bool:
-        """scikit-learn's searches ask this of every scorer in a dict."""
-        return "sample_weight" in (self._score_func.__kwdefaults__ or {})
-
-
-def _positive_scores(response: Any, method: str, classes: Any, pos_label: Any) -> Any:
-    """One score for a binary problem, and one for each output of a multilabel one."""
-    if isinstance(response, list):
-        return np.column_stack([probabilities[:, -1] for probabilities in response])
-    if len(classes) > 2 or np.ndim(classes[0]) > 0:
-        return response
-    classes = np.asarray(classes).tolist()
-    if pos_label is not None and pos_label not in classes:
-        raise ValueError(f"the positive label is {pos_label!r}, but the classes are {classes}")
-    column = len(classes) - 1 if pos_label is None else classes.index(pos_label)
-    if method == "decision_function":
-        return response if column else -response
-    if response.shape[1] < 2:
-        raise ValueError("the classifier has seen only one class")
-    return response[:, column]
+def sklearn_metrics(name: str) -> ModuleType:
+    """`sklearn.metrics`, or an error that says that `name` needs it."""
+    try:
+        return import_module("sklearn.metrics")
+    except ModuleNotFoundError as error:
+        raise ModuleNotFoundError(
+            f"fastloss.metrics.{name} needs scikit-learn, which is not installed: run "
+            "`pip install scikit-learn`",
+            name=error.name,
+        ) from error
 
 
 def get_scorer_names() -> list[str]:
-    """The names that `get_scorer` knows."""
-    return sorted(_RECIPES)
+    """The names that `get_scorer` knows: scikit-learn's, and those of the metrics that it lacks."""
+    return sorted({*_RECIPES, *sklearn_metrics("get_scorer_names").get_scorer_names()})
 
 
 def get_scorer(scoring: Any) -> Any:
-    """The scorer of scikit-learn's name, for `scoring=`. A callable or None is returned as is."""
+    """A scikit-learn scorer, for `scoring=`. A callable or None is returned as it is."""
     if scoring is None or callable(scoring):
         return scoring
-    if not isinstance(scoring, str) or scoring not in _RECIPES:
+    theirs = sklearn_metrics("get_scorer")
+    if not isinstance(scoring, str) or scoring not in get_scorer_names():
         reject("scoring", scoring, "a callable or one of get_scorer_names()")
-    return Scorer(scoring)
+    if scoring not in _RECIPES:
+        return theirs.get_scorer(scoring)
+    metric, options = _RECIPES[scoring]
+    return theirs.make_scorer(metric, greater_is_better=not scoring.startswith("neg_"), **options)

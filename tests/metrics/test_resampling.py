@@ -14,7 +14,7 @@ from sklearn.naive_bayes import GaussianNB
 
 import fastloss
 from fastloss import metrics
-from fastloss._core.runtime import kernels
+from fastloss._kernels.metrics.ranking.resampling import draw_counts
 
 rng = np.random.default_rng(0)
 N = 120
@@ -111,7 +111,7 @@ def test_counts_equal_copies_for_classes(y, scheme, average):
 
 
 def test_counts_are_multinomial():
-    counts = np.array([kernels("metrics.ranks").resample_counts(seed, 7) for seed in range(20_000)])
+    counts = draw_counts(np.arange(20_000, dtype=np.uint64), np.array([0, 7]))
     assert (counts.sum(1) == 7).all()
     np.testing.assert_allclose(counts.mean(0), 1, atol=0.03)
     np.testing.assert_allclose(np.cov(counts.T), np.eye(7) - 1 / 7, atol=0.04)
@@ -212,7 +212,7 @@ def fitted():
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
-@pytest.mark.parametrize("name", metrics.get_scorer_names())
+@pytest.mark.parametrize("name", sklearn.metrics.get_scorer_names())
 def test_scorer(name, fitted):
     ours, theirs = (
         pickle.loads(pickle.dumps(metrics.get_scorer(name))),

@@ -207,8 +207,8 @@ def test_accumulators_that_do_not_fit():
         LossMean(fastloss.Huber()).merge(LossMean(fastloss.Huber(delta=2)))
     with pytest.raises(TypeError, match="loss object"):
         LossMean(fastloss.mse)
-    with pytest.raises(TypeError, match="takes 3"):
-        LossMean(fastloss.GaussianNLL()).update([1], [1])
+    with pytest.raises(TypeError, match="takes 2"):
+        LossMean(fastloss.MSE()).update([1], [1], [1])
     with pytest.raises(ValueError, match="2 outputs after 1"):
         RegressionMoments().update([1], [1]).update([[1, 2]], [[1, 2]])
     with pytest.raises(ValueError, match="strings and numbers"):

@@ -18,15 +18,24 @@ SINGLE_LABEL = "balanced_accuracy_score cohen_kappa_score confusion_matrix matth
 MULTILABEL = "accuracy_score hamming_loss multilabel_confusion_matrix zero_one_loss"
 AVERAGED = (
     "f1_score fbeta_score jaccard_score precision_recall_fscore_support precision_score "
-    "recall_score classification_report"
+    "recall_score specificity_score classification_report"
 )
 PROBABILITIES = (
     "brier_score_loss d2_brier_score d2_log_loss_score hinge_loss log_loss top_k_accuracy_score"
 )
 RANKING = "average_precision_score roc_auc_score"
-CURVES = "precision_recall_curve roc_curve"
+CURVES = (
+    "calibration_curve calibration_error confusion_matrix_at_thresholds det_curve "
+    "precision_recall_curve roc_curve"
+)
+QUERIES = (
+    "coverage_error dcg_score label_ranking_average_precision_score label_ranking_loss "
+    "mean_reciprocal_rank ndcg_score"
+)
+RATIOS = "class_likelihood_ratios negative_likelihood_ratio positive_likelihood_ratio"
+OTHERS = "auc bootstrap by_group concordance_index metric_at_thresholds"
 NAMED = (REGRESSION, SINGLE_LABEL, MULTILABEL, AVERAGED, PROBABILITIES, RANKING, CURVES)
-ALL_METRICS = {"auc", "bootstrap", *" ".join(NAMED).split()}
+ALL_METRICS = set(" ".join([*NAMED, QUERIES, RATIOS, OTHERS]).split())
 
 OPTIONS = {"average": "macro", "beta": 2, "k": 1, "multi_class": "ovr", "output_dict": True}
 
@@ -58,6 +67,20 @@ def resampled(metric, y, pred):
     return metrics.bootstrap(metric, y, pred, n_resamples=2, rng=0).estimate
 
 
+def clustered(metric, y, pred, groups):
+    options = {"groups": groups, "baseline": pred[::-1], "n_resamples": 2, "rng": 0}
+    return metrics.bootstrap(metric, y, pred, **options).distribution
+
+
+def grouped(metric, y, pred, groups):
+    return metrics.by_group(metric, y, pred, groups)[1]
+
+
+def grouped_calls(functions, y, pred):
+    for function in functions:
+        yield partial(grouped, function), y, pred, np.arange(len(y)) % 3
+
+
 def regression_calls(n, classes, dtype):
     y, pred = np.random.default_rng(n).uniform(0.5, 3, (2, n + 1, classes)).astype(dtype)
     names, vectors = REGRESSION.split(), (y[:, 0].copy(), pred[:, 0].copy())
@@ -69,6 +92,9 @@ def regression_calls(n, classes, dtype):
     yield partial(streamed, moments, moments.r2_score), y, pred
     yield partial(streamed, partial(mean, fastloss.Huber()), mean.mean), y, pred
     yield partial(resampled, metrics.mean_squared_error), *vectors
+    yield from grouped_calls(
+        [metrics.r2_score, metrics.median_absolute_error, fastloss.Huber()], y, pred
+    )
     short = (np.resize(array, (classes + 1, 65 + n % 64)) for array in (y, pred))
     yield from metric_calls(["r2_score", "root_mean_squared_error"], *short)
 
@@ -89,6 +115,7 @@ def label_calls(n, classes, dtype):
     indicators = rng.random((2, n + 1, classes + 1)) < 0.5
     yield partial(streamed, counts, counts.multilabel_confusion_matrix), *indicators
     yield partial(resampled, metrics.accuracy_score), y, pred
+    yield from grouped_calls([partial(metrics.f1_score, average="macro")], y, pred)
 
 
 def score_calls(n, classes, dtype):
@@ -102,6 +129,17 @@ def score_calls(n, classes, dtype):
     yield from metric_calls(RANKING.split(), y[:, None] == np.arange(classes + 1), scores)
     yield partial(metrics.roc_auc_score, multi_class="ovo"), y, scores
     yield partial(metrics.roc_auc_score, max_fpr=0.4), *binary
+    yield from metric_calls(QUERIES.split(), y[:, None] == np.arange(classes + 1), scores)
+    yield from metric_calls(RATIOS.split(), y % 2, np.arange(rows) % 2)
+    yield from metric_calls(["calibration_error"], y, scores)
+    yield from metric_calls(["concordance_index"], np.c_[scores[:, 1], y % 2], binary[1])
+    yield partial(metrics.calibration_error, strategy="quantile"), *binary
+    yield partial(metrics.metric_at_thresholds, metric_func=metrics.f1_score), *binary
+    yield from grouped_calls(
+        [metrics.roc_auc_score, metrics.ndcg_score, metrics.log_loss, metrics.calibration_error],
+        *binary,
+    )
+    yield partial(clustered, metrics.roc_auc_score), *binary, np.arange(rows) % 3
     yield metrics.auc, np.sort(binary[1]), binary[1]
     yield partial(resampled, metrics.roc_auc_score), *binary
     yield partial(resampled, partial(metrics.roc_auc_score, multi_class="ovo")), y, scores

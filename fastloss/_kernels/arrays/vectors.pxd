@@ -82,3 +82,9 @@ cdef inline const uint32_t* read_codes(
     for i in range(n):
         buffer[i] = (<const uint16_t*>codes.data)[start + i]
     return buffer
+
+
+cdef inline uint32_t code_at(Codes codes, Py_ssize_t i) noexcept nogil:
+    if codes.is_32_bit:
+        return (<const uint32_t*>codes.data)[i]
+    return (<const uint16_t*>codes.data)[i]

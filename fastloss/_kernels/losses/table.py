@@ -70,4 +70,16 @@ FAMILIES = [
             Formula("log_expit", 0.2, inputs=("pred",), on_logit=True),
         ],
     ),
+    Family(
+        "metrics.regression.errors",
+        ELEMENTS,
+        [
+            Formula("squared", 0.1, inputs=RESIDUAL, short=True),
+            Formula("sloped", 0.1, "Slopes", inputs=RESIDUAL, short=True),
+            Formula("percentage", 0.15),
+            Formula("squared_log", 0.4),
+            Formula("deviance", 1.0, "Deviance"),
+        ],
+        only_float64_values=True,
+    ),
 ]

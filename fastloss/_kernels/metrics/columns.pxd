@@ -8,7 +8,8 @@ from fastloss._kernels.arrays.planes cimport FLOAT64, UNSUPPORTED, Converters, P
 
 cdef struct Columns:
     Plane plane  # Its rows are the array's columns.
-    const Converters* converters  # NULL where the columns are contiguous float64 already.
+    const Converters* converters  # NULL for a vector that needs none.
+    bint is_plain  # The columns are contiguous float64 already.
 
 
 cdef inline const Converters* current_converters() except NULL:
@@ -25,12 +26,13 @@ cdef inline Columns columns_of(cnp.ndarray array) except *:
         array.data, kind_of(array), not cnp.PyArray_ISNOTSWAPPED(array),
         array.strides[1] if array.ndim == 2 else 0, array.strides[0] if array.shape[0] > 1 else 0,
     )
-    columns.converters = NULL
-    if not (
+    columns.is_plain = (
         columns.plane.kind == FLOAT64
         and columns.plane.column_stride == sizeof(double)
         and cnp.PyArray_ISBEHAVED_RO(array)
-    ):
+    )
+    columns.converters = NULL
+    if array.ndim == 2 or not columns.is_plain:
         columns.converters = current_converters()
     return columns
 
@@ -44,7 +46,7 @@ cdef inline const double* read_column(
 ) noexcept nogil:
     cdef Plane source = columns.plane
     source.data += column * source.row_stride + start * source.column_stride
-    if columns.converters == NULL:
+    if columns.is_plain:
         return <const double*>source.data
     source.row_stride = n * source.column_stride
     columns.converters.copy(source, Plane(<char*>buffer, FLOAT64, False, 8 * n, 8), 1, n, -1)

@@ -1,0 +1,23 @@
+import numpy as np
+
+def count_pairs(
+    truth: np.ndarray, pred: np.ndarray, weights: np.ndarray | None, classes: int
+) -> np.ndarray: ...
+def count_outcomes(
+    truth: np.ndarray, pred: np.ndarray, weights: np.ndarray | None, classes: int
+) -> tuple[np.ndarray, float]: ...
+def with_true_negatives(table: np.ndarray) -> tuple[np.ndarray, float]: ...
+def outcomes_of_pairs(pairs: np.ndarray) -> tuple[np.ndarray, float]: ...
+def add_table(
+    running: np.ndarray, rows: np.ndarray, table: np.ndarray, is_square: bool
+) -> None: ...
+def add_pairs(
+    running: np.ndarray, truth: np.ndarray, pred: np.ndarray, weights: np.ndarray | None
+) -> None: ...
+def outcomes_by_segment(
+    truth: np.ndarray,
+    pred: np.ndarray,
+    weights: np.ndarray | None,
+    classes: int,
+    offsets: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]: ...

@@ -1,0 +1,1 @@
+"""Scores of an order: ROC and precision-recall, queries, concordance."""

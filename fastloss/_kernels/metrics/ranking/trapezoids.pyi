@@ -1,0 +1,3 @@
+import numpy as np
+
+def trapezoid_area(x: np.ndarray, y: np.ndarray) -> float | None: ...

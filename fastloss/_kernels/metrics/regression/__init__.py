@@ -1,0 +1,1 @@
+"""Errors and moments of predicted numbers."""

@@ -1,0 +1,190 @@
+"""The regression metrics and the losses, by group."""
+
+import sys
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from fastloss._core import inputs
+from fastloss._core.runtime import kernels
+from fastloss._kernels.arrays.sorting import quantiles_by_segment
+from fastloss._kernels.metrics.segment_sums import losses_by_segment
+from fastloss._losses import protocol
+from fastloss.metrics import _regression as regression
+from fastloss.metrics._by_group.call import Call
+from fastloss.metrics._callables import as_loss
+from fastloss.metrics._checks import Floats, as_numbers
+from fastloss.metrics._errors import error_kernel
+from fastloss.metrics._moments import has_large_integers, read_pair, shares_explained
+
+_BY_COLUMN = "metrics.regression.by_column"
+
+
+def of_loss(call: Call) -> Floats | None:
+    loss, groups = as_loss(call.metric, call.options), call.groups
+    names, given = (
+        ("y_true", "y_pred", "sample_weight"),
+        (call.y_true, call.y_pred, call.sample_weight),
+    )
+    inputs.check_names(loss.spec, *given)
+    arrays = [
+        None if a is None else inputs.as_array(a, n) for a, n in zip(given, names, strict=True)
+    ]
+    shapes: list[Any] = [None if array is None else array.shape for array in arrays]
+    pairing = protocol.layout(loss, *shapes)
+    if pairing.pred_axis == 0 or pairing.samples[:1] != (groups.offsets[-1],):
+        raise ValueError(f"y_pred has shape {shapes[1]}, so its rows are not the loss's samples")
+    protocol.refuse_parameters_by_row(loss, pairing.samples)
+    # Scalars, and weights with an axis of length 1, are the same for every row.
+    truth, pred, weights = (
+        groups.sort(a) if a is not None and a.shape[:1] == pairing.samples[:1] else a
+        for a in arrays
+    )
+    kernel = protocol.compiled(protocol.per_sample(loss))
+    pred = np.require(pred, requirements="C")
+    means, masses = losses_by_segment(kernel, truth, pred, weights, groups.offsets)
+    if np.isnan(masses).any():
+        call.check()
+        return None
+    if call.options.get("reduction") == "sum":
+        call.check()  # Not every loss has one.
+        means = means * masses
+    elif loss.spec.coupling == "total":
+        # Terms so small may have underflowed, which only the loss's own passes notice.
+        for group in np.flatnonzero(means < 1e-30).tolist():
+            rows = slice(*groups.offsets[group : group + 2])
+            own = (
+                a[rows] if np.shape(a)[:1] == pred.shape[:1] else a for a in (truth, pred, weights)
+            )
+            total, mass, _ = protocol.totals(loss, *own)
+            means[group] = total / mass
+        means = protocol.finish_values(loss, means)
+    return means.astype(np.float64)
+
+
+def _columns(call: Call) -> tuple[np.ndarray, np.ndarray]:
+    """The checked truth and prediction, group by group, with a column for each output."""
+    call.check()
+    truth, pred, _ = read_pair(call.y_true, call.y_pred, None)
+    n = len(truth)
+    return call.groups.sort(truth).reshape(n, -1), call.groups.sort(pred).reshape(n, -1)
+
+
+def _mean_errors(call: Call, error: str, parameter: float, truth: Any, pred: Any) -> Floats:
+    """By group and output, in long doubles."""
+    kernel, truth, pred = error_kernel(error, parameter, truth, pred)
+    by_output = [
+        losses_by_segment(kernel, *pair, call.weights, call.groups.offsets)[0]
+        for pair in zip(truth.T, pred.T, strict=True)
+    ]
+    return np.stack(by_output, 1)
+
+
+def _combined(call: Call, scores: Floats, fewest_rows: int = 1, variances: Any = None) -> Floats:
+    multioutput, scores = call.options.get("multioutput"), np.asarray(scores, np.float64)
+    if multioutput is not None and not isinstance(multioutput, str):
+        shares = as_numbers(multioutput, "multioutput").astype(np.float64)
+        scores = (scores * (shares / shares.sum())).sum(1)
+    elif multioutput == "variance_weighted":
+        shares = np.where(variances.any(1, keepdims=True), variances, 1)
+        scores = (scores * (shares / shares.sum(1, keepdims=True))).sum(1)
+    elif multioutput != "raw_values":
+        scores = scores[:, 0] if scores.shape[1] == 1 else scores.mean(1)
+    return call.where_weighed(scores, fewest_rows)
+
+
+def _mean_error(error: str, call: Call, parameter: float = 0, root: bool = False) -> Floats | None:
+    truth, pred = _columns(call)
+    means = _mean_errors(call, error, parameter, truth, pred)
+    if root and (tiny := (means < 1e-300).any(1)).any():  # Squares may have vanished.
+        rows = tiny.repeat(call.groups.sizes)
+        gaps = np.abs(np.subtract(pred[rows], truth[rows], dtype=np.float64))
+        if ((gaps > 0) & (gaps < 1e-140)).any():
+            return None
+    return _combined(call, np.sqrt(means) if root else means)
+
+
+def _pinball(call: Call) -> Floats | None:
+    return _mean_error("pinball", call, call.options.get("alpha", 0.5))
+
+
+def _deviance(call: Call) -> Floats | None:
+    power = call.options.get("power", 0)
+    return _mean_error("deviance" if power else "squared", call, power)
+
+
+def _quantiles(call: Call, by_output: np.ndarray, level: float) -> Floats:
+    offsets = call.groups.offsets
+    return np.stack(
+        [quantiles_by_segment(row, call.weights, level, offsets) for row in by_output], 1
+    )
+
+
+def _absolute_errors(call: Call) -> Floats:
+    return kernels(_BY_COLUMN).absolute_errors(*inputs.exact_differences(*_columns(call)))[0]
+
+
+def _median_error(call: Call) -> Floats:
+    return _combined(call, _quantiles(call, _absolute_errors(call), 0.5))
+
+
+def _max_error(call: Call) -> Floats:
+    return np.maximum.reduceat(_absolute_errors(call)[0], call.groups.offsets[:-1])
+
+
+def _summary(call: Call, truth: np.ndarray, pred: np.ndarray) -> Floats | None:
+    if has_large_integers(truth, pred):
+        return None
+    summary = kernels(_BY_COLUMN).summarise_segments(truth, pred, call.weights, call.groups.offsets)
+    return None if np.isinf(summary[0]).any() else summary
+
+
+def _share_of_variance(row: int, fewest_rows: int, call: Call) -> Floats | None:
+    if (summary := _summary(call, *_columns(call))) is None:
+        return None
+    scores = shares_explained(summary[row], summary[2], call.options.get("force_finite", True))
+    return _combined(call, np.asarray(scores), fewest_rows, summary[2])
+
+
+def _d2_tweedie(call: Call) -> Floats | None:
+    if not (power := call.options.get("power", 0)):
+        return _share_of_variance(0, 2, call)
+    truth, pred = _columns(call)
+    if (summary := _summary(call, truth, truth)) is None:
+        return None
+    constants = np.fmax(summary[3], sys.float_info.min).repeat(call.groups.sizes, 0)
+    errors, baselines = (_mean_errors(call, "deviance", power, truth, p) for p in (pred, constants))
+    baselines[summary[2] == 0] = 0
+    return _combined(call, np.asarray(shares_explained(errors, baselines)), 2)
+
+
+def _d2_pinball(call: Call) -> Floats | None:
+    (truth, pred), alpha = _columns(call), call.options.get("alpha", 0.5)
+    if has_large_integers(truth, truth):
+        return None
+    constants = np.nan_to_num(_quantiles(call, truth.T, alpha)).repeat(call.groups.sizes, 0)
+    errors, baselines = (_mean_errors(call, "pinball", alpha, truth, p) for p in (pred, constants))
+    return _combined(call, np.asarray(shares_explained(errors, baselines)), 2)
+
+
+SCORES: dict[Any, Callable[[Call], Any]] = {
+    regression.mean_squared_error: partial(_mean_error, "squared"),
+    regression.root_mean_squared_error: partial(_mean_error, "squared", root=True),
+    regression.mean_absolute_error: partial(_mean_error, "absolute"),
+    regression.mean_absolute_percentage_error: partial(_mean_error, "percentage"),
+    regression.mean_squared_log_error: partial(_mean_error, "squared_log"),
+    regression.root_mean_squared_log_error: partial(_mean_error, "squared_log", root=True),
+    regression.mean_pinball_loss: _pinball,
+    regression.mean_poisson_deviance: partial(_mean_error, "deviance", parameter=1),
+    regression.mean_gamma_deviance: partial(_mean_error, "deviance", parameter=2),
+    regression.mean_tweedie_deviance: _deviance,
+    regression.median_absolute_error: _median_error,
+    regression.max_error: _max_error,
+    regression.r2_score: partial(_share_of_variance, 0, 2),
+    regression.explained_variance_score: partial(_share_of_variance, 1, 1),
+    regression.d2_tweedie_score: _d2_tweedie,
+    regression.d2_pinball_score: _d2_pinball,
+    regression.d2_absolute_error_score: _d2_pinball,
+}

@@ -1,0 +1,1 @@
+"""Predicted labels: how they are counted, and the scores of those counts."""

@@ -1,0 +1,1 @@
+"""`bootstrap`: how resamples are drawn, and how each kind of metric scores them."""
