@@ -17,6 +17,7 @@ from fastloss._losses.base import Array, BaseLoss
 Derivatives = tuple[NDArray[np.float32], NDArray[np.float32]]
 
 _FEWEST_SAMPLED = 32
+_ROWS_IN_CACHE = 1 << 15
 
 
 @dataclass(frozen=True)
@@ -68,18 +69,21 @@ class Objective:
             return grad, hess
 
         # The kernel has one scale and one ceiling, and each column has a unit of its own.
-        counted = None if weight is None else weight.ravel() != 0
+        counted = None
         if weight is not None:
             protocol.checked_mass(loss, y, raw, weight)
+            counted = (weight := weight.ravel()) != 0
         protocol.fill_for_boosting(loss, y, raw, counted, grad, hess)
-        for control, *column in zip(controls, *self._columns(y, raw, grad, hess), strict=True):
-            control.apply(*column)
-            scale = self._scale(control)
-            factor = scale if weight is None else scale * weight.ravel()
-            for array in column[2:]:
-                array *= factor
-                if counted is not None:
-                    array[~counted] = 0  # Their truth may be NaN.
+        for first in range(0, len(raw), _ROWS_IN_CACHE):
+            rows = slice(first, first + _ROWS_IN_CACHE)
+            columns = self._columns(y[rows], raw[rows], grad[rows], hess[rows])
+            for control, *column in zip(controls, *columns, strict=True):
+                control.apply(*column)
+                for array in column[2:]:
+                    array *= self._scale(control)
+                    if weight is not None:
+                        np.copyto(array, 0, where=weight[rows] == 0)  # Their truth may be NaN.
+                        array *= weight[rows]
         return grad, hess
 
     def _scale(self, control: Control) -> float:

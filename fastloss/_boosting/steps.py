@@ -34,7 +34,7 @@ class Control(NamedTuple):
 
     def apply(self, target: Array, raw: Array, grad: Array, hess: Array) -> None:
         if self.stand_in is not None:
-            distance = np.subtract(raw, target, out=np.empty(len(raw), hess.dtype))
+            distance = (raw - target).astype(hess.dtype, copy=False)
             self.stand_in(grad, np.abs(distance, out=distance), hess)
         elif self.ceiling < np.finfo(hess.dtype).max:
             np.minimum(hess, self.ceiling, out=hess)
@@ -109,7 +109,7 @@ def _slopes_at_kink(grad: Array, mirrored: Array, distance: Array) -> tuple[floa
     """Below and above the target, from the rows that are closest to it. Both 0 if it is smooth."""
     if not mirrored.any():
         return 0.0, 0.0
-    rows = np.argsort(distance)[:32]
+    rows = np.argpartition(distance, min(32, len(distance) - 1))[:32]
     pairs = grad[rows], mirrored[rows]
     return -float(np.minimum(*pairs).mean()), float(np.maximum(*pairs).mean())
 

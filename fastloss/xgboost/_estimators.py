@@ -207,9 +207,8 @@ def fit(loss: BaseLoss, estimator: Any, X: Any, y: Any, **options: Any) -> Any:
     from sklearn.base import clone
 
     params = clone(estimator).get_params() | {"loss": loss, "objective": None, "base_score": None}
-    if isinstance(estimator, xgboost.XGBRFRegressor | xgboost.XGBRFClassifier):
-        params.update(
-            n_estimators=1, num_parallel_tree=estimator.get_xgb_params()["num_parallel_tree"]
-        )
+    trees = estimator.get_xgb_params()["num_parallel_tree"]
+    if trees != params["num_parallel_tree"]:  # A random forest's n_estimators grow in one round.
+        params.update(n_estimators=1, num_parallel_tree=trees)
     Estimator = Classifier if isinstance(estimator, xgboost.XGBClassifier) else Regressor
     return Estimator(**params).fit(X, y, **options)

@@ -69,7 +69,7 @@ def test_predictions_go_through_the_link(library):
 
 @both
 @pytest.mark.parametrize("load", [cancer, wine])
-@pytest.mark.parametrize("class_weight", [None, "balanced", {"a": 3.0}], ids=str)
+@pytest.mark.parametrize("class_weight", [None, "balanced", {"a": 2.7}], ids=str)
 def test_named_and_weighted_classes(library, load, class_weight):
     from sklearn.utils.class_weight import compute_sample_weight
 
@@ -175,6 +175,7 @@ def test_xgboost_saves_a_model_that_predicts_the_same_anywhere(tmp_path):
         regressor(XGBOOST).load_model(path)
 
 
+@pytest.mark.filterwarnings("ignore:`XGBRFRegressor` is deprecated")
 def test_xgboost_forests_stay_forests():
     X, y = diabetes()
     forest = xgboost.XGBRFRegressor(n_estimators=5, **XGBOOST.params)

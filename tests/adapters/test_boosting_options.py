@@ -168,6 +168,7 @@ def test_lightgbm_parameters_act_as_on_the_built_in_objective(params):
     ],
     ids=str,
 )
+@pytest.mark.filterwarnings("ignore:.*`booster=.*` is deprecated")
 def test_xgboost_parameters_act_as_on_the_built_in_objective(params):
     X, y = diabetes()
     # The squared error of XGBoost is half of ours, and the scale of the derivatives hides that.

@@ -75,6 +75,7 @@ def test_a_kept_lightgbm_booster_holds_the_start(boosting):
     )
 
 
+@pytest.mark.filterwarnings("ignore:.*`booster=dart` is deprecated")
 def test_an_xgboost_checkpoint_holds_the_start(tmp_path):
     checkpoints = [xgboost.callback.TrainingCheckPoint(tmp_path, interval=1)]
     params, data = {**XGBOOST.params, "booster": "dart", "rate_drop": 0.3}, XGBOOST.data(X, LEVEL)
