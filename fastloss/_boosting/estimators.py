@@ -89,9 +89,12 @@ class Regression(_Stored):
     loss_: Any
 
     def _choose_loss(self, y: Any) -> None:
-        self.loss_ = MSE() if self.loss is None else self.loss
+        self._set_loss()
         if trainable(self.loss_).spec.per_class and as_labels(y).ndim < 2:
             raise one_score(self.loss_)
+
+    def _set_loss(self) -> None:
+        self.loss_ = MSE() if self.loss is None else self.loss
 
     def _truth(self, y: Any, sample_weight: Any, class_weight: Any) -> Truth:
         y = as_array(_required(y), "y")

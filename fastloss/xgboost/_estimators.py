@@ -130,7 +130,7 @@ class _Estimator:
         if "classes" in saved:
             self._set_classes(np.array(saved["classes"]))
         elif isinstance(self, Regression):
-            self._choose_loss(np.zeros((1, 2)))
+            self._set_loss()
         if not saved or saved["links"] != self._description()["links"]:
             del self._Booster
             raise ValueError(
