@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastloss._linear.matrix import Rows, pieces
-from fastloss._linear.targets import Targets
+from fastloss._losses import protocol
+from fastloss._losses.protocol import Targets
 
 _CACHED_BYTES = 2 << 20
 _LARGEST_BYTES = 256 << 20
@@ -58,6 +59,7 @@ def sweep(
     layer: Layer,
     scale: float,
     *,
+    offset: NDArray[Any] | None = None,
     direction: Layer | None = None,
     sums: Layer | None = None,
     input_gradient: NDArray[Any] | None = None,
@@ -68,7 +70,7 @@ def sweep(
     Its gradient, or with a `direction` its Hessian product, is added to `sums`. Those rows of
     `input_gradient` get the gradient for X, and those of `values` their own loss.
     """
-    kernel, total = targets.loss._kernel, np.longdouble(0)
+    kernel, total = protocol.compiled(targets.loss), np.longdouble(0)
     shape = (block_rows(len(targets.truth), layer), targets.outputs)
     buffers = np.empty((1 if direction is None else 2, *shape), layer.coef.dtype)
     with np.errstate(all="ignore"):  # An infinite score is the loss's to judge.
@@ -77,6 +79,8 @@ def sweep(
             weight = np.multiply(1 if weight is None else weight, scale, dtype=np.float64)
             place = piece if rows is None else rows[piece]
             scores = layer.scores(block, buffers[0, : len(block)])
+            if offset is not None:
+                scores += offset[piece]
             reduction = "sum" if values is None else "none"
             if direction is not None:
                 change = direction.scores(block, buffers[1, : len(block)])

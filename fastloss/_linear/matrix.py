@@ -1,15 +1,17 @@
 """What counts as a data matrix, and the checks that make it safe to hand to the kernels."""
 
 import sys
+import weakref
 from collections.abc import Iterator
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fastloss._core.inputs import as_array
+from fastloss._core.inputs import as_array, as_sparse, is_tensor
 
 Rows: TypeAlias = NDArray[np.intp]
+Vector: TypeAlias = NDArray[np.float64]
 
 _PIECE = 1 << 16  # Entries that a check looks at together.
 
@@ -48,6 +50,8 @@ def as_matrix(X: Any, is_checked: bool = False) -> tuple[Matrix, NDArray[np.bool
 
     A CSR matrix that `is_checked` has been here before. The kernels notice later damage to it.
     """
+    if type(X) is not np.ndarray and (columns := as_sparse(X)) is not None:
+        X = columns
     # Whoever holds a sparse matrix has imported SciPy.
     sparse = sys.modules.get("scipy.sparse")
     is_sparse = sparse is not None and sparse.issparse(X)
@@ -62,6 +66,41 @@ def as_matrix(X: Any, is_checked: bool = False) -> tuple[Matrix, NDArray[np.bool
             _check_sparse(X)  # SciPy's conversions trust the indices too, so this comes first.
         return _as_csr(X), None
     return np.asarray(X), X.mask.any(axis=1) if hasattr(X, "mask") else None
+
+
+def hold(X: Any) -> tuple[Matrix, NDArray[np.bool_] | None]:
+    """As `as_matrix`, for keeping: a later change to the shape or dtype of X does not reach it."""
+    matrix, masked = as_matrix(X)
+    if isinstance(matrix, Csr):
+        values, indices, pointers, shape = matrix
+        return Csr(values.view(), indices.view(), pointers.view(), shape), masked
+    # A tensor's `resize_` frees its memory, whoever else is reading it.
+    return matrix.copy("K") if is_tensor(X) else matrix.view(), masked
+
+
+class Pins:
+    """Keeps the matrix's memory where it is.
+
+    Even with `refcheck=False`, NumPy refuses to resize an array that has a weak reference.
+    """
+
+    def __init__(self, matrix: Matrix | None = None) -> None:
+        self._references = []
+        for array in matrix[:3] if isinstance(matrix, Csr) else (matrix,):
+            while isinstance(array, np.ndarray):
+                self._references.append(weakref.ref(array))
+                array = array.base
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Pins, ()  # A copy's arrays are its own.
+
+
+def take_rows(matrix: Matrix, start: int, stop: int) -> Matrix:
+    """Without a copy."""
+    if isinstance(matrix, Csr):
+        shape = (stop - start, matrix.shape[1])
+        return matrix._replace(pointers=matrix.pointers[start : stop + 1], shape=shape)
+    return matrix[start:stop]
 
 
 def _check_sparse(X: Any) -> None:
@@ -128,8 +167,10 @@ def _check_indices(name: str, indices: NDArray[Any], length: int) -> None:
 def rows_not_finite(matrix: Matrix) -> NDArray[np.bool_]:
     found = np.zeros(matrix.shape[0], bool)
     if isinstance(matrix, Csr):
-        for piece in pieces(int(matrix.pointers[-1]), _PIECE):
-            places = piece.start + np.flatnonzero(~np.isfinite(matrix.values[piece]))
+        first, end = matrix.pointers[[0, -1]].tolist()
+        for piece in pieces(end - first, _PIECE):
+            values = matrix.values[first:end][piece]
+            places = first + piece.start + np.flatnonzero(~np.isfinite(values))
             found[
                 matrix.pointers.searchsorted(places.astype(matrix.pointers.dtype), "right") - 1
             ] = 1
@@ -139,7 +180,7 @@ def rows_not_finite(matrix: Matrix) -> NDArray[np.bool_]:
     return found
 
 
-def not_finite_error(matrix: Matrix, row: int) -> ValueError:
+def not_finite_error(matrix: Matrix, row: int, first_row: int = 0) -> ValueError:
     if isinstance(matrix, Csr):
         span = slice(*matrix.pointers[row : row + 2])
         values, columns = matrix.values[span], matrix.indices[span]
@@ -147,15 +188,16 @@ def not_finite_error(matrix: Matrix, row: int) -> ValueError:
         values, columns = matrix[row], np.arange(matrix.shape[1])
     at = np.isfinite(values).argmin()
     return ValueError(
-        f"X must hold finite numbers, not NaN or infinity, but X[{row}, {columns[at]}] is "
-        f"{values[at]}"
+        "X must hold finite numbers, not NaN or infinity, but "
+        f"X[{first_row + row}, {columns[at]}] is {values[at]}"
     )
 
 
-def as_rows(rows: Any, count: int) -> Rows:
-    """A private array of row numbers, from indices as NumPy takes them, a slice or a mask."""
+def as_rows(rows: Any, count: int) -> Rows | slice:
+    """A private array of row numbers, or a slice of adjacent rows, from indices or a mask."""
     if isinstance(rows, slice):
-        return np.arange(*rows.indices(count))
+        start, stop, step = rows.indices(count)
+        return slice(start, stop) if step == 1 and start < stop else np.arange(start, stop, step)
     array = np.asarray(rows)
     if array.ndim != 1:
         raise ValueError(f"rows must be one-dimensional, but has shape {array.shape}")

@@ -1,25 +1,45 @@
 """A linear model's training objective, as a function of one flat vector."""
 
 import math
-from typing import Any
+import warnings
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from fastloss._core.inputs import as_array
+from fastloss._core.inputs import as_array, check_columns, column_names
 from fastloss._kernels.linear import fused
+from fastloss._linear import solver
+from fastloss._linear.arguments import by_feature, check_loss, read_offset, read_samples
+from fastloss._linear.covariance import covariance
 from fastloss._linear.matrix import (
     Rows,
+    Vector,
     as_matrix,
     as_rows,
     is_narrow,
     not_finite_error,
     rows_not_finite,
 )
-from fastloss._linear.samples import Samples, Totals, Vector, is_finite, scores
-from fastloss._linear.targets import unit_scale
+from fastloss._linear.problem import Problem
+from fastloss._linear.samples import Data, Totals, is_finite, scores, unit_scale
 from fastloss._losses import parameters
 from fastloss._losses.base import Array, Loss
+
+TOL, MAX_ITER = 1e-10, 5000
+
+
+class ConvergenceWarning(UserWarning):
+    """`LinearObjective.solve` has not reached a minimum. The message says why."""
+
+
+class Solution(NamedTuple):
+    """What `LinearObjective.solve` returns."""
+
+    x: Vector
+    value: np.float64  # With both penalties.
+    n_iter: int
+    converged: bool
 
 
 def _plain(data: Any, name: str) -> NDArray[Any]:
@@ -34,39 +54,49 @@ def _plain(data: Any, name: str) -> NDArray[Any]:
 class Objective:
     """The parameters' layout and penalty. A subclass has the data and sums the loss over them."""
 
+    _data: Data
+
     def __init__(
         self,
         loss: Loss,
         shape: tuple[int, int],
         output_shape: tuple[int, ...],
-        l2: float,
+        l2: ArrayLike,
         fit_intercept: bool,
+        names: tuple[Any, ...] | None = None,
     ) -> None:
         if not isinstance(fit_intercept, bool | np.bool_):
             raise TypeError(f"fit_intercept must be True or False, got {fit_intercept!r}")
         if not shape[0]:
             raise ValueError(f"the mean of no samples is undefined: X has shape {shape}")
-        self._loss, self.l2 = loss, l2
+        self._loss, self._names = loss, names
         self.n_samples, self.n_features = shape
         self._fit_intercept, self._output_shape = bool(fit_intercept), output_shape
         self._outputs = math.prod(output_shape)
         self._coefficients = self.n_features * self._outputs
         self._size = self._coefficients + self._fit_intercept * self._outputs
+        self._l1_fit: Vector | None = None
+        self.l2 = l2
 
     def _totals(
-        self, w: Vector, v: Vector | None, derivative: bool, rows: Rows | None, narrow: bool
+        self, w: Vector, v: Vector | None, derivative: bool, rows: Rows | slice | None, narrow: bool
     ) -> Totals:
         """As `Samples.totals`, over all the data and times any one factor."""
         raise NotImplementedError
 
     @property
-    def l2(self) -> float:
-        """The strength of the penalty. It may be set, to follow a regularisation path."""
+    def l2(self) -> Any:
+        """The penalty's strength: a number, or one for each feature. It may be set between fits."""
         return self._l2
 
     @l2.setter
-    def l2(self, value: float) -> None:
-        self._l2 = parameters.non_negative("l2", value)
+    def l2(self, value: ArrayLike) -> None:
+        self._l2 = by_feature("l2", value, self.n_features, self._names)
+
+    def _by_parameter(self, strength: float | Vector) -> Vector:
+        flat = np.zeros(self._size)
+        flat[: self._coefficients].reshape(self.n_features, -1).T[...] = strength
+        return flat
 
     @property
     def loss(self) -> Loss:
@@ -105,12 +135,14 @@ class Objective:
         direction = None if v is None else self._flat(v, "v")[0]
         if rows is not None:
             rows = as_rows(rows, self.n_samples)
-            if not len(rows):
+            if not isinstance(rows, slice) and not len(rows):
                 raise ValueError("the mean of no samples is undefined: rows selects none")
         total, mass, vector = self._totals(point, direction, derivative, rows, narrow)
         penalised = point if direction is None else direction
         factor = 1 / mass if mass else 0.0
-        penalty = fused.penalise(vector, factor, self._l2, penalised, self._coefficients)
+        penalty = fused.penalise(
+            vector, factor, self._l2, penalised, self.n_features, self._outputs
+        )
         if narrow and derivative:
             with np.errstate(over="ignore", under="ignore"):
                 vector = vector.astype(np.float32)
@@ -129,6 +161,56 @@ class Objective:
     def hessp(self, w: ArrayLike, v: ArrayLike, *, rows: ArrayLike | slice | None = None) -> Array:
         """The exact Hessian at `w` times `v`. Nothing is remembered from earlier calls."""
         return self._evaluate(w, _plain(v, "v"), True, rows)[1]
+
+    def hessian(self, w: ArrayLike) -> Vector:
+        """The exact Hessian at `w`, as a dense float64 matrix."""
+        problem = Problem(self._data, self._fit_intercept, None, self._by_parameter(self._l2), None)
+        return problem.hessian(self._flat(w, "w")[0])[0]
+
+    def covariance(self, w: ArrayLike, *, kind: Literal["robust", "model"] = "robust") -> Vector:
+        """The covariance of the fitted parameters `w`, in their order. A weight is a frequency.
+
+        "robust" is the sandwich estimate, HC0. "model" is the inverse of the information, which
+        only a likelihood with no free dispersion has.
+        """
+        point = self._flat(w, "w")[0]
+        if self._l1_fit is not None and np.array_equal(point, self._l1_fit):
+            raise ValueError("w is a fit with an L1 penalty, which has no such covariance")
+        l2 = self._by_parameter(self._l2)
+        return covariance(self._data, self._fit_intercept, l2, point, kind)
+
+    def _fit(self, l1: ArrayLike, x0: Any, tol: float, max_iter: int) -> tuple[solver.Fit, Any]:
+        """Also returns the L1 penalty on each parameter, or None."""
+        strength = by_feature("l1", l1, self.n_features, self._names)
+        each = self._by_parameter(strength) if np.any(strength) else None
+        if x0 is not None and not np.isfinite(x0 := self._flat(x0, "x0")[0].copy()).all():
+            raise ValueError("x0 must be finite")
+        if (max_iter := parameters.integer("max_iter", max_iter)) < 1:
+            raise ValueError(f"max_iter must be at least 1, got {max_iter}")
+        tol, l2 = parameters.positive("tol", tol), self._by_parameter(self._l2)
+        return solver.fit(self._data, self._fit_intercept, each, l2, x0, tol, max_iter), each
+
+    def solve(
+        self,
+        *,
+        l1: ArrayLike = 0.0,
+        x0: ArrayLike | None = None,
+        tol: float = TOL,
+        max_iter: int = MAX_ITER,
+    ) -> Solution:
+        """Minimise the objective plus `sum(l1*abs(coef))`. X and y may be in any units.
+
+        `l1` is a number, or one for each feature. `tol` bounds the distance to the least value, as
+        a share of the loss's own scale; a kinked loss gets 10,000 times that. If `converged` is
+        False, a `ConvergenceWarning` says why.
+        """
+        (x, n_iter, trouble), each = self._fit(l1, x0, tol, max_iter)
+        if trouble:
+            warnings.warn(trouble, ConvergenceWarning, stacklevel=2)
+        value = self.value(x)
+        if each is not None:
+            value, self._l1_fit = value + (each * abs(x)).sum(), x.copy()
+        return Solution(x, value, n_iter, not trouble)
 
     def unpack(self, w: ArrayLike) -> tuple[Array, Any]:
         """Copies of `(coef, intercept)`; the intercept is zero if it is not fitted.
@@ -162,8 +244,9 @@ class Objective:
             raise ValueError("intercept is not 0, but fit_intercept is False")
         return flat
 
-    def predict(self, w: ArrayLike, X: Any) -> Array:
-        """The raw scores `X @ coef.T + intercept`. A row with a masked entry gives NaN."""
+    def predict(self, w: ArrayLike, X: Any, *, offset: ArrayLike | None = None) -> Array:
+        """The raw scores `X @ coef.T + intercept + offset`. A row with a masked entry gives NaN."""
+        check_columns("X", X, self._names, "the X of the fit")
         point, narrow = self._flat(w, "w")
         matrix, masked = as_matrix(X)
         if matrix.shape[1] != self.n_features:
@@ -173,6 +256,8 @@ class Objective:
             offending = rows_not_finite(matrix) & (True if masked is None else ~masked)
             if offending.any():
                 raise not_finite_error(matrix, int(offending.argmax()))
+        if offset is not None:
+            result += read_offset(offset, self._loss, len(result), self._output_shape)
         if masked is not None:
             result[masked] = np.nan
         return result.reshape(len(result), *self._output_shape)
@@ -184,15 +269,17 @@ class LinearObjective(Objective):
     Calling it on a flat vector gives `(value, gradient)`, as `scipy.optimize.minimize` wants with
     `jac=True`. X is an array, a DataFrame or a SciPy sparse matrix; arrays and CSR matrices are
     used where they lie. `y` has a value, a class index or a row of either targets or class
-    probabilities for each row of X. `n_classes` is `max(y) + 1` unless given. Pickles hold the
-    data, and are for passing between processes that run one version of fastloss.
+    probabilities for each row of X. `n_classes` is `max(y) + 1` unless given. `offset` is added to
+    the scores, and `l2` is a number or one for each feature. `solve` finds the minimum.
 
     >>> objective = fastloss.LinearObjective(fastloss.MSE(), [[0.0], [1.0]], [1.0, 3.0])
     >>> objective(objective.x0)
     (np.float64(5.0), array([-3., -4.]))
-    >>> objective.unpack([2.0, 1.0])
+    >>> objective.unpack(objective.solve().x.round(12))
     (array([2.]), np.float64(1.0))
     """
+
+    _checks_matrix_first = True
 
     def __init__(
         self,
@@ -201,17 +288,24 @@ class LinearObjective(Objective):
         y: ArrayLike,
         *,
         sample_weight: ArrayLike | None = None,
-        l2: float = 0.0,
+        offset: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+        l2: ArrayLike = 0.0,
         fit_intercept: bool = True,
         n_classes: int | None = None,
     ) -> None:
-        self._samples = samples = Samples(loss, X, y, sample_weight, n_classes)
+        check_loss(loss, groups)
+        samples = read_samples(loss, X, y, sample_weight, offset, n_classes)
+        if self._checks_matrix_first or samples.targets.weight is not None:
+            samples.check_matrix()
+        self._data = self._samples = samples
         self._scale = unit_scale(samples.mass)
-        super().__init__(loss, samples.matrix.shape, samples.output_shape, l2, fit_intercept)
+        shapes = samples.matrix.shape, samples.targets.row_shape
+        super().__init__(loss, *shapes, l2, fit_intercept, column_names(X))
 
     def _totals(
-        self, w: Vector, v: Vector | None, derivative: bool, rows: Rows | None, narrow: bool
+        self, w: Vector, v: Vector | None, derivative: bool, rows: Rows | slice | None, narrow: bool
     ) -> Totals:
-        return self._samples.totals(
-            w, v, derivative=derivative, rows=rows, narrow=narrow, scale=self._scale
+        return self._samples.checked_totals(
+            rows, w, v, derivative=derivative, narrow=narrow, scale=self._scale
         )

@@ -1,32 +1,36 @@
 """Rows of data with their targets, and the sums of a linear model's loss over them."""
 
 import math
-from typing import Any, NamedTuple
+import re
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fastloss._core import errors
-from fastloss._core.inputs import as_array
 from fastloss._kernels.linear import fused
+from fastloss._kernels.linear import matrix as reading
+from fastloss._kernels.linear.algebra import dot
 from fastloss._linear import blocks
 from fastloss._linear.matrix import (
     Csr,
     Matrix,
+    Pins,
     Rows,
-    as_matrix,
+    Vector,
     is_narrow,
     not_finite_error,
     rows_not_finite,
+    take_rows,
 )
-from fastloss._linear.targets import Targets, count_classes, read_targets
-from fastloss._losses import parameters
-from fastloss._losses.base import Loss
-from fastloss._losses.regression import MSE
-
-Vector = NDArray[np.float64]
+from fastloss._losses import protocol
+from fastloss._losses.protocol import Targets
 
 MOST_FUSED_OUTPUTS = 32
+_GOLDEN = (5**0.5 - 1) / 2
+_RUN = 8  # Adjacent rows of a sample: a cache line of a column.
+_MOST_COMPRESSED_ENTRIES = 40  # Of a row.
 
 
 class Totals(NamedTuple):
@@ -35,6 +39,40 @@ class Totals(NamedTuple):
     loss: float  # Not computed with a Hessian product.
     mass: float
     derivative: Any  # A flat float64 gradient or Hessian product, or None.
+
+
+class ScoreRefusedError(ValueError):
+    """A score lies outside the loss's domain."""
+
+
+class Data(Protocol):
+    """All that the solver knows of the rows, which may be in memory or on a cluster."""
+
+    count: int
+    features: int
+    outputs: int
+    sparse: bool
+    overhead: float  # The nanoseconds that a pass over no rows would take.
+
+    @property
+    def loss(self) -> Any: ...
+    @property
+    def mass(self) -> np.longdouble: ...
+    @property
+    def row_entries(self) -> float: ...
+    @property
+    def largest_sample(self) -> int: ...
+
+    def add_up(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """The sum, field by field, of `function(samples, *arguments)` over all the chunks."""
+
+    def sample(self, count: int) -> "Samples":
+        """At most this many rows that count, spread evenly, in memory."""
+
+
+def unit_scale(mass: np.longdouble) -> float:
+    """A factor that brings weights of any size into the range of float32."""
+    return 1 / min(max(float(mass), 1e-300), 1e300) if mass else 1.0
 
 
 def _layer(flat: Vector, features: int, outputs: int, dtype: Any) -> blocks.Layer:
@@ -62,82 +100,160 @@ def scores(
     return result
 
 
-def is_finite(matrix: Matrix) -> bool:
+def is_finite(matrix: Matrix, rows: Rows | None = None) -> bool:
     """From one threaded read: times zero, only NaN and infinity leave a trace."""
-    count, features = matrix.shape
     if matrix.dtype.kind in "biu":
         return True
-    zeros, narrow = np.zeros(features), is_narrow(matrix.dtype)
-    truth = np.broadcast_to(0.0, (count, 1))
-    sums = fused.totals(
-        matrix, None, MSE()._kernel, truth, None, 1, False, zeros, None, False, narrow, 1.0
-    )
-    return sums is not None and sums[0] == 0
+    zeros = np.broadcast_to(0.0, (matrix.shape[0] if rows is None else len(rows), 1))
+    return not fused.pull_back(matrix, rows, zeros).any()
 
 
-def check_loss(loss: Any) -> None:
-    if not isinstance(loss, Loss):
-        raise TypeError(
-            "loss must be an instance of fastloss.Loss, that is, a mean over samples with one "
-            f"prediction, such as fastloss.MSE(); got {loss!r}"
-        )
-    if loss._kernel.per_class and loss._kernel.axis not in (-1, 1):
-        raise ValueError(
-            f"the scores have a column for each class, so axis must be -1 or 1, got {loss!r}"
-        )
-
-
-def _for_one_column(weight: NDArray[Any], count: int) -> NDArray[Any]:
-    """The weights that a loss takes for a vector of scores, which here is a column."""
-    if weight.shape not in ((), (1,), (count,), (count, 1)):
-        raise errors.bad_weight_shape(weight.shape, (count,))
-    return weight.reshape(()) if weight.shape == (1,) != (count,) else weight
+def spread_evenly(length: int, count: int, run: int = 1) -> Rows:
+    """One run from each stretch, at places that follow no period that the data could have."""
+    stretches = np.arange(count // run)
+    starts = (stretches + stretches * stretches * _GOLDEN % 1) * (length // run / len(stretches))
+    return (starts.astype(np.intp)[:, None] * run + np.arange(run)).ravel()
 
 
 class Samples:
-    """X and its targets, validated once and held by reference. There may be no rows."""
+    """Some rows of X, by reference, with private targets and offsets. There may be no rows.
+
+    `rows` says which of the matrix's they are, or is None for all.
+    """
+
+    overhead = 40_000.0
 
     def __init__(
-        self, loss: Loss, X: Any, y: Any, sample_weight: Any = None, n_classes: int | None = None
+        self,
+        matrix: Matrix,
+        targets: Targets,
+        offset: Vector | None,
+        mass: np.longdouble | None = None,
     ) -> None:
-        check_loss(loss)
-        self.matrix, masked = as_matrix(X)
-        self.count, self.features = self.matrix.shape
-        y = as_array(y, "y")
-        if y.ndim not in (1, 2) or len(y) != self.count or 0 in y.shape[1:]:
-            raise ValueError(
-                f"X has {self.count} rows, so y must have shape ({self.count},) or "
-                f"({self.count}, outputs), but it has shape {y.shape}"
-            )
-        self.output_shape: tuple[int, ...] = y.shape[1:]
-        if loss._kernel.per_class:
-            if n_classes is None:
-                n_classes = count_classes(loss, y, sample_weight, masked)
-            elif (n_classes := parameters.integer("n_classes", n_classes)) < 1:
-                raise ValueError(f"n_classes must be at least 1, got {n_classes}")
-            self.output_shape = (n_classes,)
-            if y.shape[1:] == (1,):
-                y = y[:, 0]
-        elif n_classes is not None:
-            raise ValueError(
-                f"n_classes is for losses with a class axis, but {loss!r} has one output for "
-                "each column of y"
-            )
-        if not self.output_shape and sample_weight is not None:
-            sample_weight = _for_one_column(as_array(sample_weight, "sample_weight"), self.count)
-        shape = (self.count, math.prod(self.output_shape))
-        self.targets, self.mass = read_targets(loss, y, sample_weight, shape, masked)
-        self.spoilt = self._skipped_rows_not_finite()
+        self.matrix, self.targets, self.offset, self._mass = matrix, targets, offset, mass
+        self.rows: Rows | None = None
+        self.first_row = 0  # The matrix's, in the caller's X.
+        self.count, self.features = matrix.shape
+        self.outputs, self.sparse = targets.outputs, isinstance(matrix, Csr)
+        self._pins = Pins(matrix)
+        self._spoilt: NDArray[np.bool_] | None = None
 
-    def _skipped_rows_not_finite(self) -> NDArray[np.bool_] | None:
-        """These must be left out: a slope of 0 would not keep their NaN from the gradient."""
-        if is_finite(self.matrix):
-            return None
-        spoilt = rows_not_finite(self.matrix)
+    @property
+    def loss(self) -> Any:
+        return self.targets.loss
+
+    @property
+    def mass(self) -> np.longdouble:
+        if self._mass is None:
+            self._mass = self.targets.mass()
+        return self._mass
+
+    @property
+    def row_entries(self) -> float:
+        if not isinstance(self.matrix, Csr):
+            return self.features
+        first, end = self.matrix.pointers[[0, -1]].tolist()
+        return max(0, end - first) / max(1, self.matrix.shape[0])
+
+    @property
+    def largest_sample(self) -> int:
+        return self.count
+
+    def add_up(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        return function(self.visiting(None), *arguments)
+
+    def _with(self, **changes: Any) -> "Samples":
+        other = Samples.__new__(Samples)
+        vars(other).update(vars(self), **changes)
+        return other
+
+    def take(self, which: Rows | slice) -> "Samples":
+        """Checked row numbers, or a slice of adjacent rows within the bounds."""
+        targets = self.targets.take(which)
+        offset = None if self.offset is None else self.offset[which]
+        count = len(targets.truth)
+        part = self._with(targets=targets, offset=offset, count=count, _mass=None, _spoilt=None)
+        if self.rows is not None:
+            part.rows = self.rows[which]
+        elif isinstance(which, slice):
+            part.matrix = take_rows(self.matrix, which.start, which.stop)
+            part.first_row += which.start
+        else:
+            part.rows = which
+        return part
+
+    def visiting(self, which: Rows | slice | None) -> "Samples":
+        """These rows, or all, but for the spoilt: a slope of 0 would not stop their NaN."""
+        if self._spoilt is not None:
+            rows = np.arange(self.count)[slice(None) if which is None else which]
+            which = rows[~self._spoilt[rows]]
+        return self if which is None else self.take(which)
+
+    def sample(self, count: int) -> "Samples":
+        counted = None
+        if self.targets.weight is not None or hasattr(self.loss, "ignore_index"):
+            mask = self.targets.counted()
+            counted = None if mask.all() else np.flatnonzero(mask)
+        length = self.count if counted is None else len(counted)
+        if length <= count:
+            return self if counted is None else self.take(counted)
+        by_columns = not isinstance(self.matrix, Csr) and self.matrix.strides[0] < 16
+        chosen = spread_evenly(length, count, _RUN if by_columns and count > 4096 else 1)
+        return self.take(chosen if counted is None else counted[chosen])
+
+    def columns(self, features: Rows) -> "Samples":
+        """A copy of some features, which are in order."""
+        matrix: Matrix
+        if isinstance(self.matrix, Csr):
+            shape = (self.matrix.shape[0], len(features))
+            matrix = Csr(*reading.sparse_columns(self.matrix, features), shape)
+        elif self.matrix.flags.c_contiguous:
+            matrix = self.matrix.take(features, axis=1)
+        else:
+            matrix = self.matrix[:, features]
+        return self._with(matrix=matrix, features=len(features))
+
+    def compressed(self) -> "Samples":
+        """As CSR if X is dense but nearly all zeros, as a table of dummies is."""
+        if isinstance(self.matrix, Csr) or self.features < 24 or self.count < 2000:
+            return self
+        few = spread_evenly(self.count, 64)
+        entries = np.count_nonzero(self.matrix[few if self.rows is None else self.rows[few]]) / 64
+        if entries > min(self.features / 6, _MOST_COMPRESSED_ENTRIES) or self.rows is not None:
+            return self
+        arrays = reading.nonzeros(self.matrix, 1.5 * entries + 1)
+        if arrays is None:
+            return self
+        return self._with(matrix=Csr(*arrays, (self.count, self.features)), sparse=True)
+
+    def check_matrix(self) -> None:
+        """Only skipped rows may be spoilt by NaN or infinity. They are left out from now on."""
+        if is_finite(self.matrix, self.rows):
+            return
+        spoilt = rows_not_finite(self.matrix)[slice(None) if self.rows is None else self.rows]
         offending = spoilt & self.targets.counted()
         if offending.any():
-            raise not_finite_error(self.matrix, int(offending.argmax()))
-        return spoilt
+            row = int(offending.argmax() if self.rows is None else self.rows[offending.argmax()])
+            raise not_finite_error(self.matrix, row, self.first_row)
+        self._spoilt = spoilt
+
+    def scores(self, w: Vector, *, offset: bool = True) -> Vector:
+        result = scores(self.matrix, self.rows, w, self.outputs, False)
+        if offset and self.offset is not None:
+            result += self.offset
+        return result
+
+    def checked_totals(
+        self, which: Rows | slice | None, w: Vector, v: Vector | None, **options: Any
+    ) -> Totals:
+        """`totals` over some rows, of an X that may have changed since it was checked."""
+        part = self.visiting(which)
+        sums = part.totals(w, v, **options)
+        trace = 0.0 if sums.derivative is None else dot(sums.derivative, sums.derivative)
+        if not math.isfinite(sums.loss + trace) and not is_finite(part.matrix, part.rows):
+            self.check_matrix()
+            sums = self.visiting(which).totals(w, v, **options)
+        return sums
 
     def totals(
         self,
@@ -145,7 +261,6 @@ class Samples:
         v: Vector | None = None,
         *,
         derivative: bool = True,
-        rows: Rows | None = None,
         narrow: bool = False,
         scale: float = 1.0,
     ) -> Totals:
@@ -154,68 +269,58 @@ class Samples:
         `w` and `v` are contiguous, and their length says whether there is an intercept. `narrow`
         allows float32 arithmetic if X is float32 too.
         """
-        outputs = self.targets.outputs
+        outputs, targets = self.outputs, self.targets
         intercept = len(w) == (self.features + 1) * outputs
         if not (intercept or len(w) == self.features * outputs) or not (
             v is None or len(v) == len(w)
         ):
             raise ValueError(f"{len(w)} parameters do not fit X, of shape {self.matrix.shape}")
-        if self.spoilt is not None:
-            rows = np.flatnonzero(~self.spoilt) if rows is None else rows[~self.spoilt[rows]]
-        targets = self.targets if rows is None else self.targets.take(rows)
         narrow = narrow and is_narrow(self.matrix.dtype)
         if _is_fused(self.matrix, outputs):
             sums = fused.totals(
-                self.matrix, rows, targets.loss._kernel, targets.truth, targets.weight, outputs,
-                intercept, w, v, derivative, narrow, scale,
+                self.matrix, self.rows, protocol.compiled(targets.loss), targets.truth,
+                targets.weight, self.offset, outputs, intercept, w, v, derivative, narrow, scale,
             )  # fmt: skip
         else:
-            sums = self._totals_by_blas(targets, w, v, derivative, rows, narrow, scale)
+            sums = self._totals_by_blas(w, v, derivative, narrow, scale)
         if sums is None:
-            raise self._refusal(w, rows, narrow)
-        if not math.isfinite(sums[0]) and self.spoilt is None:
-            self._skipped_rows_not_finite()  # X may have changed since it was checked.
+            raise self._refusal(w)
         return Totals(*sums)
 
     def _totals_by_blas(
-        self,
-        targets: Targets,
-        w: Vector,
-        v: Vector | None,
-        derivative: bool,
-        rows: Rows | None,
-        narrow: bool,
-        scale: float,
+        self, w: Vector, v: Vector | None, derivative: bool, narrow: bool, scale: float
     ) -> Totals | None:
         assert not isinstance(self.matrix, Csr)
-        shape, dtype = (self.features, targets.outputs), np.float32 if narrow else np.float64
+        shape, dtype = (self.features, self.outputs), np.float32 if narrow else np.float64
         flat = np.zeros(len(w)) if derivative else None
         try:
             total = blocks.sweep(
                 self.matrix,
-                rows,
-                targets,
+                self.rows,
+                self.targets,
                 _layer(w, *shape, dtype),
                 scale,
+                offset=self.offset,
                 direction=None if v is None else _layer(v, *shape, dtype),
                 sums=None if flat is None else _layer(flat, *shape, np.float64),
             )
         except ValueError:  # It names a place in the block, not in the data.
             return None
-        return Totals(total, float((self.mass if rows is None else targets.mass()) * scale), flat)
+        return Totals(total, float(self.mass * scale), flat)
 
-    def _refusal(self, w: Vector, rows: Rows | None, narrow: bool) -> ValueError:
-        """The loss's own error: a score that is no probability, or targets changed since."""
-        loss, truth, weight, outputs = self.targets
-        if rows is not None:
-            chosen = np.zeros(
-                (self.count,) + (1,) * (truth.ndim - loss._kernel.per_class > 1), bool
-            )
-            chosen[rows] = True
-            weight = chosen if weight is None else np.where(chosen, weight, 0)
+    def _refusal(self, w: Vector) -> ValueError:
+        """The loss's own error, as for a score that is no probability, with X's row numbers."""
+        loss, truth, weight, row_shape = self.targets
+        table = self.scores(w).reshape(self.count, *row_shape)
         try:
-            loss(truth, scores(self.matrix, None, w, outputs, narrow), sample_weight=weight)
+            loss(truth, table, sample_weight=weight)  # type: ignore[operator]
         except ValueError as error:
-            cause = errors.renamed(error, y_true="y", y_pred="scores")
-            return ValueError(f"{loss!r} refused y or the model's scores: {cause}")
-        return ValueError(f"{loss!r} refused one of the model's scores")
+            cause = str(errors.renamed(error, y_true="y", y_pred="scores"))
+
+            def renumbered(match: re.Match[str]) -> str:
+                row = int(match[1]) if self.rows is None else self.rows[int(match[1])]
+                return f"scores[{self.first_row + row}"
+
+            cause = re.sub(r"scores\[(\d+)", renumbered, cause)
+            return ScoreRefusedError(f"{loss!r} refused the model's scores: {cause}")
+        return ScoreRefusedError(f"{loss!r} refused one of the model's scores")

@@ -9,8 +9,9 @@ from numpy.typing import ArrayLike, NDArray
 from fastloss._core.inputs import as_array
 from fastloss._kernels.driver.kernel import check_out
 from fastloss._linear import blocks
+from fastloss._linear.arguments import read_targets
 from fastloss._linear.matrix import float_type
-from fastloss._linear.targets import read_targets, unit_scale
+from fastloss._linear.samples import unit_scale
 from fastloss._losses.base import Array, Reduction
 from fastloss._losses.softmax import SoftmaxCrossEntropy
 
@@ -67,7 +68,7 @@ def linear_softmax_cross_entropy(
     shape = list(hidden.shape)
     shape[axis] = len(weight)
     masked = np.asarray(hidden.mask.any(axis)) if hasattr(hidden, "mask") else None
-    targets, mass = read_targets(loss, y, sample_weight, tuple(shape), masked)
+    targets, mass = read_targets(loss, y, sample_weight, tuple(shape), masked, copy=False)
     targets = targets._replace(loss=SoftmaxCrossEntropy(**options))
     tokens = np.moveaxis(np.asarray(hidden), axis, -1)
     X = tokens.reshape(len(targets.truth), tokens.shape[-1])

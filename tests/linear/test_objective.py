@@ -54,6 +54,7 @@ each_layout = pytest.mark.parametrize("layout", LAYOUTS.values(), ids=LAYOUTS)
 each_path = pytest.mark.parametrize("outputs", [1, 3, 70])
 PRECISIONS = [("float64", "float64"), ("float32", "float64"), ("float32", "float32")]
 MEANS = [v for v in VARIANTS if issubclass(getattr(fastloss, v.loss.class_name), fastloss.Loss)]
+ONE_COLUMN = [v for v in MEANS if len(v.draw(2).build().spec.predictions) == 1]
 
 
 @each_layout
@@ -68,7 +69,7 @@ def test_every_tail_of_rows_features_and_outputs(isa, layout, stored, dtype):
 
 
 @each_layout
-@pytest.mark.parametrize("variant", MEANS, ids=str)
+@pytest.mark.parametrize("variant", ONE_COLUMN, ids=str)
 def test_every_loss(variant, layout):
     rng = np.random.default_rng(0)
     for outputs in (5, 70):
@@ -147,6 +148,8 @@ def test_unsorted_and_repeated_sparse_entries_add_up(outputs):
     X = sparse.csr_array(([1.0, 2, 3, 4, 5], [3, 0, 3, 1, 1], [0, 3, 3, 5]), shape=(3, 4))
     check(LinearObjective(loss, X, y), [[2, 0, 0, 4], [0, 0, 0, 0], [0, 9, 0, 0]], y)
     assert X.indices.tolist() == [3, 0, 3, 1, 1]
+    w, v = points(objective := LinearObjective(loss, X, y))
+    assert_close(objective.hessian(w) @ v, objective.hessp(w, v))
     check(LinearObjective(loss, sparse.csr_array((3, 4)), y), np.zeros((3, 4)), y)
 
 
@@ -275,8 +278,8 @@ def test_float32_data_is_not_copied_and_scratch_does_not_grow(layout, outputs):
 
     fastloss.set_num_threads(2)
     small, large = peak(50_000), peak(150_000)
-    assert large < 6e6  # X has 24 MB.
-    assert large - small < 100_000  # Less than a byte for each added row.
+    assert large < 7e6  # X has 24 MB.
+    assert large - small < 900_000  # The copy of y, and less than a byte more for each added row.
 
 
 def test_hessp_remembers_no_point():
@@ -331,3 +334,101 @@ def test_pickle(layout):
 def test_a_masked_entry_of_rows_selects_nothing(rows):
     objective = LinearObjective(fastloss.MSE(), np.eye(3), [1.0, 100.0, 3.0])
     assert objective.value(objective.x0, rows=np.ma.array(rows, mask=[0, 1, 0])) == 5
+
+
+@fastloss.define(n_truths=2, link=("identity", "log", "identity"))
+def Band(low, high, centre, log_width, tilt, *, stiffness=1.0):
+    spread = (low - centre) ** 2 + (high - centre * tilt) ** 2
+    return spread * np.exp(-log_width) + stiffness * log_width
+
+
+@fastloss.define(n_truths=2)
+def Between(low, high, pred):
+    return (pred - low) ** 2 * np.cosh(pred - high)
+
+
+@fastloss.define
+def Scaled(y, pred, *, factor=1.0):
+    return np.cosh(factor * pred - y)
+
+
+@each_layout
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+@pytest.mark.parametrize(
+    ("loss", "columns"),
+    [
+        (fastloss.GaussianNLL(), ()),
+        (Band(), (2,)),
+        (Between(), (2,)),
+        (Scaled(factor=[1, 0.5]), (2,)),
+    ],
+    ids=["two predictions", "two truths and three predictions", "two truths", "array parameter"],
+)
+def test_several_columns(layout, loss, columns, dtype):
+    rng = np.random.default_rng(0)
+    X, y, weight = rng.random((700, 5), dtype), rng.random((700, *columns)), rng.random(700)
+    objective = LinearObjective(loss, layout(X), y, sample_weight=weight, l2=rng.random(5))
+    check(objective, X, y, weight, dtype=dtype)
+    for rows in slice(100, 333), rng.permutation(700)[:50]:
+        check(objective, X[rows], y[rows], weight[rows], rows=rows, dtype=dtype)
+
+
+@each_layout
+@each_path
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+def test_an_offset_is_a_feature_with_a_fixed_coefficient(layout, outputs, dtype):
+    loss, X, y = draw(1500, 6, outputs, dtype)
+    wider = LinearObjective(loss, layout(X), y)
+    w = points(wider, dtype)[0]
+    offset = X[:, :1] * w[:outputs] if outputs > 1 else X[:, 0] * w[0]
+    objective = LinearObjective(loss, layout(X[:, 1:]), y, offset=offset)
+    tolerance = 1e-13 if dtype == "float64" else 1e-5
+    for rows in None, slice(200, 900), np.arange(1499, 0, -7):
+        (value, grad), expected = objective(w[outputs:], rows=rows), wider(w, rows=rows)
+        assert_close(np.r_[value, grad], np.r_[expected[0], expected[1][outputs:]], tolerance)
+    predicted = objective.predict(w[outputs:], X[:, 1:], offset=offset)
+    assert_close(predicted, wider.predict(w, X), tolerance)
+
+
+def test_a_flat_offset_goes_to_the_first_column_or_to_every_target():
+    X, offset = np.ones((3, 1)), [1.0, 2.0, 3.0]
+    for loss, y, expected in (
+        (fastloss.GaussianNLL(), np.ones(3), [[1, 0], [2, 0], [3, 0]]),
+        (fastloss.PoissonNLL(), np.ones((3, 2)), [[1, 1], [2, 2], [3, 3]]),
+    ):
+        objective = LinearObjective(loss, X, y, offset=offset)
+        assert objective.predict(objective.x0, X, offset=offset).tolist() == expected
+        assert objective.value(objective.x0) == pytest.approx(loss(y, expected))
+
+
+def test_a_skipped_row_may_have_any_offset():
+    X, y, offset = np.ones((3, 1)), [1, 0, 2], np.array([0.0, -np.inf, 1.0])
+    expected = fastloss.poisson_nll([1, 2], [0.0, 1.0])
+    for options in (
+        {"offset": offset, "sample_weight": [1, 0, 1]},
+        {"offset": np.ma.masked_invalid(offset)},
+    ):
+        objective = LinearObjective(fastloss.PoissonNLL(), X, y, **options)
+        assert objective.value(objective.x0) == pytest.approx(expected)
+
+
+@each_layout
+@pytest.mark.parametrize("intercept", [True, False])
+def test_the_hessian_is_that_of_the_products(isa, layout, intercept):
+    shapes = [(70, features, 1) for features in (*range(1, 18), 23, 24, 63, 64, 65)]
+    for shape in [*shapes, (1, 3, 1), (9000, 12, 1), (3000, 5, 4), (200, 3, 40)]:
+        loss, X, y = draw(*shape)
+        weight, l2 = np.arange(1, len(X) + 1) % 5, np.arange(shape[1])
+        options = {"sample_weight": weight, "l2": l2, "fit_intercept": intercept}
+        objective = LinearObjective(loss, layout(thinned(X)), y, **options)
+        w, v = points(objective)
+        assert_close(objective.hessian(w) @ v, objective.hessp(w, v))
+
+
+@pytest.mark.parametrize("form", FORMS.values(), ids=FORMS)
+def test_the_hessian_of_every_form_of_the_matrix(form):
+    _, X, y = draw(210, 19, 1)
+    X = thinned(np.abs(X * 2).round())
+    hessian = LinearObjective(fastloss.MSE(), form(X), y).hessian(np.zeros(20))
+    X = np.column_stack([X, np.ones(210)])
+    assert_close(hessian, X.T @ X / 105)

@@ -18,12 +18,19 @@ X, Y = np.arange(12.0).reshape(4, 3), np.array([0, 1, 2, 1])
     ("arguments", "error", "message"),
     [
         ({"loss": fastloss.RMSE()}, TypeError, "a mean over samples"),
-        ({"loss": fastloss.GaussianNLL()}, TypeError, "one prediction"),
+        ({"loss": fastloss.GaussianNLL(), "y": X}, ValueError, "fit each of its columns"),
+        ({"groups": Y}, TypeError, "SoftmaxCrossEntropy takes no groups"),
+        ({"offset": Y}, ValueError, r"offset must have shape \(4, 3\)"),
+        ({"loss": MSE(), "offset": [1, 2]}, ValueError, r"offset must have shape \(4,\)"),
+        ({"loss": MSE(), "offset": [0, 0, -np.inf, 0]}, ValueError, "row 2 of it is -inf"),
+        ({"l2": [1, 2]}, ValueError, "l2 has 2 entries, but X has 3 features"),
+        ({"l2": [1, -2, 0]}, ValueError, r"l2\[1\] is -2"),
+        ({"y": [20240101, 20240102] * 2}, ValueError, "give n_classes"),
         ({"loss": fastloss.mse}, TypeError, "instance of fastloss.Loss"),
         ({"loss": MSE}, TypeError, "instance of fastloss.Loss"),
         ({"loss": SoftmaxCrossEntropy(axis=0)}, ValueError, "axis must be -1 or 1"),
         ({"loss": fastloss.SigmoidCrossEntropy()}, ValueError, r"\[2\] is 2"),
-        ({"loss": fastloss.SigmoidCrossEntropy(pos_weight=Y)}, ValueError, "pos_weight has 4"),
+        ({"loss": fastloss.SigmoidCrossEntropy(pos_weight=Y), "y": Y > 0}, ValueError, "by row"),
         ({"loss": MSE(), "n_classes": 3}, ValueError, "n_classes is for losses with a class"),
         ({"X": X[0]}, ValueError, r"X must have a row .* shape \(3,\)"),
         ({"X": X[:, :0]}, ValueError, "at least one column"),
@@ -121,17 +128,14 @@ def test_matrix_that_is_not_finite(isa, form, dtype, bad, outputs):
 def test_data_spoilt_after_construction(outputs):
     loss, X, y = draw(900, 5, outputs)
     objective = LinearObjective(loss, X, y)
-    y[800] = -3
-    with pytest.raises(ValueError, match=r" y\[800\] is -3"):
-        objective(objective.x0)
-    y[800], X[7, 1] = 0, np.nan
+    X[7, 1] = np.nan
     with pytest.raises(ValueError, match=r"X\[7, 1\] is nan"):
         objective(objective.x0)
 
 
 def test_scores_that_are_not_probabilities():
     objective = LinearObjective(fastloss.BinaryCrossEntropy(), X, Y > 0)
-    with pytest.raises(ValueError, match=r"model's scores.*sigmoid_.*scores\[3, 0\] is 9"):
+    with pytest.raises(ValueError, match=r"model's scores.*sigmoid_.*scores\[3\] is 9"):
         objective([1, 0, 0, 0], rows=[0, 3])
 
 

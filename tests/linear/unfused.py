@@ -33,7 +33,7 @@ def unfused(objective, X, y, w, v, sample_weight=None):
         for_intercept = by_score.sum(0) * objective.fit_intercept
         return objective.pack(by_score.T @ X + objective.l2 * penalised, for_intercept)
 
-    value += objective.l2 / 2 * np.sum(coef**2)
+    value += np.sum(objective.l2 * coef**2) / 2
     return value, pulled_back(slopes, coef), pulled_back(bends, v_coef)
 
 

@@ -12,6 +12,7 @@ def totals(
     kernel: Kernel,
     truth: NDArray[Any],
     weight: NDArray[Any] | None,
+    offset: NDArray[np.float64] | None,
     outputs: int,
     intercept: bool,
     point: NDArray[np.float64],
@@ -27,10 +28,14 @@ def predict(
     point: NDArray[np.float64],
     out: NDArray[Any],
 ) -> None: ...
+def pull_back(
+    matrix: Matrix, rows: NDArray[np.intp] | None, slopes: NDArray[np.float64]
+) -> NDArray[np.float64]: ...
 def penalise(
     vector: NDArray[np.float64] | None,
     factor: float,
-    l2: float,
+    l2: float | NDArray[np.float64],
     point: NDArray[np.float64],
-    count: int,
+    features: int,
+    outputs: int,
 ) -> float: ...

@@ -66,3 +66,26 @@ cdef struct Products:
     ) noexcept nogil
     # Only after `sparse_scores` has passed the tile. Adds 0 to up to a register past the sums.
     void (*sparse_sums)(const SparseTile* tile, const double* slopes, double* sums) noexcept nogil
+
+    # Tables of float64 whose rows are `pitch` apart, which is `padded_pitch(size)`.
+    # Adds left' right to the upper triangle of `out`, and to parts of the padding and the lower.
+    void (*rank_update)(
+        const double* left, const double* right, Py_ssize_t rows, Py_ssize_t size, Py_ssize_t pitch,
+        double* out,
+    ) noexcept nogil
+    void (*centre_rows)(
+        double* table, const double* centre, Py_ssize_t rows, Py_ssize_t pitch
+    ) noexcept nogil
+    void (*scale_rows)(
+        const double* table, const double* factors, Py_ssize_t rows, Py_ssize_t pitch, double* out
+    ) noexcept nogil
+    double (*dot)(const double* a, const double* b, Py_ssize_t count) noexcept nogil
+    void (*add_multiple)(
+        double factor, const double* x, Py_ssize_t count, double* out
+    ) noexcept nogil
+
+
+cdef inline Py_ssize_t padded_pitch(Py_ssize_t size) noexcept nogil:
+    """In doubles. An odd number of cache lines spreads a column over all the cache's sets."""
+    cdef Py_ssize_t lines = (size + 7) // 8
+    return 8 * (lines if lines < 8 else lines | 1)

@@ -1,10 +1,12 @@
 # fastloss: per instruction set
-"""A tile of X times a few vectors, for `linear.pyx`. Many outputs are a job for BLAS."""
+"""A tile of X times a few vectors, or times itself. Many outputs are a job for BLAS."""
 
 from libc.stdint cimport int32_t, int64_t
 
-from fastloss._kernels.linear.lines cimport *
-from fastloss._kernels.arrays.planes cimport *
+from fastloss._kernels.arrays.planes cimport FLOAT32, INT32
+from fastloss._kernels.linear.lines cimport (
+    SPARSE_AHEAD, Ahead, DenseKernels, Panel, Product, Products, Span, SparseTile
+)
 from fastloss._kernels.simd cimport *
 
 
@@ -25,6 +27,7 @@ cdef inline FastLanes zeros(FastLanes* tag) noexcept nogil:
 
 include "dense_products.pxi"
 include "sparse_products.pxi"
+include "gram_products.pxi"
 
 cdef Products table
 table.narrow = DenseKernels(narrow_dots, narrow_blend, width(zeros[f32](NULL)))
@@ -33,6 +36,11 @@ table.full = DenseKernels(full_dots, full_blend, width(zeros[f64](NULL)))
 table.outputs_at_once = outputs_at_once()
 table.sparse_scores = sparse_scores
 table.sparse_sums = sparse_sums
+table.rank_update = rank_update
+table.centre_rows = centre_rows
+table.scale_rows = scale_rows
+table.dot = dot
+table.add_multiple = add_multiple
 
 
 def products():

@@ -1,0 +1,46 @@
+"""The covariance of fitted parameters."""
+
+import numpy as np
+
+from fastloss._kernels.linear import algebra
+from fastloss._linear import units
+from fastloss._linear.matrix import Vector
+from fastloss._linear.problem import Problem
+from fastloss._linear.samples import Data
+
+
+def covariance(data: Data, intercept: bool, l2: Vector, w: Vector, kind: str) -> Vector:
+    loss, spec = data.loss, data.loss.spec
+    if not (isinstance(kind, str) and kind in ("robust", "model")):
+        raise ValueError(f"kind must be 'robust' or 'model', got {kind!r}")
+    if not spec.smooth:
+        raise ValueError(
+            f"{loss!r} has a kink, so its Hessian gives no covariance; bootstrap the fit instead"
+        )
+    if kind == "model" and spec.likelihood != "complete":
+        reason = "leaves its dispersion out" if spec.likelihood == "free" else "is no likelihood"
+        raise ValueError(f"{loss!r} {reason}, so it has no kind='model'; use kind='robust'")
+
+    problem = Problem(data, intercept, None, l2, units.centre_of(data.sample(256)))
+    hessian, _ = problem.hessian(w)
+    if not np.isfinite(hessian).all():
+        raise ValueError("the Hessian is not finite at w")
+    factor = algebra.Cholesky(hessian)
+    if factor.indefinite and not spec.convex:
+        raise ValueError("the Hessian is not positive definite, so w is not a minimum")
+    if len(factor.dropped):
+        feature = factor.dropped[0] // problem.outputs
+        cause = f"column {feature} of X" if feature < problem.features else "the intercept"
+        cause += " is collinear with other columns, or has no curvature"
+        if spec.links == ("softmax",):
+            cause = "adding a number to every class's score changes nothing"
+        raise ValueError(f"the Hessian is singular: {cause}")
+
+    # Inverted for the centred parameters, where the columns' means cost no digits.
+    inverse = np.eye(problem.size)
+    for row in inverse:
+        factor.solve(row)
+    result = inverse if kind == "model" else inverse @ problem.gradient_products(w) @ inverse
+    for _ in range(2):
+        result = np.array([problem.uncentred(row) for row in result]).T.copy()
+    return ((result + result.T) / (2 * data.mass)).astype(np.float64)

@@ -1,0 +1,220 @@
+"""The solver's loop, for a smooth or smoothed problem: step, and renew the model when it pays."""
+
+import math
+from enum import Enum, auto
+from typing import NamedTuple
+
+from fastloss._kernels.linear.algebra import dot
+from fastloss._linear.line_search import search
+from fastloss._linear.matrix import Vector
+from fastloss._linear.models import LEAST_DAMPING, Dense, Model, Partial, Step, Wide
+from fastloss._linear.problem import Point, Problem
+
+_DENSE_AT_ONCE = 25  # The most passes that a Hessian may cost, before cheaper models are tried.
+_SEPARATED_STEPS = 3
+_SEPARATED_SCORE = 0.1  # Where the loss decays exponentially, each Newton step is about 1.
+
+
+class Ending(Enum):
+    CONVERGED = auto()
+    OUT_OF_STEPS = auto()
+    SEPARATED = auto()
+    COLLINEAR = auto()
+    NOT_FINITE = auto()
+    SADDLE = auto()
+    STALLED = auto()
+
+
+class Goal(NamedTuple):
+    aim: float  # The gap to reach with a Hessian at hand.
+    usual: float  # That without one.
+    enough: float  # That to settle for, when rounding stops the descent.
+    excess_share: float = 0.0  # Of the smoothing's own error, which is added to each.
+
+    def at(self, point: Point) -> "Goal":
+        extra = self.excess_share * point.excess
+        return Goal(self.aim + extra, self.usual + extra, self.enough + extra) if extra else self
+
+
+class Outcome(NamedTuple):
+    ending: Ending
+    x: Vector
+    point: Point  # The last one evaluated, a tiny step from `x` at most.
+    steps: int
+    model: Model | None = None
+    heading: Vector | None = None  # The last step.
+
+
+class Descent:
+    def __init__(self, problem: Problem, point: Point, goal: Goal, model: Model | None) -> None:
+        self.problem, self.point, self.goal = problem, point, goal
+        self.steps, self.cost = 0, problem.hessian_cost()
+        self.damping, self.must_damp, self.must_resolve = 1e-2, False, False
+        self.age = 0  # Steps since the model was made.
+        self.dense = isinstance(model, Dense) or self.cost <= _DENSE_AT_ONCE
+        self.model = model or self._new_model()
+
+    def _new_model(self) -> Model:
+        problem, self.age = self.problem, 0
+        if not self.dense and problem.is_wide():
+            return Wide(problem, self.point)
+        if not self.dense:
+            shared = problem.l1 is None and len(problem.spec.predictions) == 1 < problem.outputs
+            shared = shared and problem.hessian_cost(shared=True) <= 2 * _DENSE_AT_ONCE
+            return Partial(problem, self.point, shared)
+        model = Dense(problem, self.point, self.damping, self.must_damp)
+        if self.must_resolve and model.finite:
+            model.resolve()
+        return model
+
+    def _is_exact(self) -> bool:
+        """Whether the model is made of all rows, at this very point."""
+        if self.problem.units.quadratic and isinstance(self.model, Dense):  # Or at any.
+            return not self._is_sampled() and not (self.model.damping and self.age)
+        return not self.age and not self._is_sampled()
+
+    def _is_sampled(self) -> bool:
+        return isinstance(self.model, Dense) and self.model.rows != self.problem.data.count
+
+    def _renewal_pays(self, gap: float, rate: float, length: float) -> bool:
+        if not self.dense:
+            # Turn to the Hessian once as much has gone on doing without it as it will take.
+            self.dense = self.steps >= 3 * self.cost
+            if isinstance(self.model, Wide) and self.age and rate > 0.03:
+                return True
+            return self.dense or self.age >= max(4, 2 * (self.steps - self.age))
+        assert isinstance(self.model, Dense)
+        if self.problem.width is not None or self.model.damping or self.must_damp:
+            return True
+        if self._is_sampled() and self.model.misses_slope(self.point):
+            return True
+        if not self.age or self.age < max(self.cost / 4, 2 * self._is_sampled()):
+            return False
+        if length != 1 or rate >= 1:
+            return True
+        if gap <= self.goal.aim or not rate:
+            return rate > 0.1
+        return math.log(self.goal.aim / gap) / math.log(rate) > self.cost + 2
+
+    def _outcome(self, ending: Ending, step: Step | None = None) -> Outcome:
+        x, heading = self.point.x, None if step is None else step.change
+        if ending is Ending.CONVERGED and heading is not None and self.dense:
+            x, self.steps = x + heading, self.steps + 1
+        return Outcome(ending, x, self.point, self.steps, self.model, heading)
+
+    def run(self, most_steps: int) -> Outcome:
+        problem = self.problem
+        last, length = math.inf, 1.0
+        least_gap, least_value, idle, escaping = math.inf, math.inf, 0, 0
+        while True:
+            if self.age and self.dense and problem.width is not None:
+                self.model = self._new_model()
+            if not self.model.finite:
+                return self._outcome(Ending.NOT_FINITE)
+            step = self.model.step(self.point)
+            rate = step.decrement / last if 0 < last < math.inf else 1.0
+            if not self._is_exact() and self._renewal_pays(step.gap, rate, length):
+                self.model = self._new_model()
+                continue
+
+            goal = self.goal.at(self.point)
+            if step.gap < 0.7 * least_gap or self.point.value < least_value - goal.usual:
+                least_gap, least_value, idle = min(step.gap, least_gap), self.point.value, 0
+            stuck = idle >= (50 if not self.dense else 2 if step.gap <= goal.enough else 12)
+            if problem.units.quadratic and self._is_exact() and self.dense and last < math.inf:
+                stuck |= rate > 0.1 and step.gap <= goal.enough
+            if not self.dense:
+                reached = step.gap <= goal.usual
+            else:
+                # Only a step that did as the model said shows that the model can be believed.
+                trusted = rate <= 0.1 or self._is_exact()
+                left = step.gap * (1 if goal is not self.goal else 1e3 * min(rate, 1))
+                reached = trusted and max(step.gap, left) <= goal.aim
+            if stuck and not reached and not self._is_exact() and self.dense:
+                self.model = self._new_model()
+                continue
+            if reached or (stuck and step.gap <= goal.enough):
+                ending = self._judge(step)
+                if ending is None:
+                    least_gap, last, idle = math.inf, math.inf, 0
+                    continue
+                escaping += ending is Ending.SEPARATED and not self._is_held(step)
+                if ending is not Ending.SEPARATED or escaping >= _SEPARATED_STEPS:
+                    return self._outcome(ending, step)
+            if stuck and not reached:
+                return self._outcome(Ending.SEPARATED if escaping else Ending.STALLED, step)
+            if self.steps >= most_steps:
+                return self._outcome(Ending.OUT_OF_STEPS, step)
+
+            flat = 0.3 if self.dense else 0.9
+            stop_at_zero = not self.dense and problem.l1 is not None
+            found = search(problem, self.point, step.change, flat, stop_at_zero=stop_at_zero)
+            length = 0.0 if found is None else found[1]
+            self._adapt_damping(length, step.gap > goal.enough)
+            idle += 1
+            if found is None:
+                idle += 0 if self.dense else 24
+                self.model = self._new_model()
+                continue
+            self.model.learn(self.point, found[0])
+            self.point, last = found[0], step.decrement
+            self.steps += 1
+            self.age += 1
+
+    def _adapt_damping(self, length: float, far: bool) -> None:
+        if not isinstance(self.model, Dense):
+            return
+        if self.model.damping:
+            factor = 0.2 if length == 1 else 1 / max(length, 1e-2)
+            self.damping = max(self.model.damping * factor, LEAST_DAMPING)
+        self.must_damp = far and length < (0.5 if self.must_damp else 0.02)
+
+    def _is_held(self, step: Step) -> bool:
+        """Whether the penalty is what will stop these coefficients."""
+        change, l1 = step.change, self.problem.l1
+        if l1 is not None and dot(l1, abs(change)) > 1e-3 * step.decrement:
+            return True
+        return dot(self.problem.l2 * change, change) > 1e-3 * step.decrement
+
+    def _judge(self, step: Step) -> Ending | None:
+        """What a small gap means here. None if it took a better model to tell, which is made."""
+        problem, model = self.problem, self.model
+        if isinstance(model, Dense):
+            if model.damping > LEAST_DAMPING and not problem.spec.convex and problem.l1 is None:
+                if not self.must_damp:
+                    return Ending.SADDLE
+                self.must_damp = False
+                self.model = self._new_model()
+                return None
+            only_shifts = model.dropped == problem.free_shifts().sum()
+            if not only_shifts and model.drops_curvature():
+                if self._is_sampled():
+                    self.model = self._new_model()
+                    return None
+                self.must_resolve = True
+                model.history.clear()
+                return None if model.resolve() else Ending.COLLINEAR
+            if not (model.damping or model.is_resolved) and model.misses_slope(self.point, 1e-9):
+                self.must_damp, self.damping = True, LEAST_DAMPING
+                self.model = self._new_model()
+                return None
+        # The sample's own fit was not separated, and more rows cannot separate it.
+        if not problem.units.linked.any() or self._is_sampled():
+            return Ending.CONVERGED
+        if not problem.rows_moved(step.change, _SEPARATED_SCORE):
+            return Ending.CONVERGED
+        if self.dense and not self._is_exact():
+            self.model = self._new_model()
+            return None
+        return Ending.SEPARATED
+
+
+def descend(
+    problem: Problem, x: Vector, goal: Goal, most_steps: int, model: Model | None = None
+) -> Outcome:
+    point = problem.at(x)
+    if point.value == math.inf:
+        point, model = problem.at(problem.constant()), None
+        if point.value == math.inf:
+            return Outcome(Ending.NOT_FINITE, point.x, point, 0)
+    return Descent(problem, point, goal, model).run(most_steps)

@@ -1,0 +1,243 @@
+"""`solve`: which smooth problems to descend on, and in what order."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from fastloss._linear import units
+from fastloss._linear.descent import Ending, Goal, Outcome, descend
+from fastloss._linear.matrix import Vector
+from fastloss._linear.models import Dense
+from fastloss._linear.problem import MOST_DENSE_PARAMETERS, Problem
+from fastloss._linear.samples import Data, Samples
+
+KINKED_FACTOR = 1e4  # On `tol`: smoothing's error falls only as fast as the width does.
+_SAMPLE_SHARE = 12
+_SAMPLE_STEPS = 25
+_NARROWING = 0.2
+_FIRST_WORKING_SET = 50
+
+
+class Fit(NamedTuple):
+    x: Vector
+    n_iter: int
+    trouble: str | None  # Why it has not converged.
+
+
+@np.errstate(all="ignore")  # Trial points overflow, and are then refused.
+def fit(
+    data: Data,
+    intercept: bool,
+    l1: Vector | None,
+    l2: Vector,
+    x0: Vector | None,
+    tol: float,
+    max_iter: int,
+) -> Fit:
+    if not data.mass:
+        raise ValueError("there is nothing to fit: every row is skipped or has zero weight")
+    if isinstance(data, Samples):
+        data = data.compressed()
+    measured, few = units.measure(data)
+    problem = Problem(data, intercept, l1, l2, units.centre_of(few))
+    problem.units = measured
+    usual = tol * measured.value
+    # Least squares goes on to rounding, and the light rows are not left to one heavy one.
+    exact = measured.quadratic and l1 is None
+    goal = Goal(usual * (1e-10 if exact else measured.light_share), usual, 10 * usual)
+
+    if not problem.spec.smooth or (problem.spec.convex and measured.curved_range < 0.05):
+        outcome = _fit_kinked(problem, x0, goal, tol, max_iter)
+    else:
+        outcome = _fit_smooth(problem, x0, goal, max_iter)
+    if outcome.ending is Ending.NOT_FINITE and isinstance(data, Samples):
+        data.check_matrix()
+    unfinished = outcome.ending in (Ending.STALLED, Ending.OUT_OF_STEPS) and measured.linked.all()
+    if unfinished and problem.at(1000 * outcome.x).value < outcome.point.value:
+        outcome = outcome._replace(ending=Ending.SEPARATED, heading=outcome.x)
+    x = _shortest_equal(problem, outcome, goal)
+    return Fit(x, min(outcome.steps, max_iter), _trouble(problem, outcome, max_iter))
+
+
+def _fit_smooth(problem: Problem, x0: Vector | None, goal: Goal, most_steps: int) -> Outcome:
+    x = problem.constant() if x0 is None else x0
+    if (rows := _sample_rows(problem)) and problem.width is None:
+        sample = problem.on(problem.data.sample(rows))
+        rough = max(goal.usual, 1e-4 * problem.units.value)
+        outcome = _fit_smooth(sample, x0, Goal(rough, rough, rough), _SAMPLE_STEPS)
+        if outcome.ending is Ending.CONVERGED:
+            model = Dense(sample, outcome.point._replace(x=outcome.x), 1e-2, False)
+            model.problem = problem
+            if model.finite and not model.damping:
+                return descend(problem, outcome.x if x0 is None else x0, goal, most_steps, model)
+    is_wide = problem.features > 3 * _FIRST_WORKING_SET and problem.hessian_cost() > 8
+    if is_wide and problem.l1 is not None and isinstance(problem.data, Samples):
+        return _fit_by_working_sets(problem, x, goal, most_steps)
+    return descend(problem, x, goal, most_steps)
+
+
+def _sample_rows(problem: Problem) -> int:
+    """The size of a sample whose fit and Hessian are worth having, or 0."""
+    data = problem.data
+    has_rare_columns = data.sparse and data.row_entries < data.features / 5
+    if has_rare_columns or problem.size > MOST_DENSE_PARAMETERS or problem.units.light_share < 1:
+        return 0
+    if problem.units.quadratic and problem.l1 is None and problem.hessian_cost() < 12:
+        return 0  # One Hessian is the whole job.
+    least = 20 * problem.size + 600
+    rows = min(max(data.count // _SAMPLE_SHARE, least), data.largest_sample)
+    return rows if least <= rows <= data.count // 4 else 0
+
+
+def _fit_by_working_sets(problem: Problem, x: Vector, goal: Goal, most_steps: int) -> Outcome:
+    """With an L1 penalty, most features stay at 0: fit the likeliest, and then check the others."""
+    data, l1, steps = problem.data, problem.l1, 0
+    assert isinstance(data, Samples) and l1 is not None
+    table_shape = (problem.features, problem.outputs)
+    strength = l1[: problem.coefficients : problem.outputs]
+    working, outcome, finished = np.zeros(problem.features, bool), None, False
+    rough = max(goal.usual, 1e-3 * problem.units.value)
+    while True:
+        point = problem.at(x)
+        if point.value == math.inf:
+            break
+        pull = abs(problem.centred(point.gradient))[: problem.coefficients]
+        pull = pull.reshape(table_shape).max(axis=1) / strength
+        entering = np.count_nonzero((pull > 1 + 1e-9) & ~working)
+        if outcome and ((finished and not entering) or outcome.ending is Ending.OUT_OF_STEPS):
+            return Outcome(outcome.ending, x, point, steps)
+        used = x[: problem.coefficients].reshape(table_shape).any(axis=1) | (strength == 0)
+        count = np.count_nonzero(used)
+        if finished := outcome is not None and (finished or entering <= count / 10):
+            used |= working | (pull > 0.9)  # From now on the set only grows, so this ends.
+        pull[used] = np.inf
+        count = max(np.count_nonzero(used), _FIRST_WORKING_SET, 0 if finished else 2 * count)
+        if count > problem.features / (2 if data.sparse else 3):
+            break
+        features = np.sort(np.argpartition(-np.nan_to_num(pull), count)[:count])
+        working[:], working[features] = False, True
+        places = problem.parameters_of(features)
+        part = problem.on(data.columns(features), features)
+        own_goal = goal if finished else Goal(rough, rough, rough, 0.1)
+        outcome = descend(part, x[places], own_goal, most_steps - steps)
+        x, steps = np.zeros(problem.size), steps + outcome.steps
+        x[places] = outcome.x
+    outcome = descend(problem, x, goal, most_steps - steps)
+    return outcome._replace(steps=steps + outcome.steps)
+
+
+def _fit_kinked(
+    problem: Problem, x0: Vector | None, goal: Goal, tol: float, most_steps: int
+) -> Outcome:
+    """Follow the minimum of the smoothed loss while the smoothing narrows."""
+    measured, steps = problem.units, 0
+    x = problem.constant() if x0 is None else x0
+    direction, width = measured.score, 1.0
+    if problem.spec.per_class:  # Kinks lie where two classes tie, so no two may move together.
+        direction = direction * np.linspace(-1, 1, problem.outputs)
+    elif len(problem.spec.predictions) > 1:
+        direction, width = direction * 0.3 ** np.arange(problem.outputs), 0.3
+    floor = 1e-3 * goal.usual
+    while True:
+        problem.width = width * direction
+        outcome = _fit_smooth(problem, x, Goal(floor, floor, goal.enough, 0.02), most_steps - steps)
+        steps += outcome.steps
+        point, x = outcome.point, outcome.x
+        wanted = max(KINKED_FACTOR * tol * min(abs(point.value), measured.value), goal.usual)
+        if problem.spec.smooth:
+            wanted = goal.usual
+        if outcome.ending is not Ending.CONVERGED or point.excess <= wanted or width < 1e-13:
+            break
+        x = _extrapolated(problem, outcome, _NARROWING)
+        width *= _NARROWING
+        if problem.spec.smooth and width < measured.curved_range:
+            problem.width = None
+            outcome = descend(problem, x, goal, most_steps - steps)
+            return outcome._replace(steps=steps + outcome.steps)
+
+    # Once the same rows stay on the kinks, the path is straight and ends at the exact minimum.
+    ends = [x, _extrapolated(problem, outcome, 0.0)] if outcome.ending is Ending.CONVERGED else [x]
+    problem.width = None
+    best = min(map(problem.at, ends), key=lambda end: end.value)
+    ending = outcome.ending
+    if ending is Ending.CONVERGED and point.excess > wanted:
+        ending = Ending.STALLED
+    return outcome._replace(ending=ending, x=best.x, point=best, steps=steps)
+
+
+def _extrapolated(problem: Problem, outcome: Outcome, narrowing: float) -> Vector:
+    """Where the minimum goes, to first order, when the width is multiplied by `narrowing`."""
+    point, width, nudge = outcome.point, problem.width, 1e-3
+    if not isinstance(outcome.model, Dense) or width is None:
+        return outcome.x
+    problem.width = width * (1 - nudge)
+    turn = (problem.at(point.x).gradient - point.gradient) * ((1 - narrowing) / nudge)
+    problem.width = width
+    return point.x + outcome.model.step(point._replace(gradient=point.gradient + turn)).change
+
+
+def _shortest_equal(problem: Problem, outcome: Outcome, goal: Goal) -> Vector:
+    """Of parameters that give the same scores, those with the least sum of squared coefficients."""
+    x, model, shifts = outcome.x, outcome.model, problem.free_shifts()
+    if (
+        outcome.ending in (Ending.CONVERGED, Ending.SEPARATED)
+        and isinstance(model, Dense)
+        and model.dropped > shifts.sum()
+        and model.dropped * problem.size**2 < 4e9
+        and not model.is_resolved
+    ):
+        vectors, size = model.null_vectors()[0], problem.coefficients
+        if (amounts := np.linalg.lstsq(vectors[:, :size].T, x[:size])[0]).any():
+            shorter = x - amounts @ vectors
+            if problem.at(shorter).value <= outcome.point.value + 0.01 * goal.usual:
+                x = shorter
+    if shifts.any():
+        table = x.reshape(-1, problem.outputs).copy()
+        table[shifts] -= table[shifts].mean(axis=1, keepdims=True)
+        x = table.ravel()
+    return x
+
+
+def _trouble(problem: Problem, outcome: Outcome, max_iter: int) -> str | None:
+    match outcome.ending:
+        case Ending.CONVERGED:
+            return None
+        case Ending.OUT_OF_STEPS:
+            return f"the fit has not converged in max_iter={max_iter} steps"
+        case Ending.SEPARATED:
+            return (
+                f"there is no minimum, as the data are separable: the loss falls for ever along "
+                f"{_escaping(problem, outcome.heading)}. Those parameters are "
+                "not estimates. An l2 penalty keeps coefficients finite"
+            )
+        case Ending.COLLINEAR:
+            return "many columns of X are nearly collinear; drop some, or give an l2 penalty"
+        case Ending.NOT_FINITE if not outcome.steps:
+            raise ValueError(
+                "the loss or its derivatives are not finite at the start of the fit: look for NaN, "
+                "infinity or huge numbers in y and X, or give an x0 whose scores the loss takes"
+            )
+        case Ending.NOT_FINITE:
+            return "the loss's curvature is not finite: the loss may have no minimum on these data"
+        case Ending.SADDLE:
+            return "the fit has stopped where the loss is flat but has no minimum; try another x0"
+    return (
+        "the fit has stopped short of a minimum: the loss may have none on these data or within "
+        "its domain, or the columns of X may be collinear to within rounding"
+    )
+
+
+def _escaping(problem: Problem, heading: Vector | None) -> str:
+    """Names the columns that move the scores most."""
+    if heading is None or problem.size > MOST_DENSE_PARAMETERS:
+        return "some of the coefficients"
+    table = heading.reshape(-1, problem.outputs)[: problem.features]
+    if problem.units.ignores_shift:
+        table = table - table.mean(axis=1, keepdims=True)
+    reach = abs(table).max(axis=1) * np.sqrt(problem.design().diagonal()[: problem.features])
+    columns = np.flatnonzero(reach > max(0.01 * reach.max(), 0.01 / math.sqrt(problem.data.count)))
+    if not len(columns):
+        return "the intercept"
+    listed = ", ".join(map(str, columns[:8])) + (", ..." if len(columns) > 8 else "")
+    return f"the coefficients of X's columns [{listed}]"

@@ -1,0 +1,215 @@
+"""Data that breaks solvers gives the right answer, or a warning that names the cause."""
+
+import signal
+import tracemalloc
+
+import numpy as np
+import pytest
+from fitting import least_pinball, newton_gap, unscaled
+from pytest import approx
+from scipy import sparse
+
+import fastloss
+from fastloss import MSE, LinearObjective, PoissonNLL, SigmoidCrossEntropy
+from fastloss._linear.objective import ConvergenceWarning
+
+pytestmark = pytest.mark.filterwarnings("error")
+small_and_sampled = pytest.mark.parametrize("rows", [300, 12_000])
+each_form = pytest.mark.parametrize("form", [np.array, sparse.csr_array])
+
+
+def minimum(loss, X, y, **options):
+    objective = LinearObjective(loss, X, y, **options)
+    result = objective.solve()
+    assert result.converged
+    assert newton_gap(objective, result.x) < 1e-10
+    return result
+
+
+def logistic(rows, features=4):
+    X, _, signal, rng = unscaled(rows, features)
+    return X, signal + rng.logistic(size=rows) > 0, rng
+
+
+@small_and_sampled
+def test_separable_classes(rows):
+    X, Z, signal, _ = unscaled(rows, 4)
+    for loss, y in (
+        (SigmoidCrossEntropy(), signal > 0),
+        (fastloss.SoftmaxCrossEntropy(), Z.argmax(1)),
+    ):
+        objective = LinearObjective(loss, X, y)
+        with pytest.warns(ConvergenceWarning, match="separable"):
+            result = objective.solve()
+        assert not result.converged and result.value < 1e-9
+        minimum(loss, X, y, l2=1e-9)
+    assert LinearObjective(fastloss.Hinge(), X, signal > 0).solve()[1::2] == (approx(0), True)
+
+
+@small_and_sampled
+@each_form
+@pytest.mark.parametrize("loss", [SigmoidCrossEntropy(), PoissonNLL()], ids=repr)
+def test_one_rare_column_separates(rows, form, loss):
+    X, y, _ = logistic(rows)
+    rare = np.isin(np.arange(rows), np.flatnonzero(~y)[[3, 77]])
+    with pytest.warns(ConvergenceWarning, match=r"separable.*columns \[4\]"):
+        result = LinearObjective(loss, form(np.c_[X, rare]), y).solve()
+    others = minimum(loss, X[~rare], y[~rare])
+    assert result.value == approx(others.value * (1 - 2 / rows), abs=1e-9)
+    assert result.x[:4] == approx(others.x[:4], rel=1e-4)
+
+
+def test_one_class_only():
+    with pytest.warns(ConvergenceWarning, match="separable.*the intercept"):
+        LinearObjective(SigmoidCrossEntropy(), logistic(100)[0], np.zeros(100), l2=1).solve()
+
+
+@small_and_sampled
+@each_form
+def test_columns_that_add_nothing_get_the_shortest_coefficients(rows, form):
+    X, y, _ = logistic(rows)
+    plain = minimum(SigmoidCrossEntropy(), X, y)
+    wider = np.c_[X, X[:, 0], np.zeros(rows), np.full(rows, 0.1)]
+    a, b, c, d, intercept = plain.x
+    expected = [a / 2, b, c, d, a / 2, 0, 0, intercept]
+    assert minimum(SigmoidCrossEntropy(), form(wider), y).x == approx(expected, rel=1e-4, abs=1e-9)
+
+
+@small_and_sampled
+@each_form
+def test_a_full_set_of_dummies_some_of_them_rare(rows, form):
+    X, _, signal, rng = unscaled(rows, 3)
+    level = np.r_[np.arange(40), rng.integers(0, 5, rows - 40)]
+    X = np.c_[X, np.eye(40)[level]]
+    y = 1 + rng.poisson(np.exp(signal + level % 3))
+    minimum(PoissonNLL(), form(X), y)
+    centred = X - X.mean(axis=0)
+    assert minimum(MSE(), form(X), y).x[:-1] == approx(np.linalg.lstsq(centred, y)[0], abs=1e-7)
+    if rows < 1000:
+        result = LinearObjective(fastloss.Pinball(quantile=0.8), form(X), y).solve()
+        assert result.converged and result.value == approx(least_pinball(X, y, 0.8), rel=2e-6)
+
+
+@pytest.mark.parametrize("features", [100, 5000])
+def test_more_features_than_rows(features):
+    X, _, signal, _ = unscaled(30, features)
+    result = LinearObjective(MSE(), X, signal).solve()
+    assert result.converged and result.value < 1e-12
+    centred, y = X - X.mean(axis=0), signal - signal.mean()
+    coef = centred.T @ np.linalg.solve(centred @ centred.T + 15 * np.eye(30), y)
+    ridge = LinearObjective(MSE(), X, signal, l2=1.0)
+    least = ridge.value(np.r_[coef, signal.mean() - X.mean(axis=0) @ coef])
+    assert ridge.solve()[1::2] == (approx(least, abs=1e-9 * y.var()), True)
+    with pytest.warns(ConvergenceWarning, match="separable"):
+        LinearObjective(SigmoidCrossEntropy(), X, signal > 0).solve()
+
+
+@small_and_sampled
+def test_nearly_collinear_columns_are_not_dropped(rows):
+    rng = np.random.default_rng(0)
+    year = rng.uniform(1990, 2020, rows)
+    y = rng.poisson(np.exp(np.sin(year / 4)))
+    for loss in MSE(), PoissonNLL():
+        least = minimum(loss, ((year - 2005) / 15)[:, None] ** [1, 2, 3], y).value
+        result = LinearObjective(loss, year[:, None] ** [1, 2, 3], y).solve()
+        assert result.converged and result.value == approx(least, abs=1e-9)
+
+
+def test_rare_positives_and_sorted_or_periodic_rows():
+    X, _, signal, rng = unscaled(24_000, 4)
+    y = signal + rng.logistic(size=24_000) > 8.5
+    assert 5 < y.sum() < 50
+    least = minimum(SigmoidCrossEntropy(), X, y).value
+    for order in np.argsort(y), np.argsort(X[:, 0]), np.argsort(signal).reshape(12, -1).T.ravel():
+        assert minimum(SigmoidCrossEntropy(), X[order], y[order]).value == approx(least, abs=1e-12)
+
+
+@small_and_sampled
+@pytest.mark.parametrize("heavy", [1e4, 1e9, 1e15])
+def test_one_huge_weight(rows, heavy):
+    X, Z, signal, rng = unscaled(rows, 4)
+    y, weight = signal + rng.standard_normal(rows), np.where(np.arange(rows) == 7, heavy, 1)
+    minimum(SigmoidCrossEntropy(), X, y > 0, sample_weight=weight)
+    # Measured from the heavy row, its weight falls on the intercept alone.
+    design = np.c_[Z - Z[7], np.ones(rows)]
+    fitted = design @ np.linalg.solve(design.T * weight @ design, design.T * weight @ y)
+    objective = LinearObjective(MSE(), X, y, sample_weight=weight)
+    assert objective.predict(objective.solve().x, X) == approx(fitted, abs=1e-6)
+
+
+@pytest.mark.parametrize("loss", [MSE(), fastloss.MAE(), fastloss.Huber()], ids=repr)
+def test_a_perfect_fit(loss):
+    X = unscaled(200, 3)[0]
+    for y in X @ [1, 2, 3], np.full(200, 7.0), np.zeros(200):
+        objective = LinearObjective(loss, X, y)
+        result = objective.solve()
+        assert result.converged
+        assert objective.predict(result.x, X) == approx(y, abs=1e-7 * y.std() + 1e-9)
+
+
+def test_a_gross_outlier_does_not_loosen_a_robust_fit():
+    X, _, signal, rng = unscaled(200, 3)
+    y = signal + rng.standard_normal(200)
+    for loss in fastloss.MAE(), fastloss.Huber():
+        near, far = (LinearObjective(loss, X, np.r_[top, y[1:]]).solve() for top in (1e3, 1e13))
+        assert far.converged and (far.x - near.x)[:3] * X.std(axis=0) == approx(0, abs=1e-3)
+
+
+def test_a_loss_without_a_minimum():
+    X, y, _ = logistic(200)
+    with pytest.warns(ConvergenceWarning, match="minimum"):
+        assert not LinearObjective(fastloss.GaussianNLL(), X, X[:, 0]).solve().converged
+    with pytest.warns(ConvergenceWarning, match="within its domain"):
+        assert (
+            not LinearObjective(fastloss.BinaryCrossEntropy(), X, X[:, 0] > X[:, 0].mean())
+            .solve()
+            .converged
+        )
+    with pytest.warns(ConvergenceWarning, match="max_iter=2"):
+        assert LinearObjective(SigmoidCrossEntropy(), X, y).solve(max_iter=2)[2:] == (2, False)
+
+
+@pytest.mark.parametrize(
+    ("made", "options", "message"),
+    [
+        ({}, {"l1": -1}, "l1 must be finite and not negative"),
+        ({}, {"l1": [1, 2, 3]}, "l1 has 3 entries, but X has 2 features"),
+        ({}, {"x0": [0, 0]}, "x0 must have the shape"),
+        ({}, {"x0": [0, np.nan, 0]}, "x0 must be finite"),
+        ({}, {"tol": 0}, "tol must be"),
+        ({}, {"max_iter": 0}, "max_iter must be at least 1"),
+        ({"sample_weight": [0, 0]}, {}, "every row is skipped"),
+        ({"y": [1, np.nan]}, {}, "NaN"),
+    ],
+)
+def test_bad_arguments(made, options, message):
+    objective = LinearObjective(MSE(), **{"X": np.eye(2), "y": [1, 2], **made})
+    with pytest.raises(ValueError, match=message):
+        objective.solve(**options)
+
+
+@pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs an interval timer")
+def test_a_signal_ends_a_fit():
+    X, _, y, rng = unscaled(50_000, 20)
+    objective = LinearObjective(fastloss.MAE(), X, y + rng.standard_normal(50_000))
+    before = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            signal.setitimer(signal.ITIMER_REAL, 0.002)
+            objective.solve()
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, before)
+    assert objective.solve().converged
+
+
+@pytest.mark.parametrize("loss", [SigmoidCrossEntropy(), fastloss.Hinge()], ids=repr)
+def test_x_is_not_copied(loss):
+    X, y, _ = logistic(60_000, 80)
+    objective = LinearObjective(loss, X.astype(np.float32, order="F"), y)
+    fastloss.set_num_threads(2)
+    tracemalloc.start()
+    objective.solve()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 5e6  # X has 19 MB.

@@ -1,0 +1,139 @@
+"""The estimators, by scikit-learn's own checks and inside its tools."""
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+import sklearn
+from fitting import unscaled
+from pytest import approx
+from sklearn.datasets import load_iris
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import GridSearchCV, KFold, cross_validate
+from sklearn.multiclass import OneVsRestClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import parametrize_with_checks
+from storage import opened
+
+import fastloss
+from fastloss.linear_model import LinearClassifier, LinearRegressor
+
+IRIS = load_iris(as_frame=True)
+NAMES = IRIS.target_names[IRIS.target]
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@parametrize_with_checks(
+    [
+        LinearRegressor(),
+        LinearRegressor(fastloss.Huber(), l1=0.001),
+        LinearClassifier(),
+        LinearClassifier(fastloss.SquaredHinge(), l2=0.1),
+    ]
+)
+def test_scikit_learns_checks(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.parametrize("class_weight", [None, "balanced", {"virginica": 3}])
+@pytest.mark.parametrize("rows", [slice(30, None), slice(70, None)], ids=["three", "two"])
+def test_logistic_regression(rows, class_weight):
+    X, y = IRIS.data[rows], NAMES[rows]
+    weight = 1 + np.arange(len(y)) % 3
+    theirs = LogisticRegression(solver="newton-cholesky", tol=1e-12, class_weight=class_weight)
+    theirs.fit(X, y, weight)
+    mass = weight @ np.where(y == "virginica", 3 if isinstance(class_weight, dict) else 1, 1)
+    ours = LinearClassifier(l2=1 / mass, class_weight=class_weight).fit(X, y, weight)
+    for name in "coef_", "intercept_":
+        assert getattr(ours, name) == approx(getattr(theirs, name), abs=1e-4)
+    assert ours.predict_proba(X) == approx(theirs.predict_proba(X), abs=1e-5)
+    assert list(ours.predict(X)) == list(theirs.predict(X))
+    assert list(ours.feature_names_in_) == list(X.columns)
+
+
+@pytest.mark.parametrize(
+    "loss", [fastloss.SigmoidCrossEntropy(), fastloss.SquaredHinge()], ids=repr
+)
+def test_a_binary_loss_fits_each_class_against_the_rest(loss):
+    model = LinearClassifier(loss, l1=0.01, l2=0.1)
+    each = OneVsRestClassifier(model).fit(IRIS.data, NAMES)
+    model.fit(IRIS.data, NAMES)
+    assert model.decision_function(IRIS.data) == approx(each.decision_function(IRIS.data), abs=1e-4)
+    assert hasattr(model, "predict_proba") == (loss.spec.links == ("logit",))
+    if hasattr(model, "predict_proba"):
+        assert model.predict_proba(IRIS.data) == approx(each.predict_proba(IRIS.data), abs=1e-5)
+
+
+def test_an_offset_is_routed_through_pipelines_and_searches():
+    X, _, signal, rng = unscaled(600, 3)
+    offset = rng.uniform(0, 4, 600)
+    y = rng.poisson(np.exp(signal + offset))
+    with sklearn.config_context(enable_metadata_routing=True):
+        model = LinearRegressor(fastloss.PoissonNLL()).set_fit_request(offset=True, groups=False)
+        model.set_score_request(offset=True).set_predict_request(offset=True)
+        scores = cross_validate(model, X, y, params={"offset": offset})["test_score"]
+        grid = {"linearregressor__l2": [0, 100]}
+        search = GridSearchCV(make_pipeline(StandardScaler(), model), grid, cv=KFold(3))
+        best = search.fit(X, y, offset=offset).best_estimator_
+        assert best.predict(X, offset=offset).sum() == approx(y.sum())
+    assert scores.min() > 0.9 and search.best_params_ == {"linearregressor__l2": 0}
+    with pytest.raises(TypeError, match="takes no groups"):
+        model.fit(X, y, groups=y)
+
+
+def test_several_columns_and_the_covariance():
+    X, Z, signal, rng = unscaled(2000, 2)
+    y = 5 * signal + np.exp(Z[:, 0] / 2) * rng.standard_normal(2000)
+    model = LinearRegressor(fastloss.GaussianNLL()).fit(pl.DataFrame(X), y)
+    mean, variance = model.predict(pl.DataFrame(X)).T
+    assert np.log(variance) == approx(Z[:, 0], abs=0.3)
+    assert model.score(pl.DataFrame(X), y) == approx(1 - np.mean((y - mean) ** 2) / y.var())
+    objective = fastloss.LinearObjective(model.loss_, X, y)
+    expected = objective.covariance(np.r_[model.coef_.T.ravel(), model.intercept_], kind="model")
+    assert model.covariance(pl.DataFrame(X), y, kind="model") == approx(expected)
+
+
+def test_frames_of_mixed_columns_and_in_another_order():
+    X = pd.DataFrame({"a": [1, 2, 4, 8], "b": [True, False, True, True]}).convert_dtypes()
+    model = LinearRegressor().fit(X, 3 * X["a"] - X["b"].astype(int))
+    assert model.coef_ == approx([3, -1])
+    with pytest.raises(ValueError, match="same order"):
+        model.predict(X[["b", "a"]])
+
+
+def test_a_warm_start_follows_a_path():
+    X, _, signal, rng = unscaled(500, 8)
+    y = rng.logistic(signal) > 0
+    warm = LinearClassifier(l1=0.0101, warm_start=True).fit(X, y).set_params(l1=0.01).fit(X, y)
+    cold = LinearClassifier(l1=0.01).fit(X, y)
+    assert warm.n_iter_ < cold.n_iter_ and warm.coef_ == approx(cold.coef_, rel=1e-4)
+
+
+def test_warnings_and_refusals():
+    with pytest.warns(ConvergenceWarning, match="separable"):
+        assert not LinearClassifier().fit(IRIS.data, NAMES).converged_
+    X, y = IRIS.data, IRIS.target
+    with pytest.raises(ValueError, match="use LinearClassifier"):
+        LinearRegressor(fastloss.Hinge()).fit(X, y)
+    with pytest.raises(ValueError, match="logits or margins"):
+        LinearClassifier(fastloss.CategoricalCrossEntropy()).fit(X, y)
+    with pytest.raises(ValueError, match="L1"):
+        LinearRegressor(l1=0.1).fit(X, y).covariance(X, y)
+    spoilt = np.ones((20_000, 3))
+    spoilt[12_345, 1] = np.nan
+    with pytest.raises(ValueError, match=r"X\[12345, 1\] is nan"):
+        LinearClassifier().fit(spoilt, np.arange(20_000) % 2)
+
+
+def test_stored_estimators():
+    X = pd.DataFrame({"dose": [0, 0, 0, 1, 1, 1]})
+    regressor = opened(
+        "linear/regressor",
+        lambda: LinearRegressor(fastloss.PoissonNLL()).fit(X, [1, 2, 3] + [6] * 3),
+    )
+    assert regressor.predict(X[2:4]) == approx([2, 6], rel=1e-6)
+    classifier = opened("linear/classifier", lambda: LinearClassifier().fit(X, list("aababb")))
+    assert list(classifier.predict(X[2:4])) == ["a", "b"]
+    assert classifier.predict_proba(X[2:4])[:, 1] == approx([1 / 3, 2 / 3], rel=1e-6)
