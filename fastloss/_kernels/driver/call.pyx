@@ -367,7 +367,7 @@ cdef int check_names(
         if not (may_have_names(y_true) or may_have_names(columns[0]) or may_have_names(columns[k])):
             continue
         try:
-            inputs.check_names(formula.spec, y_true, columns[0], sample_weight, columns[k], upstream)
+            inputs.check_names(formula.spec, y_true, columns[0], sample_weight, columns[k])
         except ValueError as error:
             names = formula.pred_names
             raise errors.renamed(error, y_pred=names[0], v=names[k]) from None

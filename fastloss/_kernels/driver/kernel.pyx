@@ -55,7 +55,7 @@ cdef Reduction reduction_named(object name) except? MEAN:
 
 @cython.final
 cdef class Kernel(Formula):
-    """A formula with the calls that the losses are made of. They hold for `Separate` columns too."""
+    """A formula with the calls that the losses are made of."""
 
     cdef object plan_values(self, Job* job, y_true, y_pred, sample_weight):
         cdef Call call = paired_up(self, job, SUM, y_true, y_pred, sample_weight, None, None)
