@@ -37,6 +37,7 @@ cdef dict EXPECTED = {
 
 @cython.final
 @cython.no_gc
+@cython.freelist(8)
 cdef class Separate:
     """A prediction's columns, each an array of its own. `v`, `out` and results are then tuples."""
 
@@ -378,7 +379,11 @@ cdef tuple as_arrays(tuple columns, tuple names):
     if len(columns) != len(names):
         raise ValueError(f"the prediction must have the columns {names}, but has {len(columns)}")
     cdef Py_ssize_t k
-    return tuple([as_array(columns[k], names[k]) for k in range(len(names))])
+    for k in range(len(names)):
+        array = as_array(columns[k], names[k])
+        if array is not columns[k]:
+            columns = (*columns[:k], array, *columns[k + 1:])
+    return columns
 
 
 cdef Call start_call(Formula formula, Job* job, object y_true, object y_pred, Reduction reduction):

@@ -53,11 +53,13 @@ cdef inline cnp.ndarray admitted(Call call, object given, cnp.ndarray pred):
     check_apart(out, call.weight, "sample_weight")
     check_apart(out, call.upstream, "upstream")
     allow_in_place(call, out, pred, "part of the prediction")
-    for other in call.separate or ():
-        if other is not pred:
-            check_apart(out, other, "the other prediction")
-    for other in call.directions or ():
-        allow_in_place(call, out, other, "part of v")
+    if call.separate is not None:
+        for other in call.separate:
+            if other is not pred:
+                check_apart(out, other, "the other prediction")
+    if call.directions is not None:
+        for other in call.directions:
+            allow_in_place(call, out, other, "part of v")
     if call.outs is not None:
         for other in call.outs:
             check_apart(out, other, "another array of out")

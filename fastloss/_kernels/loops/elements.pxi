@@ -117,14 +117,15 @@ cdef cppclass Factors[V]:
     V lowering
 
 
-cdef inline Lanes weighted(Depth* depth, Block* b, Lanes x, Factors[Lanes]* f) noexcept nogil:
-    """A derivative. Weight 0 removes a sample, whatever it holds."""
-    if not b.at[<int>WEIGHT]:
-        return f.scale * x
+cdef inline void weigh(Depth* depth, Terms[Lanes]* t, Factors[Lanes]* f) noexcept nogil:
+    """One column's derivatives. Weight 0 removes a sample, whatever it holds."""
+    cdef Mask[Lanes] live = f.weight != 0.0
     if Depth is ToLimits:  # In this order nothing is subnormal unless the result is.
-        return where(f.weight != 0.0, x * f.raising * f.weight * f.lowering, 0.0)
+        t.grad = where(live, t.grad * f.raising * f.weight * f.lowering, 0.0)
+        t.hess = where(live, t.hess * f.raising * f.weight * f.lowering, 0.0)
     else:
-        return where(f.weight != 0.0, (f.weight * f.scale) * x, 0.0)
+        t.grad = where(live, (f.weight * f.scale) * t.grad, 0.0)
+        t.hess = where(live, (f.weight * f.scale) * t.hess, 0.0)
 
 
 cdef inline Lanes weighted_value(
@@ -139,40 +140,47 @@ cdef inline Lanes weighted_value(
     return where(f.weight != 0.0, value, 0.0)
 
 
+cdef inline void choose_curvature(
+    Loss* loss, Block* b, Py_ssize_t at, Lanes like, Terms[Lanes]* t
+) noexcept nogil:
+    if t.has_stand_in and unlikely(b.stand_in):  # Else it is computed in case.
+        t.hess = where(t.stand_in > b.ceiling, b.ceiling, t.stand_in)
+    if b.at[<int>DIRECTION]:
+        if Loss in WithColumns:
+            t.hess = mul_add(t.hess, t.direction, t.cross)
+        else:
+            t.direction = get(b, b.at[<int>DIRECTION], at, like)
+            t.hess = t.hess * t.direction
+
+
 cdef inline Lanes put_derivatives(
     Depth* depth, Block* b, int column, Py_ssize_t at, Lanes sums, Terms[Lanes]* t,
-    Factors[Lanes]* f, Mask[Lanes] exact, bint has_columns,
+    Mask[Lanes] exact,
 ) noexcept nogil:
     """Returns `sums` plus the derivatives that have to be finite."""
-    cdef Lanes x
     if Depth is ToGradient or b.at[<int>GRAD]:
-        x = weighted(depth, b, t.grad, f)
-        put(b, column_at(b, GRAD, column), at, x)
+        put(b, column_at(b, GRAD, column), at, t.grad)
         if Depth is ToLimits:
-            sums = sums + folded(where(exact, 0.0, x))
+            sums = sums + folded(where(exact, 0.0, t.grad))
         elif t.grad_may_overflow or Depth is ToCurvature:
-            sums = sums + folded(x)
-    if (Depth is ToCurvature or Depth is ToLimits) and b.at[<int>HESS]:
-        x = t.hess
-        if t.has_stand_in and unlikely(b.stand_in):  # Else it is computed in case.
-            x = where(t.stand_in > b.ceiling, b.ceiling, t.stand_in)
-        if b.at[<int>DIRECTION]:
-            x = mul_add(x, t.direction, t.cross) if has_columns else x * t.direction
-            exact = exact | ~(magnitude(t.direction) < INFINITY)
-        x = weighted(depth, b, x, f)
-        put(b, column_at(b, HESS, column), at, x)
-        sums = sums + folded(where(exact, 0.0, x) if Depth is ToLimits else x)
+            sums = sums + folded(t.grad)
+    if Depth is not ToGradient and b.at[<int>HESS]:
+        put(b, column_at(b, HESS, column), at, t.hess)
+        if Depth is ToLimits:
+            t.hess = where(exact | ~(magnitude(t.direction) < INFINITY), 0.0, t.hess)
+        sums = sums + folded(t.hess)
     return sums
 
 
 cdef inline Terms[Lanes] read_column(
-    Depth* depth, Block* b, int column, Py_ssize_t at, Lanes like
+    Loss* loss, Depth* depth, Block* b, int column, Py_ssize_t at, Lanes like
 ) noexcept nogil:
     cdef Terms[Lanes] t = blank_terms(like)
     t.with_limits = Depth is ToLimits
     t.pred = get(b, column_at(b, PRED, column), at, like)
-    if (Depth is ToCurvature or Depth is ToLimits) and b.at[<int>DIRECTION]:
-        t.direction = get(b, column_at(b, DIRECTION, column), at, like)
+    if Loss in WithColumns and (Depth is ToCurvature or Depth is ToLimits):
+        if b.at[<int>DIRECTION]:
+            t.direction = get(b, column_at(b, DIRECTION, column), at, like)
     return t
 
 
@@ -200,8 +208,8 @@ cdef void sweep(
     cdef Lanes odds[<int>PLAIN_ADDS]
     cdef Sum[Lanes] total = empty_sum(zero), mass = empty_sum(zero)
     cdef Terms[Lanes] t = blank_terms(zero)
-    cdef Terms[Lanes] others[<int>MOST_PREDICTIONS]
-    cdef Terms[Lanes]* other
+    cdef Terms[Lanes] further_terms[<int>MOST_PREDICTIONS]
+    cdef Terms[Lanes]* others = <Terms[Lanes]*>&further_terms[0]
     cdef Mask[Lanes] exact = t.at_pole
     cdef Factors[Lanes] f
     f.weight, f.scale = zero + 1.0, splat(zero, b.scale)
@@ -219,27 +227,25 @@ cdef void sweep(
             at = first
         values = weights = zero
         while True:
-            y, t = get(&b, b.at[<int>TRUTH], at, zero), read_column(depth, &b, 0, at, zero)
+            y = get(&b, b.at[<int>TRUTH], at, zero)
+            t = read_column(parameters, depth, &b, 0, at, zero)
             if Loss in WithColumns:
                 for k in range(further):
-                    others[k] = read_column(depth, &b, k + 1, at, zero)
+                    others[k] = read_column(parameters, depth, &b, k + 1, at, zero)
             if Loss in OnLogit:
                 t.odds = load(zero, &odds[0], at - first)
             array = zero + 1.0
             if Loss in WithArray and unlikely(b.at[<int>PARAMETER] != NULL):
                 array = load(zero, b.at[<int>PARAMETER], at)
-            formula(loss, y, array, &t, <Terms[Lanes]*>&others[0])
+            formula(loss, y, array, &t, others)
 
-            if b.at[<int>WEIGHT]:
-                f.weight = get(&b, b.at[<int>WEIGHT], at, zero)
-                weights = weights + folded(f.weight)
             if Depth is ToLimits:
                 if Lanes is wide:
+                    if b.at[<int>WEIGHT]:
+                        f.weight = load(zero, b.at[<int>WEIGHT], at)
                     if record_fault(block, at, y, f.weight, &t):
                         return
-                exact = give_limits(parameters, y, &t, <Terms[Lanes]*>&others[0])
-                if b.at[<int>WEIGHT] and not t.plain_weights:
-                    derivatives = derivatives + folded(where(f.weight < 0.0, NAN, zero))
+                exact = give_limits(parameters, y, &t, others)
             else:
                 if Depth is ToCurvature:  # Spares the logarithms, and still shows a NaN input.
                     t.value = (t.pred - y) * 0.0
@@ -249,8 +255,28 @@ cdef void sweep(
                     t.value = where(admits(t.truth_domain, y), t.value, NAN)
                 if t.pred_domain != REAL:
                     t.value = where(admits(t.pred_domain, t.pred), t.value, NAN)
+            if Depth is ToCurvature or Depth is ToLimits:
+                choose_curvature(parameters, &b, at, zero, &t)
+                if Loss in WithColumns:
+                    for k in range(further):
+                        choose_curvature(parameters, &b, at, zero, others + k)
+
             if b.at[<int>WEIGHT]:
+                f.weight = get(&b, b.at[<int>WEIGHT], at, zero)
+                weights = weights + folded(f.weight)
+                if Depth is ToLimits and not t.plain_weights:
+                    derivatives = derivatives + folded(where(f.weight < 0.0, NAN, zero))
                 t.value = weighted_value(depth, zero, &t, &f)
+                weigh(depth, &t, &f)
+                if Loss in WithColumns:
+                    for k in range(further):
+                        weigh(depth, others + k, &f)
+            else:
+                t.grad, t.hess = f.scale * t.grad, f.scale * t.hess
+                if Loss in WithColumns:
+                    for k in range(further):
+                        others[k].grad = f.scale * others[k].grad
+                        others[k].hess = f.scale * others[k].hess
             values = values + folded(t.value)
             if Depth is ToLimits:
                 finite_values = finite_values + folded(where(exact, 0.0, t.value))
@@ -258,19 +284,20 @@ cdef void sweep(
             if b.at[<int>VALUES]:
                 put(&b, b.at[<int>VALUES], at, t.value)
             if Depth is not ToValue:
-                derivatives = put_derivatives(depth, &b, 0, at, derivatives, &t, &f, exact, further)
+                derivatives = put_derivatives(depth, &b, 0, at, derivatives, &t, exact)
             if Depth is not ToValue and Loss in WithColumns:
                 for k in range(further):
-                    other = <Terms[Lanes]*>&others[k]
                     derivatives = put_derivatives(
-                        depth, &b, k + 1, at, derivatives, other, &f, exact, True
+                        depth, &b, k + 1, at, derivatives, others + k, exact
                     )
             at += width(zero)
             if at == stop:
                 break
         if repeated:
             values = folded(where(lane_numbers(zero) < <double>repeated, 0.0, t.value))
-            weights = folded(where(lane_numbers(zero) < <double>repeated, 0.0, f.weight))
+            if b.at[<int>WEIGHT]:
+                weights = load(zero, b.at[<int>WEIGHT], at - width(zero))
+                weights = folded(where(lane_numbers(zero) < <double>repeated, 0.0, weights))
         accumulate(values, &total)
         if b.at[<int>WEIGHT]:
             accumulate(weights, &mass)
