@@ -62,7 +62,8 @@ check-huge: build $(VENV)/.extra-test
 	$(BIN)/python -m pytest -q -m huge tests/safety
 
 clean:
-	rm -rf build dist wheelhouse *.egg-info fastloss/_kernels/*/*.so $(VENV)/.built
+	rm -rf build dist wheelhouse *.egg-info $(VENV)/.built
+	find fastloss -name '*.so' -delete
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

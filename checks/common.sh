@@ -1,6 +1,7 @@
 # shellcheck shell=bash disable=SC2034
 # Sourced by each check, which the Makefile starts in the project's root.
 set -euo pipefail
+shopt -s globstar
 
 ROOT=$PWD
 WORK=$ROOT/build/checks

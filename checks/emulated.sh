@@ -50,7 +50,7 @@ arm() {
         CC=$CROSS CXX=$CROSS LDSHARED="$CROSS -shared" LDCXXSHARED="$CROSS -shared" \
         CXXFLAGS="-DNDEBUG -I$ARM/include/python$DEV_VERSION -I$ARM/packages/numpy/_core/include" \
         build_variant arm
-    aarch64-linux-gnu-objdump -dC "$WORK"/arm/lib/fastloss/_kernels/*/*.so >"$WORK/arm/code.txt"
+    aarch64-linux-gnu-objdump -dC "$WORK"/arm/lib/fastloss/_kernels/**/*.so >"$WORK/arm/code.txt"
     if grep -m3 -P '\tbl\t.*xsimd::kernel::(wrap|bitwise_cast|detail::bitwise)' "$WORK/arm/code.txt"; then
         echo "NEON intrinsics were compiled as calls"
         exit 1

@@ -14,7 +14,7 @@ if _find_spec("fastloss._kernels.runtime.cpu") is None:
 from fastloss import special
 from fastloss._core.runtime import get_num_threads, set_num_threads, show_config
 from fastloss._define.loss import define
-from fastloss._linear.objective import LinearObjective
+from fastloss._linear.objective import ConvergenceWarning, LinearObjective, Solution
 from fastloss._linear.softmax import linear_softmax_cross_entropy
 from fastloss._losses.base import Loss
 from fastloss._losses.binary import (
@@ -78,6 +78,7 @@ __all__ = [
     "RMSE",
     "BinaryCrossEntropy",
     "CategoricalCrossEntropy",
+    "ConvergenceWarning",
     "Entropy",
     "GammaNLL",
     "GaussianNLL",
@@ -95,6 +96,7 @@ __all__ = [
     "SoftmaxCrossEntropy",
     "SoftmaxFocal",
     "SoftmaxKLDivergence",
+    "Solution",
     "SquaredHinge",
     "TweedieNLL",
     "binary_cross_entropy",

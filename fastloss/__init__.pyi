@@ -12,7 +12,9 @@ from fastloss._core.runtime import get_num_threads as get_num_threads
 from fastloss._core.runtime import set_num_threads as set_num_threads
 from fastloss._core.runtime import show_config as show_config
 from fastloss._define.loss import define as define
+from fastloss._linear.objective import ConvergenceWarning as ConvergenceWarning
 from fastloss._linear.objective import LinearObjective as LinearObjective
+from fastloss._linear.objective import Solution as Solution
 from fastloss._linear.softmax import linear_softmax_cross_entropy as linear_softmax_cross_entropy
 from fastloss._losses.base import Loss as Loss
 from fastloss._losses.binary import BinaryCrossEntropy as BinaryCrossEntropy
@@ -39,7 +41,7 @@ from fastloss._losses.softmax import SoftmaxFocal as SoftmaxFocal
 from fastloss._losses.softmax import SoftmaxKLDivergence as SoftmaxKLDivergence
 
 __version__: str
-__all__ = ['MAE', 'MSE', 'RMSE', 'BinaryCrossEntropy', 'CategoricalCrossEntropy', 'Entropy', 'GammaNLL', 'GaussianNLL', 'Hinge', 'Huber', 'KLDivergence', 'LinearObjective', 'LogCosh', 'Loss', 'Pinball', 'PoissonNLL', 'PseudoHuber', 'SigmoidCrossEntropy', 'SigmoidFocal', 'SoftmaxCrossEntropy', 'SoftmaxFocal', 'SoftmaxKLDivergence', 'SquaredHinge', 'TweedieNLL', 'binary_cross_entropy', 'categorical_cross_entropy', 'define', 'entropy', 'gamma_nll', 'gaussian_nll', 'get_num_threads', 'hinge', 'huber', 'kl_divergence', 'linear_softmax_cross_entropy', 'log_cosh', 'mae', 'mse', 'pinball', 'poisson_nll', 'pseudo_huber', 'rmse', 'set_num_threads', 'show_config', 'sigmoid_cross_entropy', 'sigmoid_focal', 'softmax_cross_entropy', 'softmax_focal', 'softmax_kl_divergence', 'special', 'squared_hinge', 'tweedie_nll']
+__all__ = ['MAE', 'MSE', 'RMSE', 'BinaryCrossEntropy', 'CategoricalCrossEntropy', 'ConvergenceWarning', 'Entropy', 'GammaNLL', 'GaussianNLL', 'Hinge', 'Huber', 'KLDivergence', 'LinearObjective', 'LogCosh', 'Loss', 'Pinball', 'PoissonNLL', 'PseudoHuber', 'SigmoidCrossEntropy', 'SigmoidFocal', 'SoftmaxCrossEntropy', 'SoftmaxFocal', 'SoftmaxKLDivergence', 'Solution', 'SquaredHinge', 'TweedieNLL', 'binary_cross_entropy', 'categorical_cross_entropy', 'define', 'entropy', 'gamma_nll', 'gaussian_nll', 'get_num_threads', 'hinge', 'huber', 'kl_divergence', 'linear_softmax_cross_entropy', 'log_cosh', 'mae', 'mse', 'pinball', 'poisson_nll', 'pseudo_huber', 'rmse', 'set_num_threads', 'show_config', 'sigmoid_cross_entropy', 'sigmoid_focal', 'softmax_cross_entropy', 'softmax_focal', 'softmax_kl_divergence', 'special', 'squared_hinge', 'tweedie_nll']
 
 @overload
 def binary_cross_entropy(y_true: ArrayLike, y_pred: ArrayLike, *, eps: float=0.0, sample_weight: ArrayLike | None=None, reduction: Reduced='mean', return_grad: Literal[False]=False, out: None=None) -> np.float64: ...

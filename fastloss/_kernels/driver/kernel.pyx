@@ -63,11 +63,6 @@ cdef class Kernel(Formula):
         plan(job)
         return call
 
-    # TRANSITION
-    paired = property(lambda self: self.predictions == 2)
-    root = property(lambda self: self.is_two_pass)
-    by_column = property(lambda self: self.arrays and self.arrays.get("pos_weight"))
-
     def evaluate(
         self, y_true, y_pred, sample_weight, reduction, bint return_grad, out, upstream=None,
         values=None,
