@@ -18,6 +18,11 @@ class Spec(NamedTuple):
     truth_domain: Domain = "real"
     # Where a sample is a row of classes, their axis.
     class_axis: int | None = None
+    # What such a row holds: "classes", whose truth is an index or a distribution; "rivals", whose
+    # truth is an index; the "members" of an ensemble for one number; or a vector's "coordinates".
+    row_holds: Literal["classes", "rivals", "members", "coordinates"] = "classes"
+    # The call is not of one truth and one prediction: it takes lengths, or several embeddings.
+    own_call: bool = False
     # The shape to which the array parameters broadcast, against the samples' last axes.
     parameter_shape: tuple[int, ...] = ()
     # The names that an array parameter came with, along the samples' last axis.

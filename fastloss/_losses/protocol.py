@@ -24,11 +24,12 @@ _COMPUTED = ("__call__", "value_and_grad", "grad_and_hess", "hessp")
 _SQUARES: Loss = MSE()
 
 
-def checked_spec(loss: object, *, whole_data: bool = False) -> Spec:
+def checked_spec(loss: object, *, whole_data: bool = False, any_call: bool = False) -> Spec:
     """Every consumer's first call: it refuses what the rest of this module cannot honour.
 
     A consumer that gives the loss all the rows at once, through `bind`, says `whole_data`. Only
-    then may the loss couple rows, and it has no use for the functions below.
+    then may the loss couple rows, and it has no use for the functions below. Nor has one that
+    says `any_call`, and passes its own arguments on to the loss's methods, whatever they are.
     """
     if not isinstance(loss, BaseLoss):
         raise not_a_loss(loss)
@@ -40,6 +41,11 @@ def checked_spec(loss: object, *, whole_data: bool = False) -> Spec:
                 raise needs_define(
                     f"{cls.__name__} overrides {name}, which the fused loops here would ignore"
                 )
+    if loss.spec.own_call and not any_call:
+        raise TypeError(
+            f"{type(loss).__name__} is not a loss of one truth and one prediction for each row, "
+            "which is what this takes; call the loss itself, or use fastloss.torch.wrap"
+        )
     if loss.spec.couples_rows and not whole_data:
         raise TypeError(
             f"{type(loss).__name__} compares rows with each other, so it cannot be computed on "
