@@ -9,9 +9,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastloss._core.spec import Spec
-from fastloss._define import bounds
+from fastloss._define import bounds, pieces
 from fastloss._define.derivatives import Derivative
-from fastloss._define.graph import CHOICES, Expr, Node, below, call, choose, rebuilt, unchanged
+from fastloss._define.graph import (
+    CHOICES,
+    Expr,
+    Node,
+    below,
+    call,
+    choose,
+    make,
+    rebuilt,
+    unchanged,
+)
 from fastloss._define.lowering import lowered
 from fastloss._define.program import Assembler, Columns, new_graph
 from fastloss._define.rewrites import COMPARISONS, OPERATIONS, exact_divide
@@ -179,16 +189,26 @@ class Formula:
         loss = self._showing_nan(loss)
         exact = set(below([loss, witness, violation]))
 
-        assembler = Assembler(self.columns)
-        programs = [
-            [zero],
-            [loss],
-            [loss, *gradient],
-            *([witness, *gradient, *c] for c in curvatures),
-        ]
-        for results in programs:  # In the order of `Purpose`.
-            assembler.add([results[0], violation, _overflow(results), *results[1:]], exact)
-        return assembler.packed(), assembler.costs[2]
+        assembler, found = Assembler(self.columns), pieces.find(self.loss)
+
+        def add_each_purpose(loss: Expr, witness: Expr, gradient: list[Expr]) -> list[int]:
+            programs = [[zero], [loss], [loss, *gradient]]
+            programs += [[witness, *gradient, *curvature] for curvature in curvatures]
+            return [
+                assembler.add([value, violation, _overflow([value, *rest]), *rest], exact, found)
+                for value, *rest in programs
+            ]
+
+        offsets = with_limits = add_each_purpose(loss, witness, gradient)
+        if found:
+            base, *inner = lowered([found.base, *(slope(found.base) for slope in self._slopes)])
+            terms = base.terms()
+            is_difference = terms and (terms[0].factor, terms[1].factor) == (1, -1)
+            value = make("pieces", *((terms[0], -terms[1]) if terms and is_difference else [base]))
+            gradient = [make("slope_of_pieces", value) * slope for slope in inner]
+            loss = self._showing_nan(value)
+            offsets = add_each_purpose(loss, loss, gradient)
+        return assembler.packed(offsets + with_limits), assembler.costs[offsets[2]]
 
     def programs(self) -> tuple[bytes, float]:
         """For the interpreter's `entry`."""

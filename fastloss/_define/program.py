@@ -12,8 +12,9 @@ from numpy.typing import NDArray
 from fastloss._core import runtime
 from fastloss._define.graph import INPUTS, Expr, Graph, Node, below, make
 from fastloss._define.lowering import lowered
+from fastloss._define.pieces import Pieces
 
-_INSTRUCTION, _PROGRAM, _HEADER = map(struct.Struct, ("2hi4i4f4d", "2i", "12i"))
+_INSTRUCTION, _PROGRAM, _HEADER = map(struct.Struct, ("2hi4i4f4d", "2i", "18i"))
 _PURPOSES = 6
 _CACHE_BYTES = 20_000  # What the slots may take of a first-level cache, beside the arrays.
 _LONGEST_STRIP, _SHORTEST_STRIP = 2048, 512
@@ -79,9 +80,9 @@ class Assembler:
 
     def __init__(self, columns: Columns) -> None:
         self._columns, self._module = columns, runtime.kernels("loops.program")
-        self._programs: list[bytes] = []
+        self._code = bytearray()
         self._temporaries, self._needs_double = 0, False
-        self.costs: list[float] = []
+        self.costs: dict[int, float] = {}
 
     def _pack(
         self, codes: tuple[int, int], target: int, operands: list[tuple[int, float]]
@@ -92,8 +93,18 @@ class Assembler:
             self._needs_double, singles = True, (0.0,) * 4
         return _INSTRUCTION.pack(*codes, target, *slots, *singles, *factors)
 
-    def add(self, results: Sequence[Expr], exact: set[Node]) -> None:
-        """`results` are lowered. In every node but `exact`, 0 times an infinity or a NaN is 0."""
+    def _pack_pieces(self, pieces: Pieces, sources: list[int], values: int, slopes: int) -> bytes:
+        code = self._module.EVEN_PIECES if pieces.is_even else self._module.PIECES
+        lower = zip([*sources, -1][:2] + [0, 0], (*pieces.lower, pieces.knot), strict=True)
+        upper = [(0, number) for number in (*pieces.upper, pieces.slope_at_knot)]
+        continued = self._pack((self._module.CONTINUED,) * 2, slopes, upper)
+        return self._pack((code, code), values, list(lower)) + continued
+
+    def add(self, results: Sequence[Expr], exact: set[Node], pieces: Pieces | None = None) -> int:
+        """Returns the program's offset. `results` are lowered.
+
+        With limits, 0 times an infinity or a NaN is 0 in every node but those in `exact`.
+        """
         module, first_temporary = self._module, self._columns.inputs + 1
         steps = _steps(results, exact)
         last_use = {arg.node: step.node for step in steps for arg in step.operands}
@@ -101,20 +112,30 @@ class Assembler:
             last_use.pop(result.node, None)
         slots: dict[Node, int] = {}
         free: list[int] = []
-        packed, used, cost = [_PROGRAM.pack(len(steps), len(results))], 0, 2 * _ARITHMETIC_COST
+        packed: list[bytes] = []
+        used, cost = 0, 2 * _ARITHMETIC_COST
 
         def operand(x: Expr) -> tuple[int, float]:
             return slots[x.node] if x.node.args else self._columns.slot(x.node), x.factor
 
+        def take_slot() -> int:
+            nonlocal used
+            used += not free
+            return free.pop() if free else first_temporary + used - 1
+
         for op, node, args in steps:
+            if op == "slope_of_pieces":
+                continue
             operands = [operand(arg) for arg in args]
             for arg in args:
                 if arg.node in slots and last_use.get(arg.node) is node:
                     free.append(slots.pop(arg.node))
-            if not free:
-                free.append(first_temporary + used)
-                used += 1
-            slots[node] = free.pop()
+            slots[node] = take_slot()
+            if pieces and op == "pieces":
+                slopes = slots[make("slope_of_pieces", Expr(1.0, node)).node] = take_slot()
+                packed.append(self._pack_pieces(pieces, [slot for slot, _ in operands], slots[node], slopes))
+                cost += 2 * _ARITHMETIC_COST
+                continue
             code = careful = getattr(module, op.upper())
             if op in _PRODUCTS and node not in exact:
                 careful = getattr(module, f"{op.upper()}_OR_ZERO")
@@ -122,22 +143,23 @@ class Assembler:
             is_special = code >= module.ERF or code == module.POWER
             function_cost = _SPECIAL_COST if is_special else _FUNCTION_COST
             cost += _ARITHMETIC_COST if code < module.EXP else function_cost
+        instructions = sum(map(len, packed)) // _INSTRUCTION.size
         packed += [self._pack((0, 0), 0, [operand(result)]) for result in results]
         self._needs_double |= any(_is_outside(result.factor, _SCALED_RANGE) for result in results)
-        self._programs.append(b"".join(packed))
+        offset = _HEADER.size + len(self._code)
+        self._code += _PROGRAM.pack(instructions, len(results)) + b"".join(packed)
         self._temporaries = max(self._temporaries, used)
-        self.costs.append(cost)
+        self.costs[offset] = cost
+        return offset
 
-    def packed(self) -> bytes:
+    def packed(self, offsets: Sequence[int]) -> bytes:
+        """`offsets` has a program for each purpose, and then one for each with limits."""
         strip = _LONGEST_STRIP
         slots = self._columns.inputs + 1 + self._temporaries
         while strip > _SHORTEST_STRIP and strip * slots > _CACHE_BYTES:
             strip //= 2
-        offsets, end = [0] * _PURPOSES, _HEADER.size
-        for purpose, program in enumerate(self._programs):
-            offsets[purpose], end = end, end + len(program)
         sizes = *self._columns, self._temporaries, strip, self._needs_double
-        return b"".join([_HEADER.pack(*sizes, *offsets), *self._programs])
+        return _HEADER.pack(*sizes, *offsets) + self._code
 
 
 class Table:
@@ -145,8 +167,9 @@ class Table:
 
     def __init__(self, results: Sequence[Expr], columns: Columns) -> None:
         assembler, results = Assembler(columns), lowered(list(results))
-        assembler.add(results, set(below(results[:1])))
-        self._packed, self._inputs, self._results = assembler.packed(), columns.inputs, len(results)
+        offset = assembler.add(results, set(below(results[:1])))
+        self._packed = assembler.packed([offset] * 2 * _PURPOSES)
+        self._inputs, self._results = columns.inputs, len(results)
 
     def __call__(self, inputs: NDArray[Any]) -> NDArray[Any]:
         """A row for each result, from a row for each truth, prediction and parameter."""

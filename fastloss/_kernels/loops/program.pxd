@@ -24,6 +24,12 @@ cpdef enum:
     ABS
     SIGN
     SQRT
+    # Two polynomials, as in _define/pieces.py, of the first slot less the second (unless that is
+    # -1). The factors are the lower polynomial and the knot, and the target takes the value. The
+    # next instruction has the upper polynomial and the slope at the knot, and takes the slope.
+    PIECES
+    EVEN_PIECES
+    CONTINUED
 
     # The functions of math/, under their own names.
     EXP
@@ -87,4 +93,4 @@ cdef struct Programs:
     int temporaries
     int strip_bytes
     int needs_double  # Float32 cannot hold one of the factors.
-    int offsets[<int>PURPOSES]  # In bytes, from this header.
+    int offsets[2][<int>PURPOSES]  # By `Block.with_limits`. In bytes, from this header.

@@ -28,11 +28,17 @@ from fastloss._kernels.driver.block cimport (
     column_at,
 )
 from fastloss._kernels.loops.program_operations cimport (
+    Elementary,
+    Exp,
+    Expm1,
+    Gamma,
+    Group,
+    Log,
+    Log1p,
+    Log1pUnit,
+    Normal,
     arithmetic,
-    elementary,
-    of_gamma_family,
-    of_normal_family,
-    transcendental,
+    function,
 )
 from fastloss._kernels.loops.program_results cimport (
     DERIVATIVES_AT,
@@ -71,15 +77,51 @@ cdef inline void sweep_arithmetic(Lanes* tag, int operation, const Step* step) n
     factors[0], factors[1] = factor_of(like, instruction, 0), factor_of(like, instruction, 1)
     factors[2], factors[3] = factor_of(like, instruction, 2), factor_of(like, instruction, 3)
     while at < count:
-        prefetch_lanes(like, upcoming, at)
+        if unlikely(upcoming != NULL):
+            prefetch_lanes(like, upcoming, at)
         x[0], x[1] = load(like, a, at), load(like, b, at)
         x[2], x[3] = load(like, c, at), load(like, d, at)
         store(arithmetic(operation, &x[0], &factors[0]), target, at)
         at += width(like)
 
 
-cdef inline void sweep_function(Lanes* tag, int first, const Step* step) noexcept nogil:
-    """`first` is an elementary function, or the first of a group of functions that share a loop."""
+cdef inline void sweep_pieces(FastLanes* tag, bint is_even, const Step* step) noexcept nogil:
+    """For finite numbers: an infinity gives NaN."""
+    cdef const Instruction* lower = step.instruction
+    cdef const Instruction* upper = lower + 1
+    cdef FastLanes x, size, a, half_way, slope
+    cdef FastLanes knot = factor_of(x, lower, 3), slope_at_knot = factor_of(x, upper, 3)
+    cdef FastLanes c0 = factor_of(x, lower, 0), b0 = factor_of(x, lower, 1)
+    cdef FastLanes c1 = factor_of(x, upper, 0), b1 = factor_of(x, upper, 1)
+    cdef FastLanes a0 = factor_of(x, lower, 2), a1 = factor_of(x, upper, 2)
+    cdef Mask[FastLanes] is_lower
+    cdef const void* source = step.slots[lower.slots[0]]
+    cdef const void* origin = step.slots[lower.slots[1]] if lower.slots[1] >= 0 else NULL
+    cdef const void* upcoming = step.upcoming
+    cdef void* values = step.slots[lower.target]
+    cdef void* slopes = step.slots[upper.target]
+    cdef double upper_slope = 2 * upper.doubles[2] * lower.doubles[3] + upper.doubles[1]
+    cdef bint has_kink = upper.doubles[3] != upper_slope
+    cdef Py_ssize_t at = 0, count = step.count
+    while at < count:
+        if unlikely(upcoming != NULL):
+            prefetch_lanes(x, upcoming, at)
+        x = load(x, source, at)
+        if origin:
+            x = x - load(x, origin, at)
+        size = magnitude(x) if is_even else x
+        is_lower = size < knot
+        a = where(is_lower, a0, a1)
+        half_way = mul_add(a, size, where(is_lower, b0, b1))
+        store(mul_add(half_way, size, where(is_lower, c0, c1)), values, at)
+        slope = mul_add(a, size, half_way)
+        if has_kink:
+            slope = where(size == knot, slope_at_knot, slope)
+        store(times_sign(slope, x) if is_even else slope, slopes, at)
+        at += width(x)
+
+
+cdef void sweep_function(Lanes* tag, Group* group, const Step* step) noexcept nogil:
     cdef const Instruction* instruction = step.instruction
     cdef Lanes x, y
     cdef Lanes x_factor = factor_of(x, instruction, 0), y_factor = factor_of(x, instruction, 1)
@@ -90,37 +132,30 @@ cdef inline void sweep_function(Lanes* tag, int first, const Step* step) noexcep
     cdef int operation = instruction.operation[0]
     cdef Py_ssize_t at = 0, count = step.count
     while at < count:
-        prefetch_lanes(x, upcoming, at)
+        if unlikely(upcoming != NULL):
+            prefetch_lanes(x, upcoming, at)
         x, y = load(x, a, at) * x_factor, load(x, b, at) * y_factor
-        if first == LOG1PMX:
-            x = transcendental(operation, x, y)
-        elif first == ERF:
-            x = of_normal_family(operation, x)
-        elif first == GAMMALN:
-            x = of_gamma_family(operation, x, y)
-        else:
-            x = elementary(first, x)
-        store(x, target, at)
+        store(function(group, operation, x, y), target, at)
         at += width(x)
 
 
 cdef void run_function(Lanes* tag, int operation, const Step* step) noexcept nogil:
     if operation >= GAMMALN:
-        sweep_function(tag, GAMMALN, step)
+        sweep_function(tag, <Gamma*>NULL, step)
     elif operation >= ERF:
-        sweep_function(tag, ERF, step)
+        sweep_function(tag, <Normal*>NULL, step)
     elif operation >= LOG1PMX:
-        sweep_function(tag, LOG1PMX, step)
+        sweep_function(tag, <Elementary*>NULL, step)
     elif operation == EXP:
-        sweep_function(tag, EXP, step)
+        sweep_function(tag, <Exp*>NULL, step)
     elif operation == EXPM1:
-        sweep_function(tag, EXPM1, step)
+        sweep_function(tag, <Expm1*>NULL, step)
     elif operation == LOG:
-        sweep_function(tag, LOG, step)
+        sweep_function(tag, <Log*>NULL, step)
     elif operation == LOG1P:
-        sweep_function(tag, LOG1P, step)
+        sweep_function(tag, <Log1p*>NULL, step)
     else:
-        sweep_function(tag, LOG1P_UNIT, step)
+        sweep_function(tag, <Log1pUnit*>NULL, step)
 
 
 cdef void execute(
@@ -132,7 +167,7 @@ cdef void execute(
     cdef int i, operation
     for i in range(program.instructions):
         step.instruction = &instructions[i]
-        step.upcoming = upcoming[i] if i < n_upcoming else slots[step.instruction.target]
+        step.upcoming = upcoming[i] if i < n_upcoming else NULL
         operation = step.instruction.operation[with_limits]
         if operation == SUM:
             sweep_arithmetic(tag, SUM, &step)
@@ -172,8 +207,13 @@ cdef void execute(
             sweep_arithmetic(tag, SIGN, &step)
         elif operation == SQRT:
             sweep_arithmetic(tag, SQRT, &step)
-        else:
+        elif operation > CONTINUED:
             run_function(tag, operation, &step)
+        elif Lanes is not wide:
+            if operation == PIECES:
+                sweep_pieces(tag, False, &step)
+            elif operation == EVEN_PIECES:
+                sweep_pieces(tag, True, &step)
 
 
 cdef inline int count_inputs(const Programs* p) noexcept nogil:
@@ -263,7 +303,7 @@ cdef inline const Program* program_for(const Programs* p, const Block* block) no
         purpose = FOR_PRODUCT
     elif block.order == CURVATURE and block.stand_in:
         purpose = FOR_BOOSTING
-    return <const Program*>(<const char*>p + p.offsets[purpose])
+    return <const Program*>(<const char*>p + p.offsets[block.with_limits][purpose])
 
 
 cdef void run_strips(Lanes* tag, const Programs* p, Block* block) noexcept nogil:
@@ -274,7 +314,7 @@ cdef void run_strips(Lanes* tag, const Programs* p, Block* block) noexcept nogil
     cdef Lanes scale = splat(zero, block.scale)
     cdef Py_ssize_t size = itemsize(zero), longest = p.strip_bytes // size, left
     cdef int i, n_upcoming, arrays = count_arrays(p), first_input = arrays - count_inputs(p)
-    cdef bint with_limits = Lanes is wide or block.with_limits
+    cdef bint with_limits = block.with_limits
     cdef Strip s = Strip(
         p, <const Instruction*>(program + 1) + program.instructions, program.results - DERIVATIVES,
         w.arrays, w.arrays + first_input, count_inputs(p), 0, 0, block.streams,
@@ -290,7 +330,7 @@ cdef void run_strips(Lanes* tag, const Programs* p, Block* block) noexcept nogil
         s.count, n_upcoming = min(longest, left - left % width(zero)), 0
         for i in range(arrays - 1, -1, -1):
             s.arrays[i] = <char*>w.origins[i] + s.start * size if w.origins[i] else NULL
-            if s.arrays[i] and not (s.streams and VALUES_AT <= i < first_input):
+            if s.arrays[i] and (block.prefetches or (block.streams and i >= first_input)):
                 w.upcoming[n_upcoming] = <char*>s.arrays[i] + p.strip_bytes
                 n_upcoming += 1
         if left < width(zero):
@@ -341,7 +381,7 @@ def entry(name, parameters):
 cdef void tabulate_as(
     Lanes* tag, const Programs* p, char* scratch, char* table, Py_ssize_t count
 ) noexcept nogil:
-    cdef const Program* program = <const Program*>(<const char*>p + p.offsets[0])
+    cdef const Program* program = <const Program*>(<const char*>p + p.offsets[0][0])
     cdef Workspace w = workspace(p, scratch)
     cdef Lanes like
     cdef Strip s

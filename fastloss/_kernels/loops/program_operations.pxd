@@ -84,68 +84,100 @@ cdef inline Lanes arithmetic(int operation, Lanes* x, Lanes* factors) noexcept n
     return root(a)
 
 
-cdef inline Lanes elementary(int operation, Lanes a) noexcept nogil:
-    """The commonest functions. Each gets a loop of its own, with its constants in registers."""
-    if operation == op.EXP:
+# Each group of functions shares a loop. The commonest are alone, and keep their constants in
+# registers. As types, the groups spare the compiler a copy of every function in every loop.
+
+cdef struct Exp:
+    char unused
+
+cdef struct Expm1:
+    char unused
+
+cdef struct Log:
+    char unused
+
+cdef struct Log1p:
+    char unused
+
+cdef struct Log1pUnit:
+    char unused
+
+cdef struct Elementary:
+    char unused
+
+cdef struct Normal:
+    char unused
+
+cdef struct Gamma:
+    char unused
+
+ctypedef fused Group:
+    Exp
+    Expm1
+    Log
+    Log1p
+    Log1pUnit
+    Elementary
+    Normal
+    Gamma
+
+
+cdef inline Lanes function(Group* group, int operation, Lanes a, Lanes b) noexcept nogil:
+    if Group is Exp:
         return exp(a)
-    if operation == op.EXPM1:
+    elif Group is Expm1:
         return expm1(a)
-    if operation == op.LOG:
+    elif Group is Log:
         return log(a)
-    if operation == op.LOG1P:
+    elif Group is Log1p:
         return log1p(a)
-    return log1p_unit(a)
-
-
-cdef inline Lanes transcendental(int operation, Lanes a, Lanes b) noexcept nogil:
-    if operation == op.LOG1PMX:
-        return log1pmx(a)
-    elif operation == op.LOG1MEXP:
-        return log1mexp(a)
-    elif operation == op.POWER:
-        return power(a, b)
-    elif operation == op.TANH:
-        return tanh(a)
-    elif operation == op.COSH:
-        return cosh(a)
-    elif operation == op.SINH:
-        return sinh(a)
-    return arctan(a)
-
-
-cdef inline Lanes of_normal_family(int operation, Lanes a) noexcept nogil:
-    if operation == op.ERF:
-        return erf(a)
-    elif operation == op.ERFC:
-        return erfc(a)
-    elif operation == op.NDTR:
-        return ndtr(a)
-    elif operation == op.LOG_NDTR:
-        return log_ndtr(a)
-    elif operation == op.NORMAL_HAZARD:
-        return normal_hazard(a)
-    return normal_hazard_excess(a)
-
-
-cdef inline Lanes of_gamma_family(int operation, Lanes a, Lanes b) noexcept nogil:
-    if operation == op.GAMMALN:
-        return gammaln(a)
-    elif operation == op.DIGAMMA:
-        return digamma(a)
-    elif operation == op.TRIGAMMA:
-        return trigamma(a)
-    elif operation == op.DIGAMMA_MINUS_LOG:
-        return digamma_minus_log(a)
-    elif operation == op.TRIGAMMA_MINUS_INVERSE:
-        return trigamma_minus_inverse(a)
-    elif operation == op.GAMMALN_DIFFERENCE:
-        return gammaln_difference(a, b)
-    elif operation == op.DIGAMMA_DIFFERENCE:
-        return digamma_difference(a, b)
-    elif operation == op.TRIGAMMA_DIFFERENCE:
-        return trigamma_difference(a, b)
-    elif operation == op.GAMMALN_EXCESS:
-        return gammaln_excess(a, b)
-    elif operation == op.DIGAMMA_EXCESS:
-        return digamma_excess(a, b)
-    return trigamma_excess(a, b)
+    elif Group is Log1pUnit:
+        return log1p_unit(a)
+    elif Group is Elementary:
+        if operation == op.LOG1PMX:
+            return log1pmx(a)
+        elif operation == op.LOG1MEXP:
+            return log1mexp(a)
+        elif operation == op.POWER:
+            return power(a, b)
+        elif operation == op.TANH:
+            return tanh(a)
+        elif operation == op.COSH:
+            return cosh(a)
+        elif operation == op.SINH:
+            return sinh(a)
+        return arctan(a)
+    elif Group is Normal:
+        if operation == op.ERF:
+            return erf(a)
+        elif operation == op.ERFC:
+            return erfc(a)
+        elif operation == op.NDTR:
+            return ndtr(a)
+        elif operation == op.LOG_NDTR:
+            return log_ndtr(a)
+        elif operation == op.NORMAL_HAZARD:
+            return normal_hazard(a)
+        return normal_hazard_excess(a)
+    else:
+        if operation == op.GAMMALN:
+            return gammaln(a)
+        elif operation == op.DIGAMMA:
+            return digamma(a)
+        elif operation == op.TRIGAMMA:
+            return trigamma(a)
+        elif operation == op.DIGAMMA_MINUS_LOG:
+            return digamma_minus_log(a)
+        elif operation == op.TRIGAMMA_MINUS_INVERSE:
+            return trigamma_minus_inverse(a)
+        elif operation == op.GAMMALN_DIFFERENCE:
+            return gammaln_difference(a, b)
+        elif operation == op.DIGAMMA_DIFFERENCE:
+            return digamma_difference(a, b)
+        elif operation == op.TRIGAMMA_DIFFERENCE:
+            return trigamma_difference(a, b)
+        elif operation == op.GAMMALN_EXCESS:
+            return gammaln_excess(a, b)
+        elif operation == op.DIGAMMA_EXCESS:
+            return digamma_excess(a, b)
+        return trigamma_excess(a, b)

@@ -78,6 +78,34 @@ cdef inline void put(Lanes x, void* array, Py_ssize_t at, bint streams) noexcept
         store(x, array, at)
 
 
+cdef inline void add_plainly(
+    FastLanes scale, const Strip* s, Totals[FastLanes]* totals, bint with_gradient
+) noexcept nogil:
+    """The commonest call has no weights and no unreduced values, and one loop for its results."""
+    cdef const void* losses = s.slots[s.results[<int>LOSS].slots[0]]
+    cdef const void* slopes = NULL
+    cdef void* target = s.arrays[<int>DERIVATIVES_AT]
+    cdef FastLanes factor = factor_of(scale, &s.results[<int>LOSS], 0), zero = splat(scale, 0.0)
+    cdef FastLanes loss, x, total = zero
+    cdef Py_ssize_t at = 0, stop, count = s.count
+    cdef bint streams = s.streams
+    if with_gradient:
+        slopes = s.slots[s.results[<int>DERIVATIVES].slots[0]]
+        scale = factor_of(scale, &s.results[<int>DERIVATIVES], 0) * scale
+    while at < count:
+        stop = min(at + PLAIN_ADDS * width(zero), count)
+        loss = zero
+        while at < stop:
+            loss = loss + folded(load(zero, losses, at))
+            if with_gradient:
+                x = mul_add(load(zero, slopes, at), scale, 0.0)
+                total = total + folded(x)
+                put(x, target, at, streams)
+            at += width(zero)
+        accumulate(loss * factor, &totals.loss)
+    totals.doubts = mul_add(total, 0.0, totals.doubts)
+
+
 cdef inline void add_losses(
     FastLanes scale, const Strip* s, Totals[FastLanes]* totals, bint weighted
 ) noexcept nogil:
@@ -162,12 +190,17 @@ cdef inline void deliver_finite(
 ) noexcept nogil:
     cdef bint weighted = s.arrays[<int>WEIGHTS_AT] != NULL
     cdef FastLanes total
-    cdef int derivative
+    cdef int derivative, first = 0
     if weighted:
         add_losses(scale, s, totals, True)
-    else:
+    elif s.arrays[<int>VALUES_AT]:
         add_losses(scale, s, totals, False)
-    for derivative in range(s.derivatives):
+    elif s.derivatives and s.arrays[<int>DERIVATIVES_AT]:
+        add_plainly(scale, s, totals, True)
+        first = 1
+    else:
+        add_plainly(scale, s, totals, False)
+    for derivative in range(first, s.derivatives):
         if s.arrays[DERIVATIVES_AT + derivative]:
             if weighted or is_capped(s, block, derivative):
                 total = put_derivative(scale, s, block, derivative, False)
