@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fastloss._kernels.driver.kernel import Kernel
-from fastloss._losses.constants import _halfway as halfway
+from fastloss._losses.constants import halfway
 from fastloss._losses.truth import Vector
 
 _EPS, _FARTHEST = sys.float_info.epsilon, 1e300

@@ -1,5 +1,5 @@
 # fastloss: per instruction set
-# distutils: define_macros=FASTLOSS_BUNDLES=1
+# distutils: define_macros=FASTLOSS_BUNDLES=1 FASTLOSS_PAIRS=1
 """The interpreter for traced losses.
 
 It runs each instruction over a strip of samples: long enough to hide the dispatch, and short enough

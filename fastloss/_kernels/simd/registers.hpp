@@ -26,8 +26,8 @@
 namespace simd {
 
 // A module asks for bundles with a `distutils: define_macros` comment. Each is an eighth of the
-// CPU's registers: larger ones spill.
-#if defined(FASTLOSS_BUNDLES) && XSIMD_WITH_AVX512F
+// CPU's registers: larger ones spill. FASTLOSS_PAIRS keeps them to two, which compile sooner.
+#if defined(FASTLOSS_BUNDLES) && !defined(FASTLOSS_PAIRS) && XSIMD_WITH_AVX512F
 template <class T> using Native = Bundle<Bundle<xsimd::batch<T>>>;
 #elif defined(FASTLOSS_BUNDLES) && XSIMD_WITH_AVX2
 template <class T> using Native = Bundle<xsimd::batch<T>>;
