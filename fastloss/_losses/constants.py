@@ -18,7 +18,7 @@ _WIDEST_LOGIT = 1500.0  # the log of the ratio of any two positive floats is bel
 _quietly = np.errstate(all="ignore")
 
 
-def _halfway(low: float, high: float) -> float:
+def halfway(low: float, high: float) -> float:
     """The float with as many floats on either side, so that 64 halvings close any bracket."""
     ranks = [int(np.float64(abs(x)).view(np.int64)) * (1 if x > 0 else -1) for x in (low, high)]
     middle = sum(ranks) // 2
@@ -35,7 +35,7 @@ def _root(f: Callable[[float], tuple[float, float]], low: float, x: float, high:
         guess = x - value / slope if slope > 0 and step < _NEWTON_STEPS else math.nan
         if abs(guess - x) <= _EPS * abs(x):
             return guess
-        x = guess if low < guess < high else _halfway(low, high)
+        x = guess if low < guess < high else halfway(low, high)
         if not low < x < high:
             break
     return x
