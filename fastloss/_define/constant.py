@@ -79,6 +79,7 @@ class _Line:
         self._problem, self._x, self._column = problem, x, column
         grad, hess, shares = problem.derivatives(x)
         self.way = -1.0 if grad[column] > 0 else 1.0
+        self._targets = np.empty(0) if is_smooth or column else problem.y.ravel()
         self.first = self.way * grad[column], hess[column]
         # Where a whole interval is equally good, the slopes cancel only to rounding.
         self.slack = 0 if is_smooth else 8 * _EPS * abs(shares[:, column]).sum()
@@ -97,13 +98,23 @@ class _Line:
             step, growth = step * growth, growth * 1.5
             low, high = high, min(high + step, _FARTHEST)
         t, newton_steps = high, _NEWTON_STEPS
+        kinks, tried_edges = self.way * self._targets, 0
         while low < halfway(low, high) < high:
             slope, curvature = found
             guess = t - slope / curvature if 0 < curvature < math.inf and newton_steps else math.nan
             if abs(guess - t) <= _EPS * abs(t) and slope:
                 return guess, guess
             newton_steps -= newton_steps > 0
-            t = guess if low < guess < high else halfway(low, high)
+            if not low < guess < high:
+                guess = halfway(low, high)
+                # A kink is most often at a target, and there are far fewer of those than floats.
+                if len(kinks := kinks[(low < kinks) & (kinks < high)]):
+                    some = np.sort(kinks[:: len(kinks) // 64 + 1])
+                    guess = float(some[len(some) // 2])
+                elif len(self._targets) and tried_edges < 2:
+                    guess = math.nextafter(*(low, high)[:: -1 if tried_edges else 1])
+                    tried_edges += 1
+            t = guess
             found = self.at(t)
             low, high = (t, high) if found[0] < level else (low, t)
             if found[0] == 0 and found[1] * abs(t) > -1e-6 * self.first[0] > 0:
@@ -195,7 +206,7 @@ def _newton(problem: Problem, x: Vector, free: Any) -> Vector | None:
 
 def _descend(problem: Problem, x: Vector, steps: Vector, is_smooth: bool) -> tuple[Vector, Vector]:
     """A local minimum, and a finite point at or near it: by columns in turn, and by Newton."""
-    best = x.copy()
+    best, value = x.copy(), math.inf
     for _ in range(_ROUNDS):
         before = x.copy()
         for column, link in enumerate(problem.links):
@@ -204,6 +215,9 @@ def _descend(problem: Problem, x: Vector, steps: Vector, is_smooth: bool) -> tup
                 far = _FARTHEST**0.1 if link == "identity" else _NEARLY_INFINITE
                 x[column] = np.nan_to_num(best[column], posinf=far, neginf=-far)
         if len(x) == 1 or np.all(abs(x - before) <= 1e-13 * (abs(x) + steps)):
+            break
+        earlier, value = value, problem.value(x)
+        if not earlier - value > 4 * _EPS * abs(value):
             break
         free = np.isfinite(best)
         for _ in range(_NEWTON_STEPS * is_smooth):

@@ -133,7 +133,9 @@ class Assembler:
             slots[node] = take_slot()
             if pieces and op == "pieces":
                 slopes = slots[make("slope_of_pieces", Expr(1.0, node)).node] = take_slot()
-                packed.append(self._pack_pieces(pieces, [slot for slot, _ in operands], slots[node], slopes))
+                packed.append(
+                    self._pack_pieces(pieces, [slot for slot, _ in operands], slots[node], slopes)
+                )
                 cost += 2 * _ARITHMETIC_COST
                 continue
             code = careful = getattr(module, op.upper())

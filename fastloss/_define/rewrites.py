@@ -28,6 +28,10 @@ def add(a: Expr, b: Expr) -> Expr:
                     return call(op, -x) * second.factor
                 case "erf", (x,):
                     return call("erfc", x) * second.factor
+        if first.node.op == "logaddexp":
+            for x, other in (first.node.args, first.node.args[::-1]):
+                if (x * -first.factor).key == second.key:
+                    return call("softplus", other - x) * first.factor
         top = first.argument_of("gammaln", -second.factor)
         bottom = second.argument_of("gammaln", second.factor)
         if top and bottom and (terms := top.terms()):

@@ -63,7 +63,7 @@ cpdef enum:
     TRIGAMMA_EXCESS
 
 cdef struct Instruction:
-    short operation[2]  # By `Block.with_limits`.
+    short operation[2]  # For finite numbers, and with limits.
     int target
     int slots[4]
     float singles[4]  # The factors, in both precisions.
@@ -93,4 +93,4 @@ cdef struct Programs:
     int temporaries
     int strip_bytes
     int needs_double  # Float32 cannot hold one of the factors.
-    int offsets[2][<int>PURPOSES]  # By `Block.with_limits`. In bytes, from this header.
+    int offsets[2][<int>PURPOSES]  # For finite numbers, and with limits. In bytes from here.

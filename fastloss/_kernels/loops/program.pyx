@@ -227,6 +227,7 @@ cdef inline int count_arrays(const Programs* p) noexcept nogil:
 
 cdef struct Workspace:
     char* strips  # The ones, and the temporaries.
+    char* probes
     char* pads  # One register for each of the block's arrays.
     void** origins  # The block's arrays,
     void** upcoming  # the next strip of those to prefetch,
@@ -237,7 +238,8 @@ cdef struct Workspace:
 cdef inline Workspace workspace(const Programs* p, char* scratch) noexcept nogil:
     cdef Workspace w
     w.strips = scratch
-    w.pads = w.strips + <Py_ssize_t>(1 + p.temporaries) * p.strip_bytes
+    w.probes = w.strips + <Py_ssize_t>(1 + p.temporaries) * p.strip_bytes
+    w.pads = w.probes + p.strip_bytes
     w.origins = <void**>(w.pads + count_arrays(p) * BUNDLE_BYTES)
     w.upcoming = w.origins + count_arrays(p)
     w.arrays = w.upcoming + count_arrays(p)
@@ -297,35 +299,52 @@ cdef inline void unpad(Workspace* w, Strip* s, Py_ssize_t left, Py_ssize_t size)
             memcpy(<char*>w.origins[i] + s.start * size, s.arrays[i], left * size)
 
 
-cdef inline const Program* program_for(const Programs* p, const Block* block) noexcept nogil:
-    cdef int purpose = block.order
+cdef inline int purpose_of(const Block* block) noexcept nogil:
     if block.order == CURVATURE and block.at[<int>DIRECTION]:
-        purpose = FOR_PRODUCT
-    elif block.order == CURVATURE and block.stand_in:
-        purpose = FOR_BOOSTING
-    return <const Program*>(<const char*>p + p.offsets[block.with_limits][purpose])
+        return FOR_PRODUCT
+    return FOR_BOOSTING if block.order == CURVATURE and block.stand_in else <int>block.order
+
+
+cdef inline bint run_strip(
+    Lanes scale, Strip* s, Block* block, Totals[Lanes]* totals, bint with_limits,
+    void** upcoming, int n_upcoming,
+) noexcept nogil:
+    """Returns whether the results stand."""
+    cdef int offset = s.programs.offsets[with_limits][purpose_of(block)]
+    cdef const Program* program = <const Program*>(<const char*>s.programs + offset)
+    s.results = <const Instruction*>(program + 1) + program.instructions
+    s.derivatives = program.results - DERIVATIVES
+    execute(<Lanes*>NULL, program, s.slots, s.count, with_limits, upcoming, n_upcoming)
+    if with_limits:
+        deliver_with_limits(scale, s, block, totals)
+    elif Lanes is not wide:
+        deliver_finite(scale, s, block, totals)
+    if Lanes is wide:
+        return block.fault.domain == REAL
+    else:
+        return all_lanes(mul_add(totals.loss.head + totals.mass.head, 0.0, totals.doubts) == 0.0)
 
 
 cdef void run_strips(Lanes* tag, const Programs* p, Block* block) noexcept nogil:
-    cdef const Program* program = program_for(p, block)
+    """A strip that meets a NaN or an infinity is run again at once with limits, as is the next."""
     cdef Workspace w = workspace(p, <char*>block.scratch)
     cdef Lanes zero
     zero = splat(zero, 0.0)
-    cdef Lanes scale = splat(zero, block.scale)
+    cdef Lanes scale = splat(zero, block.scale), limits = zero
     cdef Py_ssize_t size = itemsize(zero), longest = p.strip_bytes // size, left
     cdef int i, n_upcoming, arrays = count_arrays(p), first_input = arrays - count_inputs(p)
-    cdef bint with_limits = block.with_limits
+    cdef bint with_limits = Lanes is wide
     cdef Strip s = Strip(
-        p, <const Instruction*>(program + 1) + program.instructions, program.results - DERIVATIVES,
-        w.arrays, w.arrays + first_input, count_inputs(p), 0, 0, block.streams,
+        p, NULL, 0, w.arrays, w.arrays + first_input, count_inputs(p), w.probes, 0, 0, block.streams
     )
-    cdef Totals[Lanes] totals
+    cdef Totals[Lanes] totals, before
     totals.loss = totals.mass = empty_sum(zero)
     totals.limits = totals.doubts = zero
     list_arrays(p, block, w.origins)
     lay_out_slots(zero, p, w.strips, s.slots, block.count)
+    block.total, block.mass = NAN, 0
 
-    while s.start < block.count and block.fault.domain == REAL:
+    while s.start < block.count:
         left = block.count - s.start
         s.count, n_upcoming = min(longest, left - left % width(zero)), 0
         for i in range(arrays - 1, -1, -1):
@@ -335,11 +354,15 @@ cdef void run_strips(Lanes* tag, const Programs* p, Block* block) noexcept nogil
                 n_upcoming += 1
         if left < width(zero):
             pad(zero, &w, &s, left)
-        execute(tag, program, s.slots, s.count, with_limits, w.upcoming, n_upcoming)
+        before = totals
+        while not run_strip(scale, &s, block, &totals, with_limits, w.upcoming, n_upcoming):
+            if with_limits:
+                end_streaming()
+                return
+            totals, with_limits = before, True
         if with_limits:
-            deliver_with_limits(zero, &s, block, &totals)
-        elif Lanes is not wide:
-            deliver_finite(scale, &s, block, &totals)
+            with_limits = Lanes is wide or any_lane(totals.limits != 0.0)
+            limits, totals.limits = limits + totals.limits, zero
         if left < width(zero):
             unpad(&w, &s, left, size)
         s.start += s.count
@@ -348,14 +371,10 @@ cdef void run_strips(Lanes* tag, const Programs* p, Block* block) noexcept nogil
         end_streaming()
     block.total = grand_total(zero, &totals.loss)
     block.mass = grand_total(zero, &totals.mass) if block.at[<int>WEIGHT] else block.count
-    block.met_limits = False
-    if any_lane(totals.doubts != 0.0):
-        block.total = NAN
-    elif Lanes is wide:
-        block.total += first_lane(totals.limits)
-    elif with_limits and isfinite(block.total) and isfinite(block.mass):
-        block.total += widened_sum(totals.limits)
-        block.met_limits = True
+    if Lanes is wide:
+        block.total += first_lane(limits)
+    elif isfinite(block.total) and any_lane(limits != 0.0):
+        block.total, block.met_limits = widened_sum(limits), True
 
 
 cdef void run(const void* parameters, Block* block) noexcept nogil:
@@ -365,7 +384,7 @@ cdef void run(const void* parameters, Block* block) noexcept nogil:
     elif block.precision == DOUBLE:
         run_strips(<f64*>NULL, p, block)
     elif p.needs_double:
-        block.total, block.mass, block.met_limits = NAN, 0, False
+        block.total, block.mass = NAN, 0
     else:
         run_strips(<f32*>NULL, p, block)
 

@@ -39,6 +39,7 @@ cdef struct Strip:
     void** arrays  # NULL where absent.
     void** slots
     int inputs  # How many of the slots are.
+    void* probes  # A strip to work in, with limits.
     Py_ssize_t start  # In the block.
     Py_ssize_t count  # A multiple of the register's width.
     bint streams
@@ -47,7 +48,7 @@ cdef cppclass Totals[V]:
     Sum[V] loss
     Sum[V] mass
     V limits  # The sum of the losses that are rightly not finite.
-    V doubts  # Not finite once a result needs more care, or more range.
+    V doubts  # Not 0 once a result needs more care, or more range.
 
 
 cdef inline Lanes factor_of(Lanes like, const Instruction* step, int operand) noexcept nogil:
@@ -211,19 +212,6 @@ cdef inline void deliver_finite(
         totals.doubts = splat(scale, NAN)
 
 
-cdef inline Mask[Lanes] has_limit(Lanes like, const Strip* s, Py_ssize_t at) noexcept nogil:
-    """Where an input is NaN or infinite, so that more range would change nothing."""
-    cdef int slot, truths = s.programs.truths, first_parameter = truths + s.programs.predictions
-    cdef Lanes probe = splat(like, 0.0), x
-    for slot in range(s.inputs):
-        if s.slots[slot] and not first_parameter <= slot < first_parameter + s.programs.parameters:
-            x = load(like, s.slots[slot], at)
-            if Lanes is f32 and slot < truths and truths > 1:  # An open bound is ordinary data.
-                x = where(x == x, 0.0, x)
-            probe = mul_add(x, 0.0, probe)
-    return probe != probe
-
-
 cdef inline bint find_fault(wide weight, const Strip* s, Py_ssize_t at, Block* b) noexcept nogil:
     cdef Py_ssize_t column = <Py_ssize_t>first_lane(result_at(weight, s, VIOLATION, at)) - 1
     if not all_lanes((weight >= 0.0) & (weight < INFINITY)):
@@ -235,46 +223,115 @@ cdef inline bint find_fault(wide weight, const Strip* s, Py_ssize_t at, Block* b
     return True
 
 
+cdef inline void add_losses_with_limits(
+    Lanes like, const Strip* s, Totals[Lanes]* totals
+) noexcept nogil:
+    """Starts the probes: 0 where the weighted loss is finite, and else that loss."""
+    cdef const void* source = s.slots[s.results[<int>LOSS].slots[0]]
+    cdef const void* weights = s.arrays[<int>WEIGHTS_AT]
+    cdef void* values = s.arrays[<int>VALUES_AT]
+    cdef void* probes = s.probes
+    cdef Lanes factor = factor_of(like, &s.results[<int>LOSS], 0), zero = splat(like, 0.0)
+    cdef Lanes value, weight, limit, loss, mass, limits = zero, doubts = zero
+    cdef Mask[Lanes] is_finite
+    cdef Py_ssize_t at = 0, stop, count = s.count
+    while at < count:
+        stop = min(at + PLAIN_ADDS * width(zero), count)
+        loss = mass = zero
+        while at < stop:
+            value = load(zero, source, at) * factor
+            if weights:
+                weight = load(zero, weights, at)
+                value = where(weight != 0.0, weight * value, 0.0)
+                doubts = smaller(doubts, weight)
+                mass = mass + folded(weight)
+            if unlikely(values != NULL):
+                put(value, values, at, s.streams)
+            is_finite = magnitude(value) < INFINITY
+            limit = where(is_finite, 0.0, value)
+            store(limit, probes, at)
+            loss = loss + folded(where(is_finite, value, 0.0))
+            limits = limits + folded(limit)
+            at += width(zero)
+        accumulate(loss, &totals.loss)
+        accumulate(mass, &totals.mass)
+    totals.limits, totals.doubts = totals.limits + limits, totals.doubts + doubts
+
+
+cdef inline void put_derivative_with_limits(
+    Lanes like, const Strip* s, const Block* block, int derivative
+) noexcept nogil:
+    """It is NaN where the loss is. Where it is not finite, the probe becomes infinite."""
+    cdef const Instruction* result = &s.results[DERIVATIVES + derivative]
+    cdef const void* source = s.slots[result.slots[0]]
+    cdef const void* weights = s.arrays[<int>WEIGHTS_AT]
+    cdef void* target = s.arrays[DERIVATIVES_AT + derivative]
+    cdef void* probes = s.probes
+    cdef Lanes factor = factor_of(like, result, 0), ceiling = splat(like, block.ceiling)
+    # In this order, a light weight and a small scale do not underflow together.
+    cdef Lanes before = splat(like, block.scale if fabsl(block.scale) > 1 else 1)
+    cdef Lanes after = splat(like, 1 if fabsl(block.scale) > 1 else block.scale)
+    cdef Lanes x, weight, probe
+    cdef bint streams = s.streams, capped = is_capped(s, block, derivative)
+    cdef Py_ssize_t at = 0, count = s.count
+    while at < count:
+        x, probe = load(like, source, at) * factor, load(like, probes, at)
+        if unlikely(capped):
+            x = where(x > ceiling, ceiling, x)
+        x = x * before
+        if weights:
+            weight = load(like, weights, at)
+            x = where(weight != 0.0, x * weight, 0.0)
+        x = mul_add(x, after, where(probe != probe, probe, 0.0))
+        put(x, target, at, streams)
+        store(magnitude(probe) + where(magnitude(x) < INFINITY, 0.0, splat(x, INFINITY)), probes, at)
+        at += width(like)
+
+
+cdef inline bint is_explained(FastLanes like, const Strip* s) noexcept nogil:
+    """Whether every probe that is not 0 has an input that is not finite, which no range mends."""
+    cdef int slot, truths = s.programs.truths, parameters = truths + s.programs.predictions
+    cdef const void* weights = s.arrays[<int>WEIGHTS_AT]
+    cdef const void* source
+    cdef void* probes = s.probes
+    cdef FastLanes x, probe, left = splat(like, 0.0)
+    cdef Py_ssize_t at = 0, count = s.count
+    cdef bint is_bound
+    while FastLanes is f32 and has_result(s, OVERFLOW) and at < count:
+        x = result_at(like, s, OVERFLOW, at) * 0.0
+        if weights:
+            x = where(load(like, weights, at) != 0.0, x, 0.0)
+        store(load(like, probes, at) + x, probes, at)
+        at += width(like)
+    for slot in range(s.inputs):
+        source, at = s.slots[slot], 0
+        if not source or parameters <= slot < parameters + s.programs.parameters:
+            continue
+        # Among several truths an infinity is an open bound, and float32 may still have overflowed.
+        is_bound, left = FastLanes is f32 and slot < truths and truths > 1, splat(like, 0.0)
+        while at < count:
+            x, probe = load(like, source, at), load(like, probes, at)
+            probe = where(x == x if is_bound else magnitude(x) < INFINITY, probe, 0.0)
+            store(probe, probes, at)
+            left = or_bits(left, probe)
+            at += width(like)
+    return not any_lane(magnitude(left) != 0.0)
+
+
 cdef inline void deliver_with_limits(
     Lanes like, const Strip* s, Block* block, Totals[Lanes]* totals
 ) noexcept nogil:
-    """Gives a NaN loss NaN derivatives, and doubts only what the inputs do not explain."""
-    cdef long double size = fabsl(block.scale)
-    cdef Lanes weight = splat(like, 1.0), ceiling = splat(like, block.ceiling), value, x, probe
-    # In this order, a light weight and a small scale do not underflow together.
-    cdef Lanes before = splat(like, block.scale if size > 1 else 1)
-    cdef Lanes after = splat(like, 1 if size > 1 else block.scale)
-    cdef Mask[Lanes] live, defined, doubtful
-    cdef Py_ssize_t at = 0
+    cdef const void* weights = s.arrays[<int>WEIGHTS_AT]
+    cdef Py_ssize_t at
     cdef int derivative
-    while at < s.count:
-        if s.arrays[<int>WEIGHTS_AT]:
-            weight = load(like, s.arrays[<int>WEIGHTS_AT], at)
-            accumulate(folded(weight), &totals.mass)
-        if Lanes is wide:
-            if find_fault(weight, s, at, block):
+    if Lanes is wide:
+        for at in range(s.count):
+            if find_fault(load(like, weights, at) if weights else splat(like, 1.0), s, at, block):
                 return
-        live = weight != 0.0
-        value = where(live, result_at(like, s, LOSS, at) * weight, 0.0)
-        defined, probe = value == value, value * 0.0
-        if s.arrays[<int>VALUES_AT]:
-            put(value, s.arrays[<int>VALUES_AT], at, s.streams)
-        accumulate(folded(where(probe == 0.0, value, 0.0)), &totals.loss)
-        totals.limits = totals.limits + folded(where(probe == 0.0, 0.0, value))
-        for derivative in range(s.derivatives):
-            if s.arrays[DERIVATIVES_AT + derivative]:
-                x = result_at(like, s, DERIVATIVES + derivative, at)
-                if is_capped(s, block, derivative):
-                    x = where(x > ceiling, ceiling, x)
-                x = where(defined, where(live, mul_add(x * before * weight, after, 0.0), 0.0), NAN)
-                probe = mul_add(x, 0.0, probe)
-                put(x, s.arrays[DERIVATIVES_AT + derivative], at, s.streams)
-        if Lanes is not wide:
-            if Lanes is f32 and has_result(s, OVERFLOW):
-                probe = mul_add(result_at(like, s, OVERFLOW, at), 0.0, probe)
-            doubtful = ((probe != probe) & ~has_limit(like, s, at)) | ~(weight >= 0.0)
-            if has_result(s, VIOLATION):
-                doubtful = doubtful | (result_at(like, s, VIOLATION, at) != 0.0)
-            if any_lane(doubtful & live):
-                totals.doubts = splat(like, NAN)
-        at += width(like)
+    add_losses_with_limits(like, s, totals)
+    for derivative in range(s.derivatives):
+        if s.arrays[DERIVATIVES_AT + derivative]:
+            put_derivative_with_limits(like, s, block, derivative)
+    if Lanes is not wide:
+        if is_raised(like, s, VIOLATION) or not is_explained(like, s):
+            totals.doubts = splat(like, NAN)

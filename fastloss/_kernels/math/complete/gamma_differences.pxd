@@ -25,7 +25,8 @@ from fastloss._kernels.simd cimport *
 
 
 cdef inline Mask[Lanes] is_regular(Lanes x, Lanes n) noexcept nogil:
-    return (x > 0.0) & (n >= 0.0) & (x + n < INFINITY)
+    """NaN is, as it gives NaN without the slow branch."""
+    return ~((x <= 0.0) | (n < 0.0) | (x + n == INFINITY))
 
 
 cdef inline Lanes plain_difference(int derivative, Lanes x, Lanes n) noexcept nogil:
@@ -49,7 +50,7 @@ cdef inline Lanes gammaln_difference_of(Lanes x, Lanes n, bint excess) noexcept 
     if not excess:
         result = mul_add(n, log(z), result)
     if any_lane(small):
-        regular = regular & (n / x < INFINITY)
+        regular = regular & (n / x != INFINITY)
         step = -log1p(n / x)
         if excess:
             step = mul_add(n, log1p_unit(x) - log(x), step)
