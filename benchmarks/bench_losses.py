@@ -93,6 +93,14 @@ def options() -> Iterator[Case]:
     yield loss_case("options", language_model, (4, 32, 30_000), "float32")
 
 
+def distillation() -> Iterator[Case]:
+    shapes = [(10_000, 10), (100, 1_000), (256, 50_257)]
+    for divergence, shape in product(("forward", "reverse", "js"), shapes):
+        task = Task("distillation", options={"temperature": 2.0, "divergence": divergence})
+        yield loss_case("distillation", task, shape, "float32", quick=shape == (100, 1_000))
+    yield loss_case("distillation", Task("distillation", weights="mask"), (64, 30_000), "float32")
+
+
 def types_and_layouts() -> Iterator[Case]:
     group = "types and layouts"
     tasks = [
@@ -130,4 +138,5 @@ def hard_values() -> Iterator[Case]:
             yield loss_case("hard values", task, shape, dtype, quick=dtype == "float32")
 
 
-test_speed = speed_test([*core(), *every_loss(), *options(), *types_and_layouts(), *hard_values()])
+GROUPS = (core, every_loss, options, distillation, types_and_layouts, hard_values)
+test_speed = speed_test([case for group in GROUPS for case in group()])

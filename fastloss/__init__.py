@@ -29,6 +29,12 @@ from fastloss._losses.binary import (
     sigmoid_focal,
     squared_hinge,
 )
+from fastloss._losses.distillation import (
+    Distillation,
+    SoftmaxEntropy,
+    distillation,
+    softmax_entropy,
+)
 from fastloss._losses.likelihood import (
     GammaNLL,
     GaussianNLL,
@@ -79,6 +85,7 @@ __all__ = [
     "BinaryCrossEntropy",
     "CategoricalCrossEntropy",
     "ConvergenceWarning",
+    "Distillation",
     "Entropy",
     "GammaNLL",
     "GaussianNLL",
@@ -94,6 +101,7 @@ __all__ = [
     "SigmoidCrossEntropy",
     "SigmoidFocal",
     "SoftmaxCrossEntropy",
+    "SoftmaxEntropy",
     "SoftmaxFocal",
     "SoftmaxKLDivergence",
     "Solution",
@@ -102,6 +110,7 @@ __all__ = [
     "binary_cross_entropy",
     "categorical_cross_entropy",
     "define",
+    "distillation",
     "entropy",
     "gamma_nll",
     "gaussian_nll",
@@ -122,6 +131,7 @@ __all__ = [
     "sigmoid_cross_entropy",
     "sigmoid_focal",
     "softmax_cross_entropy",
+    "softmax_entropy",
     "softmax_focal",
     "softmax_kl_divergence",
     "special",

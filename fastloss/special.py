@@ -135,7 +135,7 @@ def _unmasked(data: ArrayLike, name: str) -> NDArray[Any]:
 
 @functools.cache
 def _row_kernel(name: str, axis: int) -> Kernel:
-    return Kernel(_OF_X._replace(class_axis=axis), "losses.class_losses", name)
+    return Kernel(_OF_X._replace(class_axis=axis), "losses.special_rows_kernels", name)
 
 
 def _axes_of(array: NDArray[Any], axis: _Axes) -> tuple[int, ...]:

@@ -95,6 +95,14 @@ def class_logits(rng, shape, reach):
     return logits(rng, shape, reach) * rng.random(per_row) + offset
 
 
+def close_student(rng, shape, reach):
+    """A teacher, and a student that differs by a little in each class, and by much in a few."""
+    teacher, per_row = class_logits(rng, shape, reach), (*shape[:-1], 1)
+    noise = rng.normal(size=shape) * np.exp(-rng.uniform(0, min(reach, 30), per_row))
+    outliers = mix(rng, rng.normal(0, 2, shape), 0.0, 0.05)
+    return teacher, teacher + noise + outliers + mix(rng, rng.normal(0, 40, per_row), 0.0)
+
+
 def pair(truth, prediction):
     def draw(rng, shape, reach):
         return truth(rng, shape, reach), prediction(rng, shape, reach)

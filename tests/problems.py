@@ -31,6 +31,7 @@ class Variant:
     def draw(self, n=23, dtype="float64", *, classes=5, reach=ORDINARY, seed=0):
         """`n` samples: predictions of shape `(n,)`, or `(n, classes)` for a class loss."""
         draw, options = self.loss.variants[self.position]
+        classes = max(classes, self.loss.fewest_classes)
         rng = np.random.default_rng([zlib.crc32(str(self).encode()), n, classes, reach, seed])
         largest = np.finfo(dtype).max
         with np.errstate(over="ignore", under="ignore"):
@@ -104,6 +105,7 @@ class Problem:
     def sizes(self, sample_weight=None, reduction="none"):
         """The larger terms of the value and of each gradient, weighted and reduced as those are."""
         wide = [array.astype(np.longdouble) for array in self.dense]
+        wide += [float(np.finfo(self.dtype).eps)] * self.loss.terms_take_eps
         weight = np.ones(len(self.pred)) if sample_weight is None else np.asarray(sample_weight)
         if reduction == "mean":
             weight = self.mean_weights(weight)

@@ -14,6 +14,7 @@ from draws import (
     amounts,
     class_logits,
     classes,
+    close_student,
     counts,
     distributions,
     gaussians,
@@ -39,6 +40,9 @@ class Loss:
     terms: Callable = terms.none
     exponent: Callable | None = None
     rows: bool = False  # a sample is a row of classes
+    terms_take_eps: bool = False
+    has_truth: bool = True
+    fewest_classes: int = 1
     bad_truth: tuple = ()
     bad_prediction: tuple = ()
     bad_options: tuple = ()
@@ -124,6 +128,23 @@ def entropy(m, p):
     return -sum(m.xlogy(x, x) for x in p)
 
 
+def distillation(m, teacher, student, temperature=1.0, divergence="forward"):
+    def kl(log_a, log_b):
+        return sum(m.exp(a) * (a - b) for a, b in zip(log_a, log_b, strict=True))
+
+    log_p, log_q = (m.log_softmax([x / temperature for x in z]) for z in (teacher, student))
+    if divergence == "js":
+        log_m = [m.log((m.exp(a) + m.exp(b)) / 2) for a, b in zip(log_p, log_q, strict=True)]
+        value = (kl(log_p, log_m) + kl(log_q, log_m)) / 2
+    else:
+        value = kl(log_p, log_q) if divergence == "forward" else kl(log_q, log_p)
+    return value * temperature * temperature
+
+
+def softmax_entropy(m, z):
+    return -sum(m.exp(x) * x for x in m.log_softmax(z))
+
+
 def uneven(n_classes):
     return 0.3 + 0.7 * (np.arange(n_classes) % 5)
 
@@ -144,7 +165,7 @@ def bad(**values):
 
 NAN, INF = float("nan"), float("inf")
 NOT_A_PROBABILITY = (-0.25, 1.5, INF, -1e-30)
-NOT_A_TARGET = (*NOT_A_PROBABILITY, NAN)
+NOT_A_TARGET = (-0.25, 1.5, INF, -1e-05, NAN)
 NOT_A_FRACTION = (-0.1, 1.5, NAN)
 NOT_A_SIZE = (-1.0, NAN, INF)
 BAD_CLASS_WEIGHTS = ([1.0], [1, 1, 1, 1, -1], [1, 1, NAN, 1, 1], [INF, 1, 1, 1, 1], [[1] * 5] * 2)
@@ -155,6 +176,7 @@ CLASS_OPTIONS = (
     {"class_weight": uneven, "label_smoothing": 0.001},
 )
 HARD_LOGITS, SOFT_LOGITS = pair(hard, logits), pair(soft, logits)
+TWO_MODELS = classes(class_logits, class_logits)
 
 LOSSES = [
     Loss("mse", "MSE", lambda m, y, pred: (pred - y) ** 2, each(residuals)),
@@ -275,6 +297,7 @@ LOSSES = [
         ),
         terms.softmax,
         rows=True,
+        fewest_classes=2,
         bad_truth=NOT_A_TARGET,
         bad_options=BAD_CLASS_OPTIONS + bad(z_loss=NOT_A_SIZE, label_smoothing=NOT_A_FRACTION),
     ),
@@ -286,6 +309,7 @@ LOSSES = [
         terms.softmax_focal,
         terms.softmax_focal_exponent,
         rows=True,
+        fewest_classes=2,
         bad_truth=NOT_A_TARGET,
         bad_options=BAD_CLASS_OPTIONS + bad(gamma=NOT_A_SIZE),
     ),
@@ -307,6 +331,7 @@ LOSSES = [
         class_variants(class_logits),
         terms.softmax_kl,
         rows=True,
+        fewest_classes=2,
         bad_truth=NOT_A_TARGET,
         bad_options=bad(axis=(2, -3)),
     ),
@@ -317,7 +342,32 @@ LOSSES = [
         each(lambda *spec: (distributions(*spec),)),
         terms.entropy,
         rows=True,
+        has_truth=False,
         bad_prediction=NOT_A_PROBABILITY,
+        bad_options=bad(axis=(2, -3)),
+    ),
+    Loss(
+        "distillation",
+        "Distillation",
+        distillation,
+        each(TWO_MODELS, {}, {"divergence": "reverse", "temperature": 2.0}, {"divergence": "js"})
+        + each(close_student, {"temperature": 3.0}, {"divergence": "reverse"})
+        + each(close_student, {"divergence": "js", "temperature": 0.7}),
+        terms.distillation,
+        terms.distillation_exponent,
+        rows=True,
+        terms_take_eps=True,
+        fewest_classes=2,
+        bad_options=bad(axis=(2, -3), temperature=(0.0, *NOT_A_SIZE), divergence=("kl", None)),
+    ),
+    Loss(
+        "softmax_entropy",
+        "SoftmaxEntropy",
+        softmax_entropy,
+        each(lambda *spec: (class_logits(*spec),)),
+        terms.softmax_entropy,
+        rows=True,
+        has_truth=False,
         bad_options=bad(axis=(2, -3)),
     ),
 ]

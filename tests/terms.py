@@ -90,6 +90,43 @@ def entropy(p):
     return 0, 1
 
 
+def _finite(z):
+    return z.clip(-np.finfo(float).max, np.finfo(float).max)
+
+
+def _of_other_classes(x):
+    before, after = np.zeros_like(x), np.zeros_like(x)
+    before[:, 1:], after[:, :-1] = x[:, :-1].cumsum(-1), x[:, :0:-1].cumsum(-1)[:, ::-1]
+    return before + after
+
+
+def _through_softmax(q, slopes):
+    """A gradient is `slopes*(1 - q)`, less `q` times the other classes' slopes."""
+    return slopes * _of_other_classes(q) + q * _of_other_classes(slopes)
+
+
+def distillation(teacher, student, eps, temperature=1.0, divergence="forward"):
+    teacher, student = _finite(teacher), _finite(student)
+    log_p, log_q = _log_softmax(teacher / temperature), _log_softmax(student / temperature)
+    p, q, log_ratio = np.exp(log_p), np.exp(log_q), log_q - log_p
+    slopes = {
+        "forward": q - p,
+        "reverse": q * log_ratio,
+        "js": q * (np.log(np.longdouble(2)) - np.logaddexp(0, -log_ratio)) / 2,
+    }[divergence]
+    # log(q/p) is the difference of the logits' gaps and of the two largest log-probabilities.
+    of_largest = abs(log_q.max(-1) - log_p.max(-1))[:, None]
+    # One that is below eps counts as eps.
+    least_value = (eps * temperature) ** 2 * np.sum(q * _of_other_classes(q), axis=-1)
+    return least_value, temperature * _through_softmax(q, abs(slopes) + q * (of_largest + eps))
+
+
+def softmax_entropy(z):
+    z = _finite(z)
+    q = np.exp(_log_softmax(z))
+    return 0, _through_softmax(q, q * (z.max(-1, keepdims=True) - z))
+
+
 # The size of an exponent that a parameter scales, per sample. Its rounding is a relative error in
 # the result, so the bound grows by this factor.
 
@@ -107,3 +144,11 @@ def softmax_focal_exponent(y, z, gamma=2.0, class_weight=1):
         return 0
     log_runner_up = np.sort(_log_softmax(z))[:, -2]
     return gamma * (1 + np.minimum(-log_runner_up, 750))
+
+
+def distillation_exponent(teacher, student, temperature=1.0, divergence="forward"):
+    of_cancellation = 8  # At a log(q/p) just too large for the series, a term is a difference.
+    if np.frexp(temperature)[0] == 0.5:
+        return of_cancellation
+    spread = np.maximum(np.ptp(teacher, axis=-1), np.ptp(student, axis=-1))
+    return of_cancellation + 2 * np.minimum(spread / temperature, 750)

@@ -73,7 +73,7 @@ def test_memmaps(variant, tmp_path):
     assert_identical(problem.with_args(*mapped).run(), problem.run())
 
 
-@over(PLAIN, lambda loss: loss.name != "entropy")
+@over(PLAIN, lambda loss: loss.has_truth)
 @both_dtypes
 def test_truth_and_weights_of_every_number_type(variant, dtype):
     problem = variant.draw(4201, dtype)
@@ -101,7 +101,7 @@ def test_predictions_of_every_number_type(variant):
         assert_near(got, expected, dtype)
 
 
-@over(PLAIN, lambda loss: loss.name != "entropy")
+@over(PLAIN, lambda loss: loss.has_truth)
 def test_float64_truth_is_not_rounded_for_a_float32_prediction(variant):
     for reach in (3, 15, 110):
         problem = variant.draw(61, reach=reach)

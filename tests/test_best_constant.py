@@ -13,7 +13,7 @@ inf = math.inf
 
 
 def has_truth(loss):
-    return loss.name != "entropy"
+    return loss.has_truth
 
 
 def best(problem, y=None, **keywords):
@@ -61,7 +61,8 @@ def test_no_neighbour_is_better(variant, weighted, n):
 
 
 @over(
-    VARIANTS, lambda loss: loss.name not in ("mae", "pinball", "hinge") and not loss.bad_prediction
+    [v for v in VARIANTS if has_truth(v.loss)],
+    lambda loss: loss.name not in ("mae", "pinball", "hinge") and not loss.bad_prediction,
 )
 def test_gradient_vanishes_to_the_last_digits(variant):
     problem = variant.draw(301)

@@ -58,6 +58,8 @@ def test_probability_outside_the_unit_interval(variant, dtype):
     for n, classes, sample in PLACES:
         problem = variant.draw(n, dtype, classes=classes)
         name = argument_names(problem)[len(problem.args) - 1]
+        if problem.has_indices:  # Only the true class is read.
+            problem.args[0][sample] = classes - 1
         for value in variant.loss.bad_prediction:
             assert_rejected(plant(problem, -1, value, sample), name, value, sample)
 
@@ -142,7 +144,7 @@ def test_ignore_index_needs_indices(name, module):
         variant(name, 1).draw().call(module, ignore_index=0)
 
 
-@over(PLAIN, lambda loss: loss.name != "entropy")
+@over(PLAIN, lambda loss: loss.has_truth)
 @both_modules
 def test_nothing_is_broadcast_silently(variant, module):
     problem = variant.draw()
@@ -238,7 +240,7 @@ def test_out_needs_return_grad(variant, module):
         problem.call(module, out=as_out([np.empty_like(pred) for pred in problem.predictions]))
 
 
-@over(NOT_INDEXED, lambda loss: loss.name != "entropy")
+@over(NOT_INDEXED, lambda loss: loss.has_truth)
 def test_out_may_not_overlap_another_input(variant):
     problem = variant.draw()
     spare = [np.ones_like(pred) for pred in problem.predictions]

@@ -187,14 +187,14 @@ def test_nan_prediction_spoils_its_own_sample_only(variant, dtype):
         for position in range(0 if regression else 1, len(clean.args)):
             problem = clean.map(np.copy)
             entries = problem.args[position].reshape(21, -1)
-            entries[spoiled, np.flatnonzero(spoiled) * 13 % entries.shape[1]] = nan
+            places = np.flatnonzero(spoiled) * 13 % entries.shape[1]
+            if problem.has_indices and variant.loss.bad_prediction:  # Only the true class is read.
+                places = problem.args[0][spoiled]
+            entries[spoiled, places] = nan
             for _ in each_isa():
                 assert np.isnan(problem.call())
                 value, grad, *_ = problem.run(reduction="none")
-                assert np.isnan(grad.reshape(21, -1)[spoiled]).any(axis=1).all() or (
-                    variant.loss.name in ("categorical_cross_entropy", "kl_divergence")
-                    and problem.has_indices
-                )
+                assert np.isnan(grad.reshape(21, -1)[spoiled]).any(axis=1).all()
                 if value.ndim:
                     np.testing.assert_array_equal(np.isnan(value), spoiled)
                     assert np.isfinite(grad[~spoiled]).all()

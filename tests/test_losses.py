@@ -46,7 +46,7 @@ def test_table_and_oracle_cover_every_loss():
 @pytest.mark.parametrize("name", reference.__all__)
 def test_oracle_has_the_same_signature(name):
     ours, oracles = (inspect.signature(getattr(m, name)).parameters for m in (fastloss, reference))
-    assert [*ours][:2] == [*oracles][:2] or name == "entropy"
+    assert [*ours][:2] == [*oracles][:2]
     assert {n: (p.kind, p.default) for n, p in ours.items()} == {
         n: (p.kind, p.default) for n, p in oracles.items()
     }

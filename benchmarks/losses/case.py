@@ -25,6 +25,8 @@ _TRANSCENDENTALS = {
     "kl_divergence": (1, 0),
     "softmax_kl_divergence": (2, 1),
     "entropy": (1, 1),
+    "distillation": (2, 2),
+    "softmax_entropy": (1, 1),
 }
 
 
@@ -76,12 +78,18 @@ def shape_name(shape: tuple[int, ...], dtype: str) -> str:
     return f"{dtype} {'x'.join(map(short_count, shape))}"
 
 
+def _option_name(name: str, value: Any) -> str:
+    if isinstance(value, str):
+        return value
+    return name if np.ndim(value) else f"{name}={value:g}"
+
+
 def loss_case(
     group: str, task: Task, shape: tuple[int, ...], dtype: str, as_class: bool = False, **flags: Any
 ) -> Case:
     as_class = as_class or task.mode in ("hess", "hessp")
     words = [task.loss, "class" * as_class, task.mode]
-    words += [k if np.ndim(v) else f"{k}={v:g}" for k, v in task.options.items()]
+    words += [_option_name(*option) for option in task.options.items()]
     words += [task.weights and f"weights={task.weights}", task.truth and f"y={task.truth}"]
     words += [task.layout, task.values, "out" * task.out, shape_name(shape, dtype)]
     limits = {"stream": partial(_stream, task)}

@@ -239,6 +239,40 @@ def entropy(xp, p):
     )
 
 
+def distillation(xp, teacher, student, temperature=1.0, divergence="forward"):
+    if temperature != 1:
+        teacher, student = teacher * (1 / temperature), student * (1 / temperature)
+    (log_total_p, p), (log_total_q, q) = (_softmax_parts(xp, z, -1) for z in (teacher, student))
+    log_p, log_q = teacher - log_total_p, student - log_total_q
+
+    def kl(a, log_ratio):
+        return xp.sum(a * log_ratio, axis=-1, keepdims=True)
+
+    if divergence == "forward":
+        return Terms(
+            lambda: temperature**2 * kl(p(), log_p - log_q),
+            lambda: temperature * (q() - p()),
+            lambda: q() * (1 - q()),
+        )
+    log_other = log_p if divergence == "reverse" else xp.log(0.5 * (p() + q()))
+    log_ratio = log_q - log_other
+    of_student, share = kl(q(), log_ratio), 1.0 if divergence == "reverse" else 0.5
+
+    def value():
+        both = of_student if divergence == "reverse" else of_student + kl(p(), log_p - log_other)
+        return share * temperature**2 * both
+
+    return Terms(value, lambda: share * temperature * q() * (log_ratio - of_student))
+
+
+def softmax_entropy(xp, z):
+    log_total, p = _softmax_parts(xp, z, -1)
+    surprisal = log_total - z
+    value = xp.sum(p() * surprisal, axis=-1, keepdims=True)
+    grad = _once(lambda: p() * (surprisal - value))
+    return Terms(lambda: value, grad, lambda: grad() * (1 - 2 * p()) - p() * (1 - p()))
+
+
 def _once(compute: Callable) -> Callable:
     """functools.cache, in a form that torch.compile can trace."""
     kept = []

@@ -17,7 +17,10 @@ ON_CLASSES = {
     "kl_divergence",
     "softmax_kl_divergence",
     "entropy",
+    "distillation",
+    "softmax_entropy",
 }
+WITHOUT_TRUTH = {"entropy", "softmax_entropy"}
 _BINARY = {"binary_cross_entropy", "sigmoid_cross_entropy", "sigmoid_focal"}
 _BINARY |= {"hinge", "squared_hinge"}
 
@@ -40,7 +43,7 @@ class Task:
         return self.options.get("axis", -1)
 
     def prediction(self, data: tuple) -> Any:
-        return data[0 if self.loss == "entropy" else 1]
+        return data[0 if self.loss in WITHOUT_TRUTH else 1]
 
     def draw(self, rng: np.random.Generator, shape: tuple[int, ...], dtype: str) -> tuple:
         sizes = [near(rng, shape[0]), *shape[1:]]
@@ -93,8 +96,10 @@ class Task:
         def distribution(scores: np.ndarray) -> np.ndarray:
             return np.exp(scores) / np.exp(scores).sum(self.axis, keepdims=True)
 
+        if self.loss == "distillation":
+            return [z + rng.standard_normal(z.shape, z.dtype), z]
         pred = z if self.loss.startswith("softmax") else distribution(z)
-        if self.loss == "entropy":
+        if self.loss in WITHOUT_TRUTH:
             return [pred]
         if self.truth == "soft" or self.loss.endswith("divergence"):
             return [distribution(rng.standard_normal(z.shape, z.dtype)), pred]

@@ -43,8 +43,7 @@ class BinaryCrossEntropy(Loss):
 
     def __init__(self, *, eps: float = 0.0) -> None:
         eps = parameters.between("eps", eps, 0, 0.5)
-        fields = ("eps", "eps_single", "minus_log_eps", "minus_log_complement")  # TRANSITION
-        numbers = {"clip": dict(zip(fields, parameters.clip_constants(eps), strict=True))}
+        numbers = {"clip": parameters.clip_constants(eps)}
         spec = Spec(
             predicts="probability",
             truth_domain="probability",

@@ -106,15 +106,18 @@ def weight_vector(name: str, value: Any, per: str) -> NDArray[np.float64]:
     return weights
 
 
-def clip_constants(eps: float) -> tuple[float, float, float, float]:
-    """The struct `Clip` of _kernels/formulas/binary.pxd."""
-    if eps == 0:
-        return 0.0, 0.0, 0.0, 0.0
+def clip_constants(eps: float) -> dict[str, float]:
+    """The struct `Clip` of _kernels/losses/binary.pxd."""
     with np.errstate(under="ignore"):
         single = np.float32(eps)
         if float(single) < eps:
             single = np.nextafter(single, np.float32(1))
-    return eps, float(single), -math.log(eps), -math.log1p(-eps)
+    return {
+        "eps": eps,
+        "eps_single": float(single),
+        "minus_log_eps": -math.log(eps) if eps else 0.0,
+        "minus_log_complement": -math.log1p(-eps),
+    }
 
 
 def class_options(axis: Any, class_weight: Any, ignore_index: Any) -> dict[str, Any]:

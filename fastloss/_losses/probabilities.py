@@ -1,6 +1,6 @@
 """Losses of a row of class probabilities."""
 
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -8,7 +8,10 @@ from numpy.typing import ArrayLike, NDArray
 from fastloss._core.spec import Spec
 from fastloss._kernels.driver.kernel import Kernel, kernel_for
 from fastloss._losses import constants, parameters, truth
-from fastloss._losses.base import Array, BaseLoss, Loss, Reduction
+from fastloss._losses.base import Array, Loss, Reduction
+from fastloss._losses.without_truth import LossWithoutTruth
+
+_KERNELS = "losses.probabilities_kernels"
 
 
 def categorical_cross_entropy(
@@ -28,7 +31,8 @@ def categorical_cross_entropy(
     """`-sum(y*log(p))`, for probabilities `p = y_pred`, which are not renormalised.
 
     `y_true` and the class options are as for `softmax_cross_entropy`, which is more accurate if
-    you have logits. `eps` holds `p` to `[eps, 1]`; the gradient is 0 where that changes it.
+    you have logits. `eps` holds `p` to `[eps, 1]`; the gradient is 0 where that changes it. With
+    class indices and no smoothing, only each row's true class is read and checked.
 
     >>> fastloss.categorical_cross_entropy([0], [[0.5, 0.25, 0.25]], return_grad=True)
     (np.float64(0.6931471805599453), array([[-2.,  0.,  0.]]))
@@ -60,7 +64,7 @@ class CategoricalCrossEntropy(Loss):
         eps = parameters.between("eps", eps, 0, 0.5)
         smoothing = parameters.between("label_smoothing", label_smoothing, 0, 1)
         options = parameters.class_options(axis, class_weight, ignore_index)
-        numbers = (smoothing, *parameters.clip_constants(eps))
+        numbers = {"smoothing": smoothing, **parameters.clip_constants(eps)}
         spec = Spec(
             predicts="probability",
             truth_domain="class",
@@ -70,12 +74,7 @@ class CategoricalCrossEntropy(Loss):
             likelihood="free" if smoothing or class_weight is not None else "complete",
         )
         kernel = Kernel(
-            spec,
-            "losses.class_losses",
-            "categorical_cross_entropy",
-            numbers,
-            separable=not smoothing,
-            **options,
+            spec, _KERNELS, "categorical_cross_entropy", numbers, separable=not smoothing, **options
         )
         self._define(kernel, eps=eps, label_smoothing=smoothing, **options)
 
@@ -120,9 +119,7 @@ class KLDivergence(Loss):
         spec = Spec(
             predicts="probability", truth_domain="class", class_axis=axis, likelihood="complete"
         )
-        self._define(
-            Kernel(spec, "losses.class_losses", "kl_divergence", separable=True), axis=axis
-        )
+        self._define(Kernel(spec, _KERNELS, "kl_divergence", separable=True), axis=axis)
 
     def best_constant(
         self,
@@ -155,7 +152,7 @@ def entropy(
     return kernel.evaluate(None, p, sample_weight, reduction, return_grad, out)
 
 
-class Entropy(BaseLoss):
+class Entropy(LossWithoutTruth):
     """`entropy` as an object."""
 
     axis: int
@@ -165,43 +162,5 @@ class Entropy(BaseLoss):
         spec = Spec(
             truths=(), predictions=("p",), predicts="probability", class_axis=axis, convex=False
         )
-        kernel = Kernel(spec, "losses.class_losses", "entropy", separable=True)
+        kernel = Kernel(spec, _KERNELS, "entropy", separable=True)
         self._define(kernel, axis=axis)
-
-    def __call__(
-        self, p: ArrayLike, *, sample_weight: ArrayLike | None = None, reduction: Reduction = "mean"
-    ) -> Any:
-        """The loss."""
-        return self._kernel.evaluate(None, p, sample_weight, reduction, False, None)
-
-    def value_and_grad(
-        self,
-        p: ArrayLike,
-        *,
-        sample_weight: ArrayLike | None = None,
-        reduction: Reduction = "mean",
-        out: Array | None = None,
-    ) -> tuple[Any, Array]:
-        """The loss and its gradient."""
-        return self._kernel.evaluate(None, p, sample_weight, reduction, True, out)
-
-    def grad_and_hess(
-        self, p: ArrayLike, *, sample_weight: ArrayLike | None = None, reduction: Reduction = "mean"
-    ) -> tuple[Array, Array]:
-        """The gradient and the exact diagonal of the Hessian."""
-        return self._kernel.curvature(None, p, sample_weight, reduction)
-
-    def hessp(
-        self,
-        p: ArrayLike,
-        v: ArrayLike,
-        *,
-        sample_weight: ArrayLike | None = None,
-        reduction: Reduction = "mean",
-    ) -> Array:
-        """The exact Hessian times `v`."""
-        return self._kernel.product(None, p, v, sample_weight, reduction)
-
-    def best_constant(self, *args: object, **kwargs: object) -> NoReturn:
-        """Not defined."""
-        raise TypeError("Entropy has no best constant: it has no truth to fit")

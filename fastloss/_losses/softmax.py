@@ -10,6 +10,8 @@ from fastloss._kernels.driver.kernel import Kernel, kernel_for
 from fastloss._losses import constants, parameters, truth
 from fastloss._losses.base import Array, Loss, Reduction
 
+_KERNELS = "losses.softmax_kernels"
+
 
 def softmax_cross_entropy(
     y_true: ArrayLike,
@@ -69,9 +71,8 @@ class SoftmaxCrossEntropy(Loss):
             convex=not z_loss,
             likelihood="free" if z_loss or smoothing or class_weight is not None else "complete",
         )
-        kernel = Kernel(
-            spec, "losses.class_losses", "softmax_cross_entropy", (smoothing, z_loss), **options
-        )
+        numbers = {"smoothing": smoothing, "z_loss": z_loss}
+        kernel = Kernel(spec, _KERNELS, "softmax_cross_entropy", numbers, **options)
         self._define(kernel, z_loss=z_loss, label_smoothing=smoothing, **options)
 
     def best_constant(
@@ -137,11 +138,8 @@ class SoftmaxFocal(Loss):
         spec = Spec(
             links=("softmax",), truth_domain="class", class_axis=options["axis"], convex=not gamma
         )
-        self._define(
-            Kernel(spec, "losses.class_losses", "softmax_focal", (gamma,), **options),
-            gamma=gamma,
-            **options,
-        )
+        kernel = Kernel(spec, _KERNELS, "softmax_focal", {"gamma": gamma}, **options)
+        self._define(kernel, gamma=gamma, **options)
 
     def best_constant(
         self,
@@ -165,7 +163,7 @@ def softmax_kl_divergence(
     return_grad: bool = False,
     out: Array | None = None,
 ) -> Any:
-    """`sum(y*log(y/p))` at `p = softmax(y_pred)`, as in distillation.
+    """`sum(y*log(y/p))` at `p = softmax(y_pred)`. For a teacher's logits, use `distillation`.
 
     >>> fastloss.softmax_kl_divergence([[0.75, 0.25]], [[0.0, 0.0]], return_grad=True)[1]
     array([[-0.25,  0.25]])
@@ -184,7 +182,7 @@ class SoftmaxKLDivergence(Loss):
         spec = Spec(
             links=("softmax",), truth_domain="class", class_axis=axis, likelihood="complete"
         )
-        self._define(Kernel(spec, "losses.class_losses", "softmax_kl_divergence"), axis=axis)
+        self._define(Kernel(spec, _KERNELS, "softmax_kl_divergence"), axis=axis)
 
     def best_constant(
         self,

@@ -13,6 +13,7 @@ from ._binary import (
     sigmoid_focal,
     squared_hinge,
 )
+from ._distillation import distillation, softmax_entropy
 from ._multiclass import (
     categorical_cross_entropy,
     entropy,
@@ -38,6 +39,7 @@ from ._regression import (
 __all__ = [
     "binary_cross_entropy",
     "categorical_cross_entropy",
+    "distillation",
     "entropy",
     "gamma_nll",
     "gaussian_nll",
@@ -54,6 +56,7 @@ __all__ = [
     "sigmoid_cross_entropy",
     "sigmoid_focal",
     "softmax_cross_entropy",
+    "softmax_entropy",
     "softmax_focal",
     "softmax_kl_divergence",
     "squared_hinge",

@@ -7,10 +7,6 @@ from ._samples import Call, elementwise, read, require
 from ._scalar import log, log1p, over, sigmoid, sign, softplus, times
 
 
-def _check_target(y: float) -> None:
-    require(0 <= y <= 1, f"y_true holds {y}, outside [0, 1]")
-
-
 def _logistic(positive: float, negative: float, z: float) -> tuple[float, float]:
     """`-positive*log(p) - negative*log(1 - p)` at `p = sigmoid(z)`, and its slope."""
     loss = times(positive, softplus(-z)) + times(negative, softplus(z))
@@ -31,7 +27,6 @@ def binary_cross_entropy(
     require(0 <= eps <= 0.5, f"eps is {eps}")
 
     def formula(y: float, p: float) -> tuple[float, float]:
-        _check_target(y)
         require(not (p < 0 or p > 1), f"y_pred holds {p}, outside [0, 1]")
         if p < eps:
             return -y * log(eps) - (1 - y) * log1p(-eps), 0.0
@@ -39,7 +34,8 @@ def binary_cross_entropy(
             return -y * log1p(-eps) - (1 - y) * log(eps), 0.0
         return -times(y, log(p)) - times(1 - y, log1p(-p)), over(1 - y, 1 - p) - over(y, p)
 
-    return elementwise(formula, y_true, [y_pred], Call(sample_weight, reduction, return_grad, out))
+    call = Call(sample_weight, reduction, return_grad, out)
+    return elementwise(formula, y_true, [y_pred], call, truth_is_probability=True)
 
 
 def sigmoid_cross_entropy(
@@ -59,12 +55,11 @@ def sigmoid_cross_entropy(
         require(0 <= factor < math.inf, f"pos_weight holds {factor}")
 
     def formula(y: float, z: float, factor: float) -> tuple[float, float]:
-        _check_target(y)
         positive, negative = ((1 - label_smoothing) * t + label_smoothing / 2 for t in (y, 1 - y))
         return _logistic(factor * positive, negative, z)
 
     call = Call(sample_weight, reduction, return_grad, out)
-    return elementwise(formula, y_true, [y_pred], call, per_column=pos_weight)
+    return elementwise(formula, y_true, [y_pred], call, pos_weight, truth_is_probability=True)
 
 
 def sigmoid_focal(
@@ -83,7 +78,6 @@ def sigmoid_focal(
     require(alpha is None or 0 <= alpha <= 1, f"alpha is {alpha}")
 
     def formula(y: float, z: float) -> tuple[float, float]:
-        _check_target(y)
         p, q = sigmoid(z), sigmoid(-z)
         miss = y * q + (1 - y) * p  # 1 - p_t
         log_miss_slope = (1 - 2 * y) * over(p * q, miss)
@@ -91,7 +85,8 @@ def sigmoid_focal(
         loss, slope = _logistic(y, 1 - y, z)
         return times(factor, loss), factor * (slope + times(gamma * log_miss_slope, loss))
 
-    return elementwise(formula, y_true, [y_pred], Call(sample_weight, reduction, return_grad, out))
+    call = Call(sample_weight, reduction, return_grad, out)
+    return elementwise(formula, y_true, [y_pred], call, truth_is_probability=True)
 
 
 def _hinge(y: float, z: float) -> tuple[float, float]:

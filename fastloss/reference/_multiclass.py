@@ -1,6 +1,7 @@
 """Losses of a row of classes."""
 
 import math
+from functools import partial
 from typing import Any, NamedTuple
 
 from ._samples import Call, require, rowwise, total
@@ -20,11 +21,10 @@ class _Softmax(NamedTuple):
     def of(cls, z: Row) -> "_Softmax":
         peak = max(z)
         top = z.index(peak)
-        # With no one class ahead at infinity, the limit depends on the path taken.
-        if any(map(math.isnan, z)) or peak == -math.inf or z.count(math.inf) > 1:
+        if any(map(math.isnan, z)) or peak == -math.inf:
             unknown = [math.nan] * len(z)
             return cls(unknown, unknown, unknown, math.nan, top)
-        gaps = [0.0 if k == top else x - peak for k, x in enumerate(z)]
+        gaps = [0.0 if x == peak else x - peak for x in z]  # Classes at +inf are tied.
         # exp magnifies the rounding error of a gap, so that is put back.
         powers = [
             exp(gap) + exp(gap) * math.fsum([x, -peak, -gap]) if -750 < gap < 0 else exp(gap)
@@ -79,7 +79,8 @@ def categorical_cross_entropy(
     require(0 <= eps <= 1, f"eps is {eps}")
     call = Call(sample_weight, reduction, return_grad, out)
     options = axis, class_weight, label_smoothing, ignore_index
-    return rowwise(lambda y, p: _cross_entropy(y, p, eps), y_true, y_pred, call, *options)
+    formula = partial(_cross_entropy, eps=eps)
+    return rowwise(formula, y_true, y_pred, call, *options, reads_true_class_only=True)
 
 
 def softmax_cross_entropy(
@@ -100,9 +101,8 @@ def softmax_cross_entropy(
     require(0 <= z_loss < math.inf, f"z_loss is {z_loss}")
     call = Call(sample_weight, reduction, return_grad, out)
     options = axis, class_weight, label_smoothing, ignore_index
-    return rowwise(
-        lambda y, z: _softmax_cross_entropy(y, z, z_loss), y_true, y_pred, call, *options
-    )
+    formula = partial(_softmax_cross_entropy, z_loss=z_loss)
+    return rowwise(formula, y_true, y_pred, call, *options, on_logits=True)
 
 
 def softmax_focal(
@@ -133,7 +133,9 @@ def softmax_focal(
         return total(losses), softmax.slopes(pulls)
 
     call = Call(sample_weight, reduction, return_grad, out)
-    return rowwise(formula, y_true, y_pred, call, axis, class_weight, ignore_index=ignore_index)
+    return rowwise(
+        formula, y_true, y_pred, call, axis, class_weight, 0.0, ignore_index, on_logits=True
+    )
 
 
 def kl_divergence(
@@ -152,7 +154,8 @@ def kl_divergence(
         loss, slopes = _cross_entropy(y, p)
         return loss - _cross_entropy(y, y)[0], slopes
 
-    return rowwise(formula, y_true, y_pred, Call(sample_weight, reduction, return_grad, out), axis)
+    call = Call(sample_weight, reduction, return_grad, out)
+    return rowwise(formula, y_true, y_pred, call, axis, reads_true_class_only=True)
 
 
 def softmax_kl_divergence(
@@ -171,7 +174,8 @@ def softmax_kl_divergence(
         loss, slopes = _softmax_cross_entropy(y, z)
         return loss - _cross_entropy(y, y)[0], slopes
 
-    return rowwise(formula, y_true, y_pred, Call(sample_weight, reduction, return_grad, out), axis)
+    call = Call(sample_weight, reduction, return_grad, out)
+    return rowwise(formula, y_true, y_pred, call, axis, on_logits=True)
 
 
 def entropy(

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from ._samples import Call, deliver, elementwise, nest, read, require
+from ._samples import Call, deliver, elementwise, elementwise_in_columns, nest, read, require
 from ._scalar import exp, log, sign, times, times_exp
 
 
@@ -217,14 +217,14 @@ def tweedie_nll(
 def gaussian_nll(
     y_true: Any,
     mean: Any,
-    log_var: Any,
+    log_var: Any = None,
     *,
     sample_weight: Any = None,
     reduction: str = "mean",
     return_grad: bool = False,
     out: Any = None,
 ) -> Any:
-    """`(log(2*pi) + log_var + r^2*exp(-log_var))/2`. The gradient is a pair."""
+    """`(log(2*pi) + log_var + r^2*exp(-log_var))/2`, of two columns or of two arrays."""
 
     def formula(y: float, mean: float, log_var: float) -> tuple[float, float, float]:
         slope = times_exp(mean - y, -log_var)
@@ -234,4 +234,6 @@ def gaussian_nll(
         return (math.log(2 * math.pi) + log_var) / 2 + half_square, slope, 0.5 - half_square
 
     call = Call(sample_weight, reduction, return_grad, out)
+    if log_var is None:
+        return elementwise_in_columns(formula, y_true, mean, 2, call)
     return elementwise(formula, y_true, [mean, log_var], call)

@@ -8,12 +8,16 @@ from typing import Any, NamedTuple
 Shape = tuple[int, ...]
 Index = tuple[int, ...]
 
+_SLACK = 2.0**-21  # 4 eps of float32, or 2 eps of these:
+_HALF_PRECISION_SLACKS = {"float16": 2.0**-9, "bfloat16": 2.0**-6}
+
 
 class Grid(NamedTuple):
     """An array as a dictionary from index to number. A masked entry is None."""
 
     shape: Shape
     cells: dict[Index, Any]
+    slack: float = _SLACK  # How far outside [0, 1] rounding may have taken a target probability.
 
 
 class Call(NamedTuple):
@@ -45,17 +49,23 @@ def indices(shape: Shape) -> Iterable[Index]:
 def read(data: Any) -> Grid:
     """Read a number, nested sequences, or anything with `tolist`."""
     shape = getattr(data, "shape", None)
+    slack = _HALF_PRECISION_SLACKS.get(str(getattr(data, "dtype", "")).rpartition(".")[2], _SLACK)
     data = data.tolist() if hasattr(data, "tolist") else data
     if not isinstance(data, list | tuple):
         if isinstance(data, str | bytes):
             raise TypeError(f"expected a real number, got {data!r}")
-        return Grid((), {(): None if data is None else float(data)})
+        return Grid((), {(): None if data is None else float(data)}, slack)
     parts = [read(part) for part in data]
     require(len({part.shape for part in parts}) <= 1, "the rows differ in length")
     if shape is None:
         shape = (len(parts), *parts[0].shape) if parts else (0,)
     cells = {(i, *at): x for i, part in enumerate(parts) for at, x in part.cells.items()}
-    return Grid(tuple(shape), cells)
+    return Grid(tuple(shape), cells, slack)
+
+
+def target_probability(y: float, slack: float) -> float:
+    require(-slack <= y <= 1 + slack, f"y_true holds {y}, outside [0, 1]")
+    return min(max(y, 0.0), 1.0)
 
 
 def nest(shape: Shape, cells: dict[Index, float], at: Index = ()) -> Any:
@@ -159,25 +169,68 @@ def elementwise(
     y_true: Any,
     predictions: list[Any],
     call: Call,
-    per_column: Any = None,
+    parameter: Any = None,
+    *,
+    truth_is_probability: bool = False,
 ) -> Any:
-    """Apply `formula(y, *predictions[, per_column]) -> (loss, *slopes)` to each element."""
+    """Apply `formula(y, *predictions[, parameter]) -> (loss, *slopes)` to each element.
+
+    `parameter` broadcasts against the samples from the last axis.
+    """
     truth, grids = read(y_true), [read(prediction) for prediction in predictions]
     shape = common_shape([*grids, truth])
-    columns = [] if per_column is None else [read(per_column)]
-    for column in columns:
-        require(column.shape in ((), shape[-1:]), f"{column.shape} is not one value per column")
+    parameters = [] if parameter is None else [read(parameter)]
+    for grid in parameters:
+        lengths = zip(reversed(grid.shape), reversed(shape), strict=False)
+        fits = len(grid.shape) <= len(shape) and all(n in (1, m) for n, m in lengths)
+        require(fits or len(grid.cells) == 1, f"{grid.shape} does not broadcast against {shape}")
 
     def evaluate(at: Index) -> Sample | None:
         numbers = [grid.cells[partner(grid, at)] for grid in (truth, *grids)]
         if None in numbers:
             return None
-        numbers += [column.cells[partner(column, at[-1:])] for column in columns]
+        if truth_is_probability:
+            numbers[0] = target_probability(numbers[0], truth.slack)
+        for grid in parameters:
+            numbers.append(grid.cells[partner(grid, at[max(0, len(at) - len(grid.shape)) :])])
         loss, *slopes = formula(*numbers)
         pairs = zip(grids, slopes, strict=True)
         return Sample(loss, [{partner(grid, at): slope} for grid, slope in pairs])
 
     return reduce_samples(evaluate, shape, grids, call)
+
+
+def elementwise_in_columns(
+    formula: Callable[..., tuple[float, ...]], y_true: Any, y_pred: Any, columns: int, call: Call
+) -> Any:
+    """`elementwise` for predictions that are the columns of one array, as the gradient is."""
+    truth, prediction = read(y_true), read(y_pred)
+    require(
+        prediction.shape[-1:] == (columns,),
+        f"the prediction has shape {prediction.shape}, not {columns} columns",
+    )
+    samples = Grid(prediction.shape[:-1], {})
+    shape = common_shape([samples, truth])
+
+    def evaluate(at: Index) -> Sample | None:
+        places = [(*partner(samples, at), k) for k in range(columns)]
+        numbers = [truth.cells[partner(truth, at)], *(prediction.cells[place] for place in places)]
+        if None in numbers:
+            return None
+        loss, *slopes = formula(*numbers)
+        return Sample(loss, [dict(zip(places, slopes, strict=True))])
+
+    return reduce_samples(evaluate, shape, [prediction], call)
+
+
+def refuse_binary_problem(truth: Grid, prediction: Grid, axis: int, truth_is_logits: bool) -> None:
+    """A softmax loss would give these a plausible number, and it would be the wrong one."""
+    advice = "use sigmoid_cross_entropy"
+    require(prediction.shape[axis] > 1, f"the softmax of one class is always 1; {advice}")
+    if len(prediction.shape) == 1 and truth.shape == prediction.shape and not truth_is_logits:
+        entries = [*truth.cells.values()]
+        is_binary = set(entries) <= {0, 1} and entries.count(1) > 1
+        require(not is_binary, f"these look like {len(entries)} binary samples; {advice}")
 
 
 def rowwise(
@@ -189,10 +242,15 @@ def rowwise(
     class_weight: Any = None,
     label_smoothing: float = 0.0,
     ignore_index: int | None = None,
+    *,
+    on_logits: bool = False,
+    truth_is_logits: bool = False,
+    reads_true_class_only: bool = False,
 ) -> Any:
     """Apply `formula(y, prediction) -> (loss, slopes)` to each row of classes.
 
-    The formula receives the truth as a distribution, smoothed and times the class weights.
+    The formula receives the truth as a distribution, smoothed and times the class weights,
+    unless it is logits. `reads_true_class_only` applies to class indices without smoothing.
     """
     truth, prediction = read(y_true), read(y_pred)
     require(-len(prediction.shape) <= axis < len(prediction.shape), f"there is no axis {axis}")
@@ -207,6 +265,11 @@ def rowwise(
         soft or keeps_axis or is_column or truth.shape in ((), before + after),
         f"y_true has shape {truth.shape}, y_pred {prediction.shape}",
     )
+    require(
+        soft or not truth_is_logits, f"y_true has shape {truth.shape}, y_pred {prediction.shape}"
+    )
+    if on_logits:
+        refuse_binary_problem(truth, prediction, axis, truth_is_logits)
     require(not soft or ignore_index is None, "ignore_index needs class indices")
     require(0 <= label_smoothing <= 1, f"label_smoothing is {label_smoothing}")
     factors = [1.0] * n_classes if class_weight is None else [*read(class_weight).cells.values()]
@@ -222,7 +285,10 @@ def rowwise(
             y = [truth.cells[place] for place in places]
             if None in y:
                 return None
-            require(all(0 <= entry <= 1 for entry in y), f"y_true holds {y}, outside [0, 1]")
+            if truth_is_logits:
+                loss, slopes = formula(y, row)
+                return Sample(loss, [dict(zip(places, slopes, strict=True))])
+            y = [target_probability(entry, truth.slack) for entry in y]
         else:
             label = truth.cells[places[0] if keeps_axis else partner(truth, at)]
             if label is None:
@@ -231,6 +297,8 @@ def rowwise(
                 return Sample(0.0, [{}], 0.0)
             require(0 <= label < n_classes and label.is_integer(), f"y_true holds label {label}")
             y = [float(k == label) for k in range(n_classes)]
+            if reads_true_class_only and not label_smoothing:
+                row = [x if k == label else 1.0 for k, x in enumerate(row)]
         pairs = list(zip(factors, y, strict=True))
         smoothed = [c * ((1 - label_smoothing) * t + label_smoothing / n_classes) for c, t in pairs]
         loss, slopes = formula(smoothed, row)

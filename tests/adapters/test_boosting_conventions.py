@@ -281,7 +281,7 @@ def test_a_constant_target(library, loss):
     assert loss(y, library.raw(trained(library, loss, X, y, 3), X)) < 1e-8
 
 
-@over(VARIANTS, lambda loss: loss.name not in ("gaussian_nll", "entropy", "rmse"))
+@over(VARIANTS, lambda loss: loss.has_truth and loss.name not in ("gaussian_nll", "rmse"))
 def test_the_gradient_is_the_losss_own_and_the_hessian_is_positive(variant, isa):
     problem = variant.draw(n=3000)
     loss, weight = problem.build(), weights(3000)

@@ -47,16 +47,24 @@ def loss_calls(variant, n, classes, dtype):
     yield into, *args, *map(np.zeros_like, problem.predictions)
 
     loss = problem.build()
-    if isinstance(loss, fastloss.Loss):
-        yield lambda y, pred, w: loss.grad_and_hess(y, pred, sample_weight=w), *args, weight
-        yield loss.hessp, *args, np.cos(problem.pred)
+
+    def product(*arrays):
+        v = arrays[count:] if len(arrays) > count + 1 else arrays[count]
+        return loss.hessp(*arrays[:count], v)
+
+    yield lambda *arrays: loss.grad_and_hess(*arrays[:-1], sample_weight=arrays[-1]), *args, weight
+    yield product, *args, *map(np.cos, problem.predictions)
+    if len(problem.predictions) > 1:  # As the columns of one array.
+        columns = np.stack(problem.predictions, axis=-1)
+        yield loss.grad_and_hess, args[0], columns
+        yield loss.hessp, args[0], columns, np.cos(columns)
 
 
 def constant_calls(n, classes, dtype):
     for each in PLAIN:
         problem = each.draw(n, dtype, classes=classes)
-        if each.loss.name not in ("entropy", "softmax_focal"):  # No truth; a slow search.
-            options = {"n_classes": classes} if each.loss.rows else {}
+        if each.loss.has_truth and each.loss.name != "softmax_focal":  # Its search is slow.
+            options = {"n_classes": problem.pred.shape[-1]} if each.loss.rows else {}
             function = partial(problem.build().best_constant, **options)
             yield partial(with_weight, function), problem.args[0], weights(n, dtype)
 

@@ -62,7 +62,7 @@ cdef struct Block:
     bint with_limits  # The slower form, which gives NaN and infinities their right results.
     bint stand_in  # Give the positive curvature that boosting needs, not the exact one.
     double ceiling  # On an elementwise stand-in, before it is weighted and scaled.
-    double stiffness  # Multiplies a class loss's stand-in.
+    double class_factor  # Multiplies a class loss's stand-in.
 
     # For elementwise losses on arrays that outgrow a cache.
     bint prefetches

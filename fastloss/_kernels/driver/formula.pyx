@@ -88,12 +88,7 @@ cdef class Formula:
             )
 
     cdef int load(self) except -1:
-        module = runtime.kernels(self.module)
-        if hasattr(module, "entries"):  # TRANSITION
-            numbers = np.array([*self.parameters, 0], float).tobytes()
-            entry = (*module.entries()[self.name], numbers, 0)
-        else:
-            entry = module.entry(self.name, self.parameters)
+        entry = runtime.kernels(self.module).entry(self.name, self.parameters)
         if self.isa_generation != isa_generation:  # Else another thread may be using `packed`.
             address, self.nanoseconds, self.packed, self.scratch = entry
             self.function, self.isa_generation = <BlockKernel><size_t>address, isa_generation

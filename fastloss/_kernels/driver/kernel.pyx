@@ -115,7 +115,7 @@ cdef class Kernel(Formula):
         call.add_array(GRAD, grad, call.pred_axis, self.per_class)
         call.add_array(HESS, hess, call.pred_axis, self.per_class)
         job.block.stand_in, job.block.scale = True, scale
-        job.block.ceiling, job.block.stiffness = ceiling, class_factor
+        job.block.ceiling, job.block.class_factor = ceiling, class_factor
         job.precision = holding(ceiling, job.precision)
         run(call, CURVATURE)
 
@@ -227,7 +227,7 @@ def kernel_for(cls, a=None, b=None, c=None, d=None, e=None, /):
     for parameter in kept:
         if cnp.PyArray_CheckExact(parameter) and kind_of(parameter) != UNSUPPORTED:
             parameter = parameter.copy()
-        elif not (parameter is None or isinstance(parameter, (float, int))):
+        elif not (parameter is None or isinstance(parameter, (float, int, str))):
             return kernel
         copies.append(parameter)
     recent_kernels[cls] = ((*copies, kernel),) + recent[:REMEMBERED - 1]

@@ -109,7 +109,7 @@ cdef inline bint can_stream(const Job* job, const Stage* stage, const Block* blo
 cdef inline void describe(const Job* job, const Stage* stage, Block* block) noexcept nogil:
     cdef const Block* common = &job.block
     block.order, block.scale, block.stand_in = common.order, common.scale, common.stand_in
-    block.ceiling, block.stiffness = common.ceiling, common.stiffness
+    block.ceiling, block.class_factor = common.ceiling, common.class_factor
     block.classes, block.labelled = common.classes, common.labelled
     if job.weight_scale != 1:
         block.scale /= job.weight_scale

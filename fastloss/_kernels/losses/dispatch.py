@@ -62,6 +62,27 @@ def _entry(formulas: list[Any]) -> Iterator[str]:
     yield "    raise KeyError(name)"
 
 
+def _for_rows(family: Any) -> Iterator[str]:
+    """One kernel, which picks its formula at run time: a copy for each would take long to build."""
+    formulas = family.formulas
+    numbers = dict.fromkeys(number for f in formulas for number in f.numbers)
+    yield "from libc.string cimport memset\n"
+    yield "cdef enum Formula:\n" + "".join(f"    {f.name.upper()}\n" for f in formulas)
+    yield "cdef struct Settings:\n    Formula formula"
+    yield from (f"    double {number}" for number in numbers)
+    yield f'\ninclude "fastloss/_kernels/{family.loop}"\n'
+    yield "def entry(str name, dict parameters):"
+    yield "    cdef Settings settings"
+    yield "    cdef const char* packed = <const char*>&settings"
+    yield "    memset(&settings, 0, sizeof(Settings))"
+    for f in formulas:
+        yield f'    if name == "{f.name}":'
+        yield f"        settings.formula = {f.name.upper()}"
+        yield from (f'        settings.{number} = parameters["{number}"]' for number in f.numbers)
+        yield f"        return <size_t>run, {f.nanoseconds}, packed[:sizeof(Settings)], {f.scratch}"
+    yield "    raise KeyError(name)"
+
+
 def module_source(family: Any) -> str:
     """For a `Family` of table.py."""
     lines = [
@@ -71,6 +92,8 @@ def module_source(family: Any) -> str:
         f"from {_PACKAGE}.driver.block cimport Block",
         f"from {_PACKAGE}.simd cimport *",
     ]
+    if family.loop.startswith("loops/rows/"):
+        return "\n".join([*lines, *_for_rows(family)]) + "\n"
     for f in family.formulas:
         if f.parameters:
             lines.append(f"from {_PACKAGE}.{family.source} cimport {f.parameters}")

@@ -10,6 +10,8 @@ class Formula(NamedTuple):
     nanoseconds: float  # For a float32 element, roughly: it decides how many threads pay.
     parameters: str | None = None  # Their struct. Python gives its fields by name.
     scratch: int = 0  # See `Formula` in driver/formula.pyx.
+    # A class loss names its parameters here, in place of a struct. Those it leaves out are 0.
+    numbers: tuple[str, ...] = ()
 
     # The function is called with its struct, if any, then these inputs, then its Terms.
     inputs: tuple[str, ...] = ("y", "pred")  # Or "residual", or "array" for an array parameter.
@@ -81,5 +83,42 @@ FAMILIES = [
             Formula("deviance", 1.0, "Deviance"),
         ],
         only_float64_values=True,
+    ),
+    Family(
+        "losses.softmax",
+        "loops/rows/softmax_losses.pxi",
+        [
+            Formula("softmax_cross_entropy", 0.35, numbers=("smoothing", "z_loss")),
+            Formula("softmax_kl_divergence", 0.6),
+            Formula("softmax_focal", 0.4, scratch=2, numbers=("gamma",)),
+        ],
+    ),
+    Family(
+        "losses.probabilities",
+        "loops/rows/probabilities.pxi",
+        [
+            Formula(
+                "categorical_cross_entropy",
+                0.2,
+                numbers=("smoothing", "eps", "eps_single", "minus_log_eps"),
+            ),
+            Formula("kl_divergence", 0.4),
+            Formula("entropy", 0.3),
+        ],
+    ),
+    Family(
+        "losses.distillation",
+        "loops/rows/distillation.pxi",
+        [
+            Formula("forward_kl", 1.0, scratch=3, numbers=("temperature",)),
+            Formula("reverse_kl", 1.0, scratch=3, numbers=("temperature",)),
+            Formula("jensen_shannon", 1.3, scratch=3, numbers=("temperature",)),
+            Formula("softmax_entropy", 0.5, scratch=3, numbers=("temperature",)),
+        ],
+    ),
+    Family(
+        "losses.special_rows",
+        "loops/rows/special.pxi",
+        [Formula("softmax", 0.3), Formula("log_softmax", 0.3), Formula("logsumexp", 0.25)],
     ),
 ]

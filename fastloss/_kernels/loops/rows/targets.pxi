@@ -1,42 +1,92 @@
-# What the truth means for each class.
+# Validation of distributions, and what the truth adds to the mean's denominator.
+
+from fastloss._kernels.driver.block cimport TARGET_PROBABILITY, TRUTH, Domain, Slot
+from fastloss._kernels.loops.rows.labels cimport class_weight, weight_of_label
+from fastloss._kernels.loops.rows.partials cimport (
+    Partials, add_step, clear_partials, maxima_of, store_partial_max, store_partial_sum, sums_of,
+)
+from fastloss._kernels.loops.rows.walk cimport ClassLanes, Rows, Walk, enter, get, members
+from fastloss._kernels.loops.sums cimport Sum, empty_sum
+from fastloss._kernels.simd cimport *
 
 
-cdef inline double smoothing_of(Loss loss) noexcept nogil:
-    if Loss is SoftmaxCrossEntropy or Loss is CategoricalCrossEntropy:
-        return loss.smoothing
-    else:
-        return 0
+cdef inline FastLanes with_signs_of(FastLanes signs, FastLanes x) noexcept nogil:
+    """From +0 to 1, and nowhere else, neither a float's bits nor 1's less those are negative."""
+    return or_bits(signs, or_bits(x, subtract_bits(splat(x, 1.0), x)))
 
 
-cdef inline bint has_one_target(Loss loss, Block* block) noexcept nogil:
-    """Only the true class has a term, so that it is computed once per sample, not per class."""
-    if Loss is Entropy or Loss is KLDivergence or Loss is SoftmaxKLDivergence:
-        return False
-    else:
-        return block.labelled and smoothing_of(loss) == 0
-
-
-cdef inline Lanes target_at(
-    Loss loss, Walk* walk, Rows[Lanes]* rows, Py_ssize_t step, Lanes classes
+cdef inline bint are_plain_probabilities(
+    Walk* walk, Rows[Lanes]* rows, const void* array
 ) noexcept nogil:
-    cdef double smoothing = smoothing_of(loss)
-    cdef Lanes target, weight, product
-    cdef Mask[Lanes] lost
-    if Loss is Entropy:
-        return rows.zero
-    if rows.block.labelled:
-        target = where(is_label(walk, rows, classes), 1.0, rows.zero)
-    else:
-        target = get(walk, rows, TRUTH, step, rows.zero)
-    if smoothing != 0:
-        target = mul_add(target, 1 - smoothing, smoothing / rows.block.classes)
-        target = inside(walk, rows, step, target)
-    if not rows.block.class_weight:
-        return target
-    weight = class_weight(walk, rows, step)
-    product = target * weight
+    """The quick test. ClassLanes reads the group's rows as one run, skipped samples included."""
+    cdef Lanes signs = rows.zero, one = splat(signs, 1.0)
+    cdef Py_ssize_t step, at = rows.group_start, stop = at + rows.filled * rows.block.classes
     if Lanes is wide:
-        return product
-    # A product that underflows has lost digits, which a huge -log(p) or 1/p would show.
-    lost = (product < smallest_normal(target)) & (target > 0.0) & (weight > 0.0)
-    return where(lost, NAN, product)
+        return False
+    elif Walk is ClassLanes:
+        while at + width(one) < stop:
+            signs = with_signs_of(signs, load(one, array, at))
+            at += width(one)
+        signs = with_signs_of(signs, load_first(one, array, at, stop - at))
+        return all_lanes(times_sign(one, signs) > 0.0)
+    else:
+        enter(walk, rows, 0)
+        for step in range(rows.steps):
+            signs = with_signs_of(signs, get(walk, rows, array, step, one))
+        return all_lanes((times_sign(one, signs) > 0.0) | ~rows.live)
+
+
+cdef Lanes check_probabilities(
+    Walk* walk, Rows[Lanes]* rows, Slot slot, Domain domain
+) noexcept nogil:
+    """Refuses live rows with a number outside `domain`. Returns 1 for those with a NaN, else 0."""
+    cdef const void* array = rows.block.at[<int>slot]
+    cdef double rank_of_nan = 2 if domain == TARGET_PROBABILITY else 1  # Rank 2 is a fault.
+    cdef Partials[Lanes] ranks
+    cdef Py_ssize_t member, step
+    cdef Lanes x, rank
+    if are_plain_probabilities(walk, rows, array):
+        return rows.zero
+    clear_partials(walk, rows, &ranks)
+    for member in range(members(walk, rows)):
+        if enter(walk, rows, member):
+            rank = rows.zero
+            for step in range(rows.steps):
+                x = get(walk, rows, array, step, rows.zero)
+                x = where((x < 0.0) | (x > 1.0), 2.0, where(x != x, rank_of_nan, rows.zero))
+                rank = larger(rank, x)
+                if Lanes is wide and any_lane(x == 2.0):
+                    refuse(rows, domain, slot, step)
+                    return rows.zero
+            store_partial_max(walk, rows, rank, &ranks)
+    rank = maxima_of(walk, rows, &ranks)
+    rows.failed |= any_lane(rows.live & (rank == 2.0))
+    return rank
+
+
+cdef Lanes class_mass(Walk* walk, Rows[Lanes]* rows) noexcept nogil:
+    """sum(class_weight * y)"""
+    cdef Lanes y
+    cdef Sum[Lanes] total
+    cdef Partials[Lanes] masses
+    cdef Py_ssize_t member, step
+    if rows.block.labelled:
+        return weight_of_label(walk, rows)
+    clear_partials(walk, rows, &masses)
+    for member in range(members(walk, rows)):
+        if enter(walk, rows, member):
+            total = empty_sum(rows.zero)
+            for step in range(rows.steps):
+                y = get(walk, rows, rows.block.at[<int>TRUTH], step, rows.zero)
+                add_step(walk, y * class_weight(walk, rows, step), &total, step)
+            store_partial_sum(walk, rows, &total, &masses)
+    return sums_of(walk, rows, &masses)
+
+
+cdef inline bint read_targets(Walk* walk, Rows[Lanes]* rows) noexcept nogil:
+    """False if they are not valid."""
+    if rows.block.at[<int>TRUTH] and not rows.block.labelled:
+        check_probabilities(walk, rows, TRUTH, TARGET_PROBABILITY)
+    if rows.block.class_weight:
+        rows.mass = class_mass(walk, rows)
+    return not rows.failed
