@@ -130,7 +130,9 @@ def fits() -> Iterator[Fit]:
     for family in "logistic", "Poisson", "Gamma", "Tweedie", "multinomial":
         peers = "newton-cholesky lbfgs" if family == "multinomial" else f"{every} intelex"
         yield synthetic("small", family, (500, 10), peers)
-        yield synthetic("small", family, (20_000, 20), peers.replace("lbfgs", "").replace("skglm", ""))
+        yield synthetic(
+            "small", family, (20_000, 20), peers.replace("lbfgs", "").replace("skglm", "")
+        )
     for family in "Poisson", "Tweedie":
         yield Fit("real", family, "RandHIE", insurance, f"{newton} statsmodels")
     for family in "logistic", "Tweedie":
@@ -243,7 +245,10 @@ def compare(fit: Fit, with_peers: bool) -> str:
     make = LinearClassifier if fit.family in ("logistic", "multinomial") else LinearRegressor
     ours = make(loss, l1=fit.l1, l2=fit.l2)
     own, least = seconds(ours, X, y), value(ours)
-    best, notes = (np.inf, "none"), [f"{ours.n_iter_} steps" + ", not converged" * (not ours.converged_)]
+    best, notes = (
+        (np.inf, "none"),
+        [f"{ours.n_iter_} steps" + ", not converged" * (not ours.converged_)],
+    )
     for name in fit.peers.split() * with_peers:
         try:
             model = peer(name, fit, len(y))

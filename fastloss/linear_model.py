@@ -36,6 +36,10 @@ with needs_extra("sklearn", "scikit-learn", module="linear_model"):
 __all__ = ["LinearClassifier", "LinearRegressor"]
 
 
+def _is_plain(data: Any) -> bool:
+    return type(data) is np.ndarray and data.dtype.kind in "biuf" and data.size > 0
+
+
 class _FitObjective(LinearObjective):
     _checks_matrix_first = False  # The fit's first pass finds a NaN just as well.
 
@@ -74,11 +78,13 @@ class _LinearModel(BaseEstimator):
     def _matrix(self, X: Any, *, reset: bool) -> Any:
         # fastloss reads a frame without boxing its columns or making them dense.
         is_frame = tables.library_of(type(X)) in ("pandas", "polars") and len(X.shape) == 2
+        # On an array that it would pass, scikit-learn's check is a quarter of a small fit.
+        is_plain = _is_plain(X) and X.ndim == 2
         return validate_data(
             self,
             X,
             reset=reset,
-            skip_check_array=(is_frame and all(X.shape)) or np.ma.is_masked(X),
+            skip_check_array=is_plain or (is_frame and all(X.shape)) or np.ma.is_masked(X),
             accept_sparse=True,
             ensure_all_finite=False,
         )
@@ -202,7 +208,7 @@ class LinearRegressor(RegressorMixin, _LinearModel):
         spec = self.loss_.spec
         if spec.per_class or spec.truth_domain == "sign":
             raise ValueError(f"{self.loss_!r} is a loss of classes; use LinearClassifier")
-        if not np.ma.is_masked(y):
+        if not (np.ma.is_masked(y) or (_is_plain(y) and np.isfinite(y).all())):
             # A truth of several columns may hold infinity, as a censored time does.
             finite = len(spec.truths) == 1 and weight is None
             y = check_array(y, ensure_2d=False, input_name="y", ensure_all_finite=finite)

@@ -14,7 +14,7 @@ from fastloss._kernels.linear import fused, gram
 from fastloss._linear.matrix import Vector, pieces
 from fastloss._linear.samples import Samples
 from fastloss._linear.smoothing import smoothed
-from fastloss._linear.terms import Terms, curvature_pairs, output_pairs
+from fastloss._linear.terms import Terms, couples_outputs, curvature_pairs, output_pairs
 
 _BLOCK_NUMBERS = 1 << 17
 
@@ -27,10 +27,17 @@ def _blocks(samples: Samples, per_row: int, least_rows: int = 1) -> Iterator[Sam
         yield from map(samples.take, pieces(samples.count, rows))
 
 
-def _curvature(terms: Terms, scores: Vector, width: Vector | None) -> Vector:
+def _curvature(block: Samples, w: Vector | None, width: Vector | None, scale: float) -> Vector:
+    """As `Terms.curvature`. If it is the same everywhere, `w` may be None."""
+    if w is None:
+        return Terms(block.targets, scale).curvature(np.zeros((block.count, block.outputs)))
     if width is None:
-        return terms.curvature(scores)
-    return smoothed(terms, scores, width, second_order=True).curvature
+        return Terms(block.targets, scale).curvature(block.scores(w))
+    if couples_outputs(block.loss.spec):
+        return smoothed(Terms(block.targets, scale), block.scores(w), width).curvature
+    table = np.empty((block.count, block.outputs))
+    block.smoothed_totals(w, width, scale, table)
+    return table
 
 
 def _products(
@@ -49,6 +56,9 @@ def totals(samples: Samples, w: Vector, width: Vector | None, scale: float) -> t
     if width is None:
         sums = samples.totals(w, scale=scale)
         return sums.loss, sums.derivative, 0.0
+    if not couples_outputs(samples.loss.spec):
+        value, excess, gradient = samples.smoothed_totals(w, width, scale)
+        return value, gradient, excess
     value, gradient, excess = 0.0, np.zeros(len(w)), 0.0
     for block in _blocks(samples, 4 * samples.outputs, 8 * samples.features):
         own = smoothed(Terms(block.targets, scale), block.scores(w), width)
@@ -57,11 +67,13 @@ def totals(samples: Samples, w: Vector, width: Vector | None, scale: float) -> t
     return value, gradient, excess
 
 
-def hessian(samples: Samples, w: Vector, width: Vector | None, scale: float, centre: Any) -> Vector:
+def hessian(
+    samples: Samples, w: Vector | None, width: Vector | None, scale: float, centre: Any
+) -> Vector:
     """For `X - centre` with an intercept, whether or not `w` has one."""
 
     def weigh(block: Samples) -> Vector:
-        return _curvature(Terms(block.targets, scale), block.scores(w), width)
+        return _curvature(block, w, width, scale)
 
     return _products(samples, curvature_pairs(samples.targets), centre, weigh)
 
@@ -72,7 +84,7 @@ def product(samples: Samples, w: Vector, width: Vector | None, scale: float, v: 
         return samples.totals(w, v, scale=scale).derivative
     result, (first, second) = np.zeros(len(w)), curvature_pairs(samples.targets).T
     for block in _blocks(samples, len(first)):
-        curvature = _curvature(Terms(block.targets, scale), block.scores(w), width)
+        curvature = _curvature(block, w, width, scale)
         change = block.scores(v, offset=False)
         slopes = np.zeros_like(change)
         np.add.at(slopes.T, first, (curvature * change[:, second]).T)
@@ -83,11 +95,10 @@ def product(samples: Samples, w: Vector, width: Vector | None, scale: float, v: 
 
 def diagonal(block: Samples, w: Vector, width: Vector | None, scale: float) -> Vector:
     """The size of each row's curvature in each output. Unlike the others, it is not a sum."""
-    terms, scores = Terms(block.targets, scale), block.scores(w)
     if width is None:
-        return abs(terms.diagonal(scores))
+        return abs(Terms(block.targets, scale).diagonal(block.scores(w)))
     first, second = curvature_pairs(block.targets).T
-    return abs(_curvature(terms, scores, width)[:, first == second])
+    return abs(_curvature(block, w, width, scale)[:, first == second])
 
 
 def moments(samples: Samples, w: Vector, width: Vector | None, scale: float, centre: Any) -> Vector:

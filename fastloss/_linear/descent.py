@@ -43,6 +43,7 @@ class Outcome(NamedTuple):
     steps: int
     model: Model | None = None
     heading: Vector | None = None  # The last step.
+    gap: float = math.inf  # That of `point`.
 
 
 class Descent:
@@ -100,7 +101,8 @@ class Descent:
         x, heading = self.point.x, None if step is None else step.change
         if ending is Ending.CONVERGED and heading is not None and self.dense:
             x, self.steps = x + heading, self.steps + 1
-        return Outcome(ending, x, self.point, self.steps, self.model, heading)
+        gap = math.inf if step is None else step.gap
+        return Outcome(ending, x, self.point, self.steps, self.model, heading, gap)
 
     def run(self, most_steps: int) -> Outcome:
         problem = self.problem
@@ -180,7 +182,8 @@ class Descent:
         """What a small gap means here. None if it took a better model to tell, which is made."""
         problem, model = self.problem, self.model
         if isinstance(model, Dense):
-            if model.damping > LEAST_DAMPING and not problem.spec.convex and problem.l1 is None:
+            is_smooth = problem.l1 is None and problem.width is None
+            if is_smooth and model.damping > LEAST_DAMPING and not problem.spec.convex:
                 if not self.must_damp:
                     return Ending.SADDLE
                 self.must_damp = False
@@ -199,7 +202,7 @@ class Descent:
                 self.model = self._new_model()
                 return None
         # The sample's own fit was not separated, and more rows cannot separate it.
-        if not problem.units.linked.any() or self._is_sampled():
+        if not problem.units.linked.any() or self._is_sampled() or problem.width is not None:
             return Ending.CONVERGED
         if not problem.rows_moved(step.change, _SEPARATED_SCORE):
             return Ending.CONVERGED

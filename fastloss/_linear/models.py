@@ -71,7 +71,8 @@ class Dense(Model):
         if problem.l1 is not None and problem.width is not None and not forced:
             damping, forced = LEAST_DAMPING, True
         if forced or not self._factorise(point):
-            reference = np.kron(problem.design(), np.diag(self._curvature))
+            design, by_output = problem.design(), np.diag(self._curvature)
+            reference = (design[:, None, :, None] * by_output[:, None]).reshape(exact.shape)
             while True:
                 self.damping, self.hessian = damping, exact + damping * reference
                 if self._factorise(point) or not self.finite or damping > _MOST_DAMPING:

@@ -31,6 +31,7 @@ class Problem:
     """
 
     units: Units
+    is_quadratic = False
 
     def __init__(
         self, data: Data, intercept: bool, l1: Vector | None, l2: Vector, centre: Vector | None
@@ -106,7 +107,8 @@ class Problem:
 
     def hessian(self, x: Vector) -> tuple[Vector, Vector]:
         """Also each output's mean curvature."""
-        whole = self._mean(derivatives.hessian, x, self.width, self._scale, self.centre)
+        at = None if self.is_quadratic else x
+        whole = self._mean(derivatives.hessian, at, self.width, self._scale, self.centre)
         curvature = whole.diagonal()[self.coefficients :].copy()
         hessian = self._fitted_part(whole, self.size)
         hessian.reshape(-1)[:: self.size + 1] += self.l2

@@ -287,6 +287,20 @@ class Samples:
             raise self._refusal(w)
         return Totals(*sums)
 
+    def smoothed_totals(
+        self, w: Vector, width: Vector, scale: float, curvature: Vector | None = None
+    ) -> tuple[float, float, Any]:
+        """Of an elementwise loss: its sum, its excess, and the gradient or else the `curvature`."""
+        targets, intercept = self.targets, len(w) > self.features * self.outputs
+        sums = fused.totals(
+            self.matrix, self.rows, protocol.compiled(targets.loss), targets.truth, targets.weight,
+            self.offset, self.outputs, intercept, w, None, curvature is None, False, scale, width,
+            curvature,
+        )  # fmt: skip
+        if sums is None:
+            raise ScoreRefusedError(f"{self.loss!r} refused one of the model's scores")
+        return sums
+
     def _totals_by_blas(
         self, w: Vector, v: Vector | None, derivative: bool, narrow: bool, scale: float
     ) -> Totals | None:

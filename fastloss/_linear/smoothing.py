@@ -5,6 +5,8 @@ kink, and the share of the interval on each side of it weighs their slopes.
 
 For a convex loss, that same mixture of tangents lies below the loss everywhere. So at the smoothed
 minimum, the true one is at most `excess` away: the smoothed value less the mixture's.
+
+The fused pass does this for an elementwise loss. What follows is for those of several scores.
 """
 
 from typing import Any, NamedTuple
@@ -21,34 +23,11 @@ class Smoothed(NamedTuple):
     value: float
     excess: float
     slopes: Vector
-    curvature: Any  # As `Terms.curvature`, if asked for.
+    curvature: Vector  # As `Terms.curvature`.
 
 
-def smoothed(terms: Terms, scores: Vector, width: Vector, second_order: bool = False) -> Smoothed:
-    """`width` has an entry for each output."""
-    if terms.coupled:
-        return _smoothed_rows(terms, scores, width)
-    above, rising = terms.first_order(scores + width)
-    below, slopes = terms.first_order(scores - width)
-    if second_order:
-        rising -= slopes
-        rising *= 0.5 / width
-        return Smoothed(np.nan, np.nan, slopes, rising)
-    near = np.flatnonzero(rising != slopes)
-    reach = width[near % len(width)] if len(width) > 1 else width
-    first = slopes.take(near)
-    jump = rising.take(near) - first
-    share = ((above[near] - below[near]) / (2 * reach) - first) / jump
-    share = np.minimum(np.maximum(share, 0), 1)
-    jump *= share
-    slopes.put(near, first + jump)
-    excess = jump * (1 - share) * reach
-    value = (above.sum() + below.sum()) / 2 - excess.sum()
-    return Smoothed(float(value), float(abs(excess).sum()), slopes, None)
-
-
-def _smoothed_rows(terms: Terms, scores: Vector, width: Vector) -> Smoothed:
-    """Coupled outputs. A row with no kink in reach keeps its own value and derivatives."""
+def smoothed(terms: Terms, scores: Vector, width: Vector) -> Smoothed:
+    """Of coupled outputs. A row with no kink in reach keeps its own value and derivatives."""
     first, second = curvature_pairs(terms.targets).T
     values, slopes = terms.first_order(scores)
     curvature, bending = terms.curvature(scores), terms.product(scores, width)

@@ -16,7 +16,12 @@ KINKED_FACTOR = 1e4  # On `tol`: smoothing's error falls only as fast as the wid
 _SAMPLE_SHARE = 12
 _SAMPLE_STEPS = 25
 _NARROWING = 0.2
+_STAGE = 0.02
+_FIRST_WIDTH = 1.0
 _FIRST_WORKING_SET = 50
+
+
+_quietly = np.errstate(all="ignore")  # Trial points overflow, and are then refused.
 
 
 class Fit(NamedTuple):
@@ -25,7 +30,7 @@ class Fit(NamedTuple):
     trouble: str | None  # Why it has not converged.
 
 
-@np.errstate(all="ignore")  # Trial points overflow, and are then refused.
+@_quietly
 def fit(
     data: Data,
     intercept: bool,
@@ -41,10 +46,16 @@ def fit(
         data = data.compressed()
     measured, few = units.measure(data)
     problem = Problem(data, intercept, l1, l2, units.centre_of(few))
-    problem.units = measured
+    problem.units, problem.is_quadratic = measured, measured.quadratic
+    return minimise(problem, x0, tol, max_iter)
+
+
+@_quietly
+def minimise(problem: Problem, x0: Vector | None, tol: float, max_iter: int) -> Fit:
+    measured, data = problem.units, problem.data
     usual = tol * measured.value
     # Least squares goes on to rounding, and the light rows are not left to one heavy one.
-    exact = measured.quadratic and l1 is None
+    exact = measured.quadratic and problem.l1 is None
     goal = Goal(usual * (1e-10 if exact else measured.light_share), usual, 10 * usual)
 
     if not problem.spec.smooth or (problem.spec.convex and measured.curved_range < 0.05):
@@ -133,7 +144,7 @@ def _fit_kinked(
     """Follow the minimum of the smoothed loss while the smoothing narrows."""
     measured, steps = problem.units, 0
     x = problem.constant() if x0 is None else x0
-    direction, width = measured.score, 1.0
+    direction, width = measured.score, _FIRST_WIDTH
     if problem.spec.per_class:  # Kinks lie where two classes tie, so no two may move together.
         direction = direction * np.linspace(-1, 1, problem.outputs)
     elif len(problem.spec.predictions) > 1:
@@ -141,39 +152,41 @@ def _fit_kinked(
     floor = 1e-3 * goal.usual
     while True:
         problem.width = width * direction
-        outcome = _fit_smooth(problem, x, Goal(floor, floor, goal.enough, 0.02), most_steps - steps)
+        outcome = _fit_smooth(
+            problem, x, Goal(floor, floor, goal.enough, _STAGE), most_steps - steps
+        )
         steps += outcome.steps
-        point, x = outcome.point, outcome.x
-        wanted = max(KINKED_FACTOR * tol * min(abs(point.value), measured.value), goal.usual)
-        if problem.spec.smooth:
-            wanted = goal.usual
-        if outcome.ending is not Ending.CONVERGED or point.excess <= wanted or width < 1e-13:
-            break
-        x = _extrapolated(problem, outcome, _NARROWING)
-        width *= _NARROWING
-        if problem.spec.smooth and width < measured.curved_range:
+        point = outcome.point
+        if outcome.ending is not Ending.CONVERGED:
             problem.width = None
+            return outcome._replace(steps=steps, point=problem.at(outcome.x))
+        wanted = goal.usual
+        if not problem.spec.smooth:
+            wanted = max(KINKED_FACTOR * tol * min(abs(point.value), measured.value), wanted)
+
+        # Once the same rows stay on the kinks, the path is straight and ends at the exact minimum.
+        end, narrow = _path_end(problem, outcome), point.excess <= wanted or width < 1e-13
+        problem.width = None
+        if narrow or (problem.spec.convex and 10 * outcome.gap <= wanted):
+            best = min(map(problem.at, [end, outcome.x][: 1 + narrow]), key=lambda at: at.value)
+            least = point.value - point.excess - 10 * outcome.gap
+            reached = point.excess <= wanted or best.value - least <= wanted
+            if reached or narrow:
+                ending = Ending.CONVERGED if reached else Ending.STALLED
+                return outcome._replace(ending=ending, x=best.x, point=best, steps=steps)
+        x, width = end + _NARROWING * (outcome.x - end), width * _NARROWING
+        if problem.spec.smooth and width < measured.curved_range:
             outcome = descend(problem, x, goal, most_steps - steps)
             return outcome._replace(steps=steps + outcome.steps)
 
-    # Once the same rows stay on the kinks, the path is straight and ends at the exact minimum.
-    ends = [x, _extrapolated(problem, outcome, 0.0)] if outcome.ending is Ending.CONVERGED else [x]
-    problem.width = None
-    best = min(map(problem.at, ends), key=lambda end: end.value)
-    ending = outcome.ending
-    if ending is Ending.CONVERGED and point.excess > wanted:
-        ending = Ending.STALLED
-    return outcome._replace(ending=ending, x=best.x, point=best, steps=steps)
 
-
-def _extrapolated(problem: Problem, outcome: Outcome, narrowing: float) -> Vector:
-    """Where the minimum goes, to first order, when the width is multiplied by `narrowing`."""
-    point, width, nudge = outcome.point, problem.width, 1e-3
-    if not isinstance(outcome.model, Dense) or width is None:
+def _path_end(problem: Problem, outcome: Outcome) -> Vector:
+    """Where the minimum goes, to first order, as the width goes to 0."""
+    point, nudge = outcome.point, 1e-3
+    if not isinstance(outcome.model, Dense) or problem.width is None:
         return outcome.x
-    problem.width = width * (1 - nudge)
-    turn = (problem.at(point.x).gradient - point.gradient) * ((1 - narrowing) / nudge)
-    problem.width = width
+    problem.width = problem.width * (1 - nudge)
+    turn = (problem.at(point.x).gradient - point.gradient) / nudge
     return point.x + outcome.model.step(point._replace(gradient=point.gradient + turn)).change
 
 

@@ -56,6 +56,25 @@ def measure(data: Data) -> tuple[Units, Samples]:
     return units, few
 
 
+def _with_truth_first(scores: Vector, terms: Terms, linked: Vector) -> Vector | None:
+    """`scores` with the truth for each prediction of it. None unless that is what they predict.
+
+    A defined loss need not say so, but it is then lower there.
+    """
+    spec = terms.loss.spec
+    if linked[0] or spec.per_class or spec.truth_domain in ("sign", "probability"):
+        return None
+    truth = terms.targets.truth.reshape(len(scores), -1)
+    truth = truth[:, :1] if len(spec.truths) > 1 else truth
+    result = scores.copy()
+    counted = np.isfinite(truth) & (terms.weight_table() > 0)
+    np.copyto(result[:, :1] if terms.coupled else result, truth, where=counted)
+    if spec.predicts == "target" or len(spec.truths) > 1:
+        return result
+    is_lower = terms.first_order(result)[0].sum() <= terms.first_order(scores)[0].sum()
+    return result if is_lower else None
+
+
 def _measure(few: Samples, data: Data) -> tuple[Units, bool]:
     targets, outputs = few.targets, few.outputs
     loss: Any = targets.loss
@@ -77,23 +96,17 @@ def _measure(few: Samples, data: Data) -> tuple[Units, bool]:
     linked = np.array([link != "identity" for link in spec.links]).repeat(
         outputs // len(spec.links)
     )
-    score, residuals = np.ones(outputs), None
-    if not (linked.all() or spec.per_class or spec.truth_domain in ("sign", "probability")):
-        truth = targets.truth.reshape(few.count, -1).astype(np.float64)
-        if terms.coupled or len(spec.truths) > 1:
-            truth = truth[:, :1]
-        truth = np.where(np.isfinite(truth) & (terms.weight_table() > 0), truth, start[0])
-        residuals = truth if few.offset is None else truth - few.offset[:, : truth.shape[1]]
+    score, scores = np.ones(outputs), np.tile(start, (few.count, 1))
+    if (truth := _with_truth_first(scores, terms, linked)) is not None:
+        residuals = truth if few.offset is None else truth - few.offset
+        residuals = residuals[:, :1] if terms.coupled else residuals
         spread = _spread(residuals)
         telling &= bool(spread.all())
         spread = np.where(spread > 0, spread, abs(residuals[0]) + (residuals[0] == 0))
         score = np.where(linked, 1.0, spread)
-        if residuals.shape[1] > 1:
-            start = _median(truth).copy()
-    scores = np.empty((few.count, outputs))
-    if few.offset is None:
-        scores[:] = start
-    else:
+        if outputs > 1 and targets.truth.shape == scores.shape and not terms.coupled:
+            scores[:] = start = _median(truth).copy()  # Several targets may have several units.
+    if few.offset is not None:
         start -= _median(few.offset)
         np.add(start, few.offset, out=scores)
 
@@ -104,7 +117,7 @@ def _measure(few: Samples, data: Data) -> tuple[Units, bool]:
     value = float((slope * score).mean())
 
     quadratic, curved_range = False, 1.0
-    if residuals is not None and spec.smooth and not terms.coupled:
+    if truth is not None and spec.smooth and not terms.coupled:
         peak = terms.diagonal(truth)
         if quadratic := bool(peak.any()):
             curved_range = min(1.0, float((slope / score / peak.sum(axis=0)).min()))

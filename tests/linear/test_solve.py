@@ -56,6 +56,16 @@ def Margin(y, a, b, c):
     return np.maximum(np.maximum(a + (y != 0), b + (y != 1)), c + (y != 2)) - own
 
 
+@fastloss.define
+def Unlinked(y, pred):
+    return np.exp(pred) - y * pred
+
+
+@fastloss.define(link="log")
+def MedianOfLogs(y, pred):
+    return np.abs(np.exp(pred) - y)
+
+
 def flags(Z, signal, rng):
     return signal + rng.logistic(size=len(Z)) > 0
 
@@ -100,6 +110,7 @@ SMOOTH = [
     (fastloss.GaussianNLL(), prices),
     (Linex(), levels),
     (Cauchy(), levels),
+    (Unlinked(), lambda *a: 100 * counts(*a)),
 ]
 
 
@@ -197,6 +208,16 @@ def test_a_kink_in_one_column_of_two():
     assert np.mean(weight * abs(y - mean)) == approx(least, rel=2e-6)
     scales = solved(fastloss.GammaNLL(), X, abs(y - mean) + 1e-100)[1]
     assert result.value == approx(scales.value, abs=2e-6)
+
+
+def test_a_kinked_loss_that_is_not_convex():
+    X, *latent = unscaled(200, 3)
+    y = amounts(*latent)
+    objective, result = solved(MedianOfLogs(), X, y)
+    # At a minimum, the loss with the mean made linear has nothing to gain either.
+    mean = np.exp(objective.predict(result.x, X))
+    least = least_piecewise_linear(X, np.c_[mean, -mean][..., None], np.c_[mean - y, y - mean])
+    assert result.value == approx(least, rel=1e-5)
 
 
 def test_a_support_vector_machine_closes_the_duality_gap():

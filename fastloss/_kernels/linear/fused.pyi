@@ -20,6 +20,8 @@ def totals(
     derivative: bool,
     narrow: bool,
     scale: float,
+    width: NDArray[np.float64] | None = None,
+    curvature: NDArray[np.float64] | None = None,
 ) -> tuple[float, float, Any] | None: ...
 def predict(
     matrix: Matrix,

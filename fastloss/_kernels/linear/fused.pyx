@@ -42,7 +42,7 @@ cdef void run_task(void* context, Py_ssize_t task, int thread) noexcept nogil:
     cdef Py_ssize_t start = task * s.grains // s.tasks * s.grain
     cdef Py_ssize_t stop = min((task + 1) * s.grains // s.tasks * s.grain, s.x.rows)
     cdef double* sums = s.sums + task * s.sums_pitch if s.sums else NULL
-    cdef Partial partial = Partial(0, 0, NO_FAILURE)
+    cdef Partial partial = Partial(0, 0, 0, NO_FAILURE)
     cdef Workspace w
     w.scores[0] = s.workspaces + thread * s.workspace_bytes
     w.scores[1] = w.scores[0] + s.score_bytes
@@ -50,6 +50,7 @@ cdef void run_task(void* context, Py_ssize_t task, int thread) noexcept nogil:
     w.tile = w.slopes + s.score_bytes
     w.running = w.tile + s.tile_bytes
     w.ones = w.running + s.parameter_bytes
+    w.values = w.ones + s.score_bytes
     w.job_rows, w.scratch = 0, Scratch(NULL, 0, NULL)
     if sums:
         memset(sums, 0, s.sums_pitch * sizeof(double))
@@ -84,7 +85,7 @@ cdef double plan_tasks(Sweep* s) noexcept:
     cdef double per_row = 0.03 * s.x.features * (2 + s.outputs)
     if s.x.pointers:
         per_row = s.x.row_entries * (1 + 0.2 * s.outputs)
-    cdef double nanoseconds = s.x.rows * (per_row + s.outputs)
+    cdef double nanoseconds = s.x.rows * (per_row + s.outputs * (4 if s.width else 1))
     cdef double most = min(nanoseconds / TASK_NANOSECONDS, <double>MAX_TASKS)
     if s.result:  # Each task clears a gradient of its own, which must then be added up.
         most = min(most, max(2, min(nanoseconds / (8.0 * s.size), SUMS_BYTES / (8.0 * s.size))))
@@ -107,7 +108,8 @@ cdef int prepare(
     s.kind = FLOAT32 if narrow and not s.x.pointers else FLOAT64
     s.parameters[0] = s.parameters[1] = NULL
     s.loss = NULL
-    s.offset.data = NULL
+    s.width = NULL
+    s.offset.data = s.table.data = NULL
     s.sums = s.result = NULL
     if s.x.pointers:
         s.sparse = SparseTile(
@@ -130,7 +132,7 @@ cdef Partial run(Sweep* s, cnp.ndarray point, cnp.ndarray direction) except *:
         plan_sparse(s)
     else:
         plan_dense(s)
-    s.workspace_bytes = 4 * s.score_bytes + s.tile_bytes + s.parameter_bytes
+    s.workspace_bytes = (7 if s.width else 4) * s.score_bytes + s.tile_bytes + s.parameter_bytes
     s.sums_pitch = round_up(s.size, MAX_WIDTH) + MAX_WIDTH
     cdef cnp.npy_intp size = (
         CACHE_LINE + 2 * s.parameter_bytes + threads * s.workspace_bytes
@@ -152,11 +154,12 @@ cdef Partial run(Sweep* s, cnp.ndarray point, cnp.ndarray direction) except *:
         with nogil:
             run_tasks(s, threads)
 
-    cdef Partial whole = Partial(0, 0, NO_FAILURE)
+    cdef Partial whole = Partial(0, 0, 0, NO_FAILURE)
     cdef Py_ssize_t task
     for task in range(s.tasks):
         whole.total += s.partials[task].total
         whole.mass += s.partials[task].mass
+        whole.excess += s.partials[task].excess
         whole.failure = max(whole.failure, s.partials[task].failure)
     if whole.failure == NO_MEMORY:
         raise MemoryError("no memory for the scratch space of a loss")
@@ -168,13 +171,17 @@ cdef Partial run(Sweep* s, cnp.ndarray point, cnp.ndarray direction) except *:
 def totals(
     matrix, cnp.ndarray rows, Kernel kernel, cnp.ndarray truth, cnp.ndarray weight,
     cnp.ndarray offset, Py_ssize_t outputs, bint intercept, cnp.ndarray point,
-    cnp.ndarray direction, bint derivative, bint narrow, double scale,
+    cnp.ndarray direction, bint derivative, bint narrow, double scale, cnp.ndarray width=None,
+    cnp.ndarray curvature=None,
 ):
     """`scale` times the loss's sum, its mass, and the sum's gradient or Hessian product.
 
     None if the loss refused a value. The caller vouches for every shape and row number: see
     `fastloss._linear.samples`. `truth`, `weight` and `offset` are those of the rows visited.
     `scale` is about 1 over the mass of all rows.
+
+    With a `width` for each output, an elementwise loss is smoothed, its excess takes the place of
+    the mass, and each score's second derivative goes to the contiguous `curvature`, if given.
     """
     cdef Sweep s
     cdef Job job
@@ -182,6 +189,10 @@ def totals(
     kernel.prepare(&job, outputs if kernel.per_class else 0, <Precision>s.kind)
     job.block.scale = scale
     job.block.order = CURVATURE if direction is not None else GRADIENT if derivative else VALUE
+    if width is not None:
+        s.width, job.block.order = <const double*>width.data, GRADIENT
+    if curvature is not None:
+        s.table = plane_of(curvature)
     job.block.labelled = kernel.per_class and truth.ndim == 1
     job.axes = 1 if kernel.per_class or kernel.predictions > 1 else 2
     job.shape[0], job.shape[1] = s.x.rows, outputs
@@ -191,7 +202,7 @@ def totals(
         attach(&job, TRUTH, truth, -1, False)
     if weight is not None:
         attach(&job, WEIGHT, weight, -1, False)
-        if is_light(1 / scale, s.x.rows, job.precision):
+        if not s.width and is_light(1 / scale, s.x.rows, job.precision):
             lift_weights(&job, 1 / scale / s.x.rows)
     job.precision = holding(job.block.scale / job.weight_scale, job.precision)
     if not job.block.labelled:
@@ -205,7 +216,8 @@ def totals(
     cdef Partial whole = run(&s, point, direction)
     if whole.failure == BAD_VALUE:
         return None
-    return <double>(whole.total * scale), <double>(whole.mass * scale), result
+    cdef double second = whole.excess if s.width else <double>(whole.mass * scale)
+    return <double>(whole.total * scale), second, result
 
 
 def predict(matrix, cnp.ndarray rows, bint intercept, cnp.ndarray point, cnp.ndarray out):

@@ -18,6 +18,7 @@ cdef enum Failure:
 cdef struct Partial:
     long double total
     long double mass
+    double excess  # Of a smoothed loss: see `_linear/smoothing.py`.
     Failure failure
 
 cdef struct Sweep:
@@ -28,7 +29,9 @@ cdef struct Sweep:
     const char* parameters[2]  # The point, and the direction of a Hessian product.
     Job* loss  # Over all the rows, with no scores attached.
     Plane offset  # Float64, if its data is not NULL.
+    const double* width  # For each output, if the loss is to be smoothed.
     # With no loss, one of the two products alone: this takes the scores, or gives the slopes.
+    # With a smoothed loss, it takes the curvatures, if its data is not NULL.
     Plane table
 
     SparseTile sparse
@@ -51,6 +54,7 @@ cdef struct Sweep:
 cdef struct Workspace:
     char* scores[2]  # As `parameters`.
     char* slopes
+    char* values  # For a smoothed loss, then copies of these and of the slopes.
     char* tile
     char* running  # The dense gradient of the last few tiles.
     char* ones

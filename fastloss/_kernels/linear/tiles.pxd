@@ -1,11 +1,12 @@
 # The work on one task's rows, a tile at a time.
 
+from libc.math cimport fabs
 from libc.stdlib cimport llabs
-from libc.string cimport memset
+from libc.string cimport memcpy, memset
 
 from fastloss._kernels.arrays.planes cimport FLOAT32, FLOAT64, Kind, Plane
 from fastloss._kernels.driver.block cimport (
-    DIRECTION, GRAD, HESS, PRED, REAL, TILE, TRUTH, WEIGHT, Slot
+    DIRECTION, GRAD, HESS, PRED, REAL, TILE, TRUTH, VALUES, WEIGHT, Slot
 )
 from fastloss._kernels.driver.job cimport CACHE_LINE, Job, Operand, Outcome, has, round_up, size_of
 from fastloss._kernels.driver.planning cimport arrange, plan
@@ -46,7 +47,9 @@ cdef inline void shape_job(const Sweep* s, Workspace* w, Py_ssize_t count) noexc
     attach_scores(s, job, PRED, w.scores[0])
     if s.parameters[1]:
         attach_scores(s, job, DIRECTION, w.scores[1])
-    if s.sums:
+    if s.width:
+        attach_scores(s, job, VALUES, w.values)
+    if s.sums or s.width:
         attach_scores(s, job, HESS if s.parameters[1] else GRAD, w.slopes)
     arrange(job)
     plan(job)
@@ -100,6 +103,69 @@ cdef inline int products_wanted(const Sweep* s) noexcept nogil:
     return (s.parameters[0] != NULL) + (s.parameters[1] != NULL)
 
 
+cdef inline bint run_loss(Workspace* w, double share, Partial* partial) noexcept nogil:
+    cdef Outcome outcome
+    run_range(&w.job, 0, w.job.samples, &w.scratch, &outcome)
+    partial.total += share * outcome.total
+    partial.mass += share * outcome.mass
+    if outcome.out_of_memory or outcome.fault.domain != REAL:
+        partial.failure = NO_MEMORY if outcome.out_of_memory else BAD_VALUE
+    return partial.failure == NO_FAILURE
+
+
+cdef inline void shift_scores(
+    const Sweep* s, char* scores, Py_ssize_t count, double widths
+) noexcept nogil:
+    cdef Plane plane = score_plane(s, scores)
+    cdef Py_ssize_t step = plane.row_stride // sizeof(double), k, i
+    cdef double* column
+    cdef double shift
+    for k in range(s.outputs):
+        column, shift = <double*>(scores + k * plane.column_stride), widths * s.width[k]
+        for i in range(count):
+            column[i * step] += shift
+
+
+cdef inline bint run_smoothed(
+    const Sweep* s, Workspace* w, Py_ssize_t start, Py_ssize_t count, Partial* partial
+) noexcept nogil:
+    """An elementwise loss averaged over a width on either side, from its two ends."""
+    cdef Plane plane = score_plane(s, w.slopes), table = s.table
+    cdef const double* below = <const double*>w.values
+    cdef double* above = <double*>(w.values + s.score_bytes)
+    cdef double* rising = <double*>(w.values + 2 * s.score_bytes)
+    cdef double* slopes = <double*>w.slopes
+    shift_scores(s, w.scores[0], count, 1)
+    if not run_loss(w, 0.5, partial):
+        return False
+    memcpy(above, below, s.score_bytes)
+    memcpy(rising, slopes, s.score_bytes)
+    shift_scores(s, w.scores[0], count, -2)
+    if not run_loss(w, 0.5, partial):
+        return False
+
+    cdef Py_ssize_t step = plane.row_stride // sizeof(double), k, i, at
+    cdef double inverse, jump, share, excess, total = 0, size = 0, scale = s.loss.block.scale
+    for k in range(s.outputs):
+        inverse, at = 0.5 / s.width[k], k * plane.column_stride // sizeof(double)
+        for i in range(count):
+            jump = rising[at] - slopes[at]
+            if table.data:
+                (<double*>table.data)[(start + i) * s.outputs + k] = jump * inverse
+            if jump != 0:
+                # The part of the interval that lies above the kink.
+                share = ((above[at] - below[at]) * scale * inverse - slopes[at]) / jump
+                share = min(max(share, 0), 1)
+                slopes[at] += share * jump
+                excess = share * (1 - share) * jump * s.width[k]
+                total += excess
+                size += fabs(excess)
+            at += step
+    partial.total -= total / scale
+    partial.excess += size
+    return True
+
+
 cdef inline bint use_scores(
     const Sweep* s, Workspace* w, Py_ssize_t start, Py_ssize_t count, Partial* partial
 ) noexcept nogil:
@@ -121,13 +187,7 @@ cdef inline bint use_scores(
         shape_job(s, w, count)
     move_to(s, &w.job, TRUTH, start)
     move_to(s, &w.job, WEIGHT, start)
-    cdef Outcome outcome
-    run_range(&w.job, 0, w.job.samples, &w.scratch, &outcome)
-    partial.total += outcome.total
-    partial.mass += outcome.mass
-    if outcome.out_of_memory or outcome.fault.domain != REAL:
-        partial.failure = NO_MEMORY if outcome.out_of_memory else BAD_VALUE
-    return partial.failure == NO_FAILURE
+    return run_smoothed(s, w, start, count, partial) if s.width else run_loss(w, 1, partial)
 
 
 cdef inline void plan_sparse(Sweep* s) noexcept:
