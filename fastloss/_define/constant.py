@@ -238,7 +238,8 @@ def best_constant(problem: Problem, is_smooth: bool, is_convex: bool) -> Vector:
         # A scale or a probability that has no link cannot start at 0.
         x += 0.5 * (not math.isfinite(scanned.value(x)))
         x[0], steps[0] = _basins(scanned, x)[0]
-        x = _descend(scanned, x, steps, is_smooth)[1]
+        best, near = _descend(scanned, x.copy(), steps, is_smooth)
+        x = np.where(np.isfinite(best), near, x)
     found = []
     for start, step in _basins(scanned, x)[: 1 if is_convex else None]:
         if not math.isnan(problem.value(at := _with(x, 0, start))):

@@ -4,7 +4,7 @@
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeAlias, overload
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Never, TypeAlias, overload
 
 from numpy.typing import ArrayLike
 
@@ -93,7 +93,13 @@ class Defined(Traced):
 
     _definition: ClassVar["Definition"]
 
-    def __init__(self, **parameters: Any) -> None:
+    def __init__(self, *misplaced: Never, **parameters: Any) -> None:
+        if misplaced:
+            name = type(self).__name__
+            raise TypeError(
+                f"{name} is now a class, which takes its parameters as keywords; for the loss "
+                f"write {name}()(y_true, y_pred), and for the plain function {name}.function"
+            )
         formula, checked = self._definition.formula(parameters)
         self._take(formula, (), checked)
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from fastloss._define.graph import CHOICES, Expr, Node, below
 
 Polynomial = tuple[float, float, float]  # The constant comes first.
-_MOST_NODES = 40
+_MOST_NODES, _MOST_KNOTS = 40, 8
 
 
 class Pieces(NamedTuple):
@@ -102,7 +102,7 @@ def _match(loss: Expr, base: Node) -> Pieces:
     at(0.0)
     while True:  # A cell can reveal more knots.
         edges = sorted(knots)
-        if not 0 < len(edges) <= 3 or not all(abs(edge) < 1e100 for edge in edges):
+        if not 0 < len(edges) <= _MOST_KNOTS or not all(abs(edge) < 1e100 for edge in edges):
             raise _NoMatchError
         reach = 1 + 2 * max(map(abs, edges))
         limits = zip([-2 * reach, *edges], [*edges, 2 * reach], strict=True)
@@ -110,6 +110,11 @@ def _match(loss: Expr, base: Node) -> Pieces:
         if len(knots) == len(edges):
             break
 
+    for k in reversed(range(len(edges))):  # A line's root may lie outside the line's own cell.
+        if cells[k] == ties[k] == cells[k + 1]:
+            del edges[k], ties[k], cells[k]
+    if not 0 < len(edges) <= 3:
+        raise _NoMatchError
     knot, lower, upper, tie = edges[-1], cells[-2], cells[-1], ties[-1]
     is_even = len(edges) > 1
     if is_even:

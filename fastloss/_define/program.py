@@ -95,7 +95,7 @@ class Assembler:
 
     def _pack_pieces(self, pieces: Pieces, sources: list[int], values: int, slopes: int) -> bytes:
         code = self._module.EVEN_PIECES if pieces.is_even else self._module.PIECES
-        lower = zip([*sources, -1][:2] + [0, 0], (*pieces.lower, pieces.knot), strict=True)
+        lower = zip((*sources, -1, 0, 0)[:4], (*pieces.lower, pieces.knot), strict=True)
         upper = [(0, number) for number in (*pieces.upper, pieces.slope_at_knot)]
         continued = self._pack((self._module.CONTINUED,) * 2, slopes, upper)
         return self._pack((code, code), values, list(lower)) + continued

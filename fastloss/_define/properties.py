@@ -56,7 +56,7 @@ def _random_ends(formula: Formula, count: int) -> NDArray[np.float64]:
     spreads = np.where(rng.random((2, predictions, count)) < 0.3, 1, scales)
     ends = centres + spreads * rng.standard_normal(spreads.shape)
     entries = np.broadcast_arrays(*formula.arrays.values())
-    picks = rng.integers(0, entries[0].size, count) if entries else None
+    picks = rng.integers(0, entries[0].size if entries else 1, count)
     return np.array([[*y, *end, *(array.flat[picks] for array in entries)] for end in ends])
 
 

@@ -15,6 +15,7 @@ _SMALLEST = 1e-30  # Where the loss is flat. Float32 holds it, also after a boos
 _FAR = 1e30
 _EXPONENTIALS = ("exp", "expm1", "cosh", "sinh")
 _SIGMOIDS = ("softplus", "expit", "ndtr", "log_ndtr", "erf", "erfc", "logaddexp")
+_KINKS = ("abs", "maximum", "minimum", *CHOICES)
 _MOST_RESIDUALS = 4
 
 
@@ -84,5 +85,9 @@ def stand_in(
         pull = abs(grad * slope(exponent or logit or pred))
         if logit and not exponent and is_alone:  # This leaves the logistic loss its exact Hessian.
             pull = pull * call("expit", -abs(logit))
+        if kinks := _residuals([x for op, x in bends if op in _KINKS], pred, slope):
+            # As in abs(exp(z) - y). Steps that stayed at full length would jump back and forth.
+            reach = abs(kinks[0] * slope(exponent or logit or pred))
+            pull = pull / call("minimum", call("maximum", reach, pred.like(0.1)), pred.like(1))
         curvature = call("maximum", abs(hess), pull)
     return choose("if_less", pred.like(_SMALLEST), curvature, curvature, _SMALLEST)

@@ -90,6 +90,7 @@ def test_best_constant_at_the_ends():
     assert define(lambda y, z: np.logaddexp(0, z) - y * z)().best_constant([1, 1]) == np.inf
     assert define(lambda y, p: y - p)().best_constant([1.0]) == np.inf
     assert own.Gaussian().best_constant([3, 3]) == (3, -np.inf)
+    assert own.NegativeBinomial().best_constant([2, 2, 3, 2, 3])[1] == np.inf
     assert own.Newsvendor().best_constant([7, 7, 7]) == 7
     assert own.Huber().best_constant([0, 0]) == 0
     assert np.isnan(own.Huber().best_constant([1, np.nan]))

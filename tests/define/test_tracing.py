@@ -71,6 +71,7 @@ def test_refusals_say_what_to_write(body, message):
         (lambda: define(lambda y, p: np.ones(2) * p * np.ones(3)), ValueError, r"\(2,\).*\(3,\)"),
         (lambda: define(lambda y, p, *, k: k * p)(), TypeError, "missing.*'k'"),
         (lambda: Asymmetric(under=1), TypeError, r"Asymmetric\(\*, over=3.0\).*'under'"),
+        (lambda: Asymmetric([1], [2]), TypeError, r"write Asymmetric\(\)\(y_true, y_pred\)"),
         (lambda: Asymmetric(over="high"), TypeError, "'high', which is not a number"),
         (lambda: Asymmetric(over=[1, np.nan]), ValueError, "over holds NaN"),
         (lambda: Asymmetric(over=print), TypeError, "over"),

@@ -284,7 +284,8 @@ cdef inline void put_derivative_with_limits(
             x = where(weight != 0.0, x * weight, 0.0)
         x = mul_add(x, after, where(probe != probe, probe, 0.0))
         put(x, target, at, streams)
-        store(magnitude(probe) + where(magnitude(x) < INFINITY, 0.0, splat(x, INFINITY)), probes, at)
+        probe = magnitude(probe) + where(magnitude(x) < INFINITY, 0.0, splat(x, INFINITY))
+        store(probe, probes, at)
         at += width(like)
 
 
