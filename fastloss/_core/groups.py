@@ -30,7 +30,7 @@ class Groups:
 
     @cached_property
     def sizes(self) -> Indices:
-        return np.diff(self.offsets)
+        return self.offsets[1:] - self.offsets[:-1]
 
     @cached_property
     def codes(self) -> NDArray[np.uint32]:
@@ -146,7 +146,7 @@ def _encoded(labels: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.uint32]]:
     if kind == "b":
         return np.array([False, True]), labels.astype(np.uint32)
     if kind == "O":
-        return encode_objects(tuple(labels.tolist()), _ranked_objects)
+        return encode_objects(labels.tolist(), _ranked_objects)
     if kind in "iu":
         low = labels.min()
         if (span := int(labels.max()) - int(low) + 1) <= min(2 * len(labels), 2**32):

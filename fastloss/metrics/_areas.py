@@ -97,24 +97,23 @@ class AreaScore:
                 else:
                     yield Problem(codes_of_indicators(truth[:, j]), 1, column)
 
-    @np.errstate(invalid="ignore")
     def averaged(self, table: Floats) -> Any:
         """The score, from a table whose last axis but one runs over the `problems`."""
         values, positives, negatives = self._of_each(table), table[..., 2], table[..., 3]
         if self.average is None:
             return values
+        if self.average in ("binary", "micro"):
+            return values[..., 0]
         if self.by_pairs:  # A class that is absent has no part in the mean.
-            shares = (positives > 0) & (negatives > 0)
-            if self.average == "weighted":
-                shares = shares * (positives + negatives)
-            return _mean(values, shares)
+            shares = positives + negatives if self.average == "weighted" else 1
+            return _mean(values, shares * ((positives > 0) & (negatives > 0)))
         if self.average == "weighted":
             return np.where(positives.any(-1), _mean(values, positives), 0)
         return values.mean(-1)
 
     def by_sample(self) -> Floats:
         """Each row of an indicator matrix as a binary problem of its own."""
-        offsets = np.arange(0, self.scores.size + 1, self.scores.shape[1], np.intp)
+        offsets = np.arange(0, self.scores.size + 1, self.scores.shape[1], dtype=np.intp)
         scores, limit = self.scores.ravel(), self.max_fpr or 1
         table = areas_by_segment(self._entry_codes(), 1, scores, None, offsets, limit)
         self._warn_about(table)
@@ -175,7 +174,7 @@ class AreaScore:
 
     def _of_each(self, table: Floats) -> Floats:
         """Without a positive, average precision is NaN alone, and counts as 0 among others."""
-        height, precision, positives, negatives = np.moveaxis(table, -1, 0)
+        height, precision, positives, negatives = (table[..., i] for i in range(4))
         if self.max_fpr:
             return np.where((positives > 0) & (negatives > 0), self._standardised(height), math.nan)
         stand_in = math.nan if self.average == "binary" else 0
@@ -202,6 +201,7 @@ def _class_members(truth: Labels) -> dict[int, np.ndarray]:
     return {code: members[code] for code in np.flatnonzero(counts).tolist()}
 
 
+@np.errstate(invalid="ignore")
 def _mean(values: Floats, shares: np.ndarray) -> Any:
     """A share of 0 hides a NaN."""
     return (np.where(shares == 0, 0, values) * shares).sum(-1) / shares.sum(-1)

@@ -1,5 +1,6 @@
 """How closely predicted probabilities match the frequencies that follow them."""
 
+import functools
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +13,11 @@ from fastloss.metrics._encoding import Label, Labels
 from fastloss.metrics._probability import Forecast
 
 _ROWS_PER_SEGMENT = 16384  # Uniform bins add up over segments, which threads can share.
+
+
+@functools.lru_cache(8)
+def _levels(n_bins: int) -> Floats:
+    return np.linspace(0, 1, n_bins + 1)
 
 
 class Confidences(NamedTuple):
@@ -28,13 +34,13 @@ class Confidences(NamedTuple):
         """
         check_whole("n_bins", n_bins, 1)
         check_choice("strategy", strategy, ("uniform", "quantile"))
-        levels, n = np.linspace(0, 1, n_bins + 1), len(self.hits)
+        levels, n = _levels(n_bins), len(self.hits)
         if by_quantile := strategy == "quantile":
             levels = levels * 100 / 100  # As scikit-learn's percentiles round.
         if offsets is not None:
             return bin_sums(*self, offsets, levels, by_quantile)
         step = n if by_quantile else max(_ROWS_PER_SEGMENT, 16 * n_bins)
-        offsets = np.minimum(np.arange(0, n + step, step, np.intp), n)
+        offsets = np.minimum(np.arange(0, n + step, step, dtype=np.intp), n)
         return bin_sums(*self, offsets, levels, by_quantile).sum(0)
 
 
@@ -68,7 +74,7 @@ def read_confidences(
 def error_of_bins(table: Floats, norm: str) -> Any:
     """Over the last axis but one. NaN where nothing has weight."""
     check_choice("norm", norm, ("l1", "l2", "max"))
-    weights, hits, foretold = np.moveaxis(table, -1, 0)
+    weights, hits, foretold = (table[..., i] for i in range(3))
     gaps = np.where(weights == 0, 0, np.abs(hits - foretold) / weights)
     shares = weights / weights.sum(-1, keepdims=True)
     if norm == "max":

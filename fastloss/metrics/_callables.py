@@ -52,6 +52,13 @@ def as_loss(metric: Metric, options: dict[str, Any]) -> Any:
     return metric if spec.class_axis != 0 else None
 
 
+def check_rows_are_samples(loss: BaseLoss, pred: tuple[int, ...], samples: tuple[int, ...]) -> None:
+    """`samples` is their shape, from the loss's layout."""
+    if not samples or samples[0] != pred[0] or (loss.spec.class_axis or 1) == -len(pred):
+        raise ValueError(f"y_pred has shape {pred}, so its rows are not the loss's samples")
+    protocol.refuse_parameters_by_row(loss, samples)
+
+
 def row_count(data: Any) -> int:
     shape = (
         data.shape if hasattr(data, "shape") else (len(data),) if hasattr(data, "__len__") else ()

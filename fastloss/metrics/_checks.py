@@ -75,7 +75,7 @@ def _converted(data: Any, name: str) -> np.ndarray:
     if (library := tables.library_of(type(data))) in ("pandas", "polars"):
         if (numbers := tables.to_numpy(data, library)) is not None:
             return numbers
-        if len(shape := getattr(data, "shape", ())) == 2 and shape[1] > 1:  # So they are no labels.
+        if getattr(data, "shape", ())[1:] > (1,):  # Several columns are no labels.
             try:
                 return inputs.as_array(data, name)
             except TypeError as error:

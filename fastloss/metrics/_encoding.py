@@ -166,7 +166,9 @@ def _read_container(target: Any, name: str) -> Labels | None:
     """Labels from the containers that NumPy would convert slowly."""
     if isinstance(target, (list, tuple)):
         return (
-            _encode_objects(target, name) if target and isinstance(target[0], (str, int)) else None
+            _encode_objects(list(target), name)
+            if target and isinstance(target[0], (str, int))
+            else None
         )
     if (dictionary := dictionary_of(target)) is None:
         return None
@@ -184,9 +186,9 @@ def _named(used: Labels, names: list[Label], target: Any, name: str) -> Labels:
     return Labels(classes, Labels(names, used.codes).codes_among(classes))
 
 
-def _encode_objects(labels: Sequence[Any], name: str) -> Labels:
+def _encode_objects(labels: list[Any], name: str) -> Labels:
     try:
-        return Labels(*encode_objects(tuple(labels), _ranked))
+        return Labels(*encode_objects(labels, _ranked))
     except TypeError:
         _explain(labels, name)
 

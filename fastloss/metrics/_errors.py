@@ -11,7 +11,7 @@ from fastloss._core.runtime import kernels
 from fastloss._core.spec import Spec
 from fastloss._kernels.driver.kernel import Kernel
 from fastloss.metrics._checks import Floats, check_everywhere
-from fastloss.metrics._moments import ByOutput, Pair, check_pair
+from fastloss.metrics._moments import ByOutput, Pair, check_pair, has_large_integers
 
 _SERIES_TERMS = 14  # As in errors.pxd.
 _OF_RESIDUAL = ("squared", "absolute", "pinball")
@@ -54,9 +54,9 @@ def error_kernel(
     error: str, parameter: float, truth: np.ndarray, pred: np.ndarray
 ) -> tuple[Kernel, np.ndarray, np.ndarray]:
     """The kernel, and the arrays to give it so that large integers keep their difference."""
-    if pred.dtype.kind in "iu" and (exact := exact_differences(truth, pred))[1] is not pred:
+    if has_large_integers(truth, pred):
         if error in _OF_RESIDUAL:
-            return _kernel(error, parameter, np.float64), *exact
+            return _kernel(error, parameter, np.float64), *exact_differences(truth, pred)
         return _kernel(error, parameter, np.longdouble), truth, pred
     return _kernel(error, parameter, np.float64), truth, pred
 

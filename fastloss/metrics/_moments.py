@@ -122,7 +122,17 @@ def too_few_samples(name: str) -> float:
 
 def has_large_integers(truth: np.ndarray, pred: np.ndarray) -> bool:
     """Whether float64 would round their differences."""
-    return pred.dtype.kind in "iu" and exact_differences(truth, pred)[1] is not pred
+    if pred.dtype.kind not in "iu" or truth.dtype.kind not in "iu":
+        return False
+    may_be_large = kernels("metrics.regression.by_column").may_be_large
+    if not (may_be_large(truth) or may_be_large(pred)):
+        return False
+    return exact_differences(truth, pred)[1] is not pred
+
+
+def exact_pair(truth: np.ndarray, pred: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Arrays with the same residuals, which float64 can subtract."""
+    return exact_differences(truth, pred) if has_large_integers(truth, pred) else (truth, pred)
 
 
 def less_origin(integers: np.ndarray) -> tuple[Floats, Floats]:

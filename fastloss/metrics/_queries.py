@@ -74,7 +74,7 @@ class QueryScore(NamedTuple):
         options = offsets, _discounts(depth, float(self.log_base)), self.ignore_ties
         score = kernels("metrics.ranking.queries").score_queries
         values = score(self.name, order(truth), order(scores), *options)
-        if not np.isnan(values).any():
+        if not math.isnan(values[values.argmax()]):  # A NaN counts as the largest.
             return values
         check_finite(truth, "y_true")
         check_finite(scores, "y_score")
@@ -90,7 +90,7 @@ class QueryScore(NamedTuple):
                 f"y_true must have a row of at least {self.fewest_documents} entries for each "
                 f"query, got shape {truth.shape}; by_group takes vectors, a group for each query"
             )
-        offsets = np.arange(0, truth.size + 1, truth.shape[1], np.intp)
+        offsets = np.arange(0, truth.size + 1, truth.shape[1], dtype=np.intp)
         return self.of_segments(truth, scores, offsets, truth.shape[1], np.ndarray.ravel)
 
     def mean(self, y_true: Any, y_score: ArrayLike, sample_weight: ArrayLike | None) -> float:
@@ -164,7 +164,7 @@ def label_ranking_average_precision_score(
     return QueryScore("average_precision").mean(y_true, y_score, sample_weight)
 
 
-KERNEL_NAMES = {
+KERNEL_NAMES: dict[Any, str] = {
     dcg_score: "dcg",
     ndcg_score: "ndcg",
     mean_reciprocal_rank: "reciprocal_rank",

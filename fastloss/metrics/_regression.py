@@ -10,7 +10,6 @@ import sys
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastloss._core.inputs import exact_differences
 from fastloss._core.runtime import kernels
 from fastloss._kernels.arrays.sorting import quantiles_by_segment, weighted_quantile
 from fastloss.metrics._checks import (
@@ -29,6 +28,7 @@ from fastloss.metrics._moments import (
     Score,
     check_pair,
     combine,
+    exact_pair,
     has_large_integers,
     less_origin,
     read_pair,
@@ -103,7 +103,7 @@ def _weighted_quantiles(rows: np.ndarray, weights: Floats, alpha: float) -> ByOu
     check_total(weights[weights.argmax()], weights)
     if len(rows) == 1:
         return [weighted_quantile(rows, weights, alpha)]
-    offsets = np.arange(0, rows.size + 1, len(weights), np.intp)
+    offsets = np.arange(0, rows.size + 1, len(weights), dtype=np.intp)
     return quantiles_by_segment(rows, np.tile(weights, len(rows)), alpha, offsets)
 
 
@@ -215,7 +215,7 @@ def median_absolute_error(
     """The median of `abs(y_pred - y_true)`. A weight of 2 equals a repeated sample."""
     truth, pred, weights = pair = read_pair(y_true, y_pred, sample_weight)
     by_column = kernels("metrics.regression.by_column")
-    errors, finite = by_column.absolute_errors(*exact_differences(truth, pred))
+    errors, finite = by_column.absolute_errors(*exact_pair(truth, pred))
     if not finite:
         check_pair(*pair)
         np.minimum(errors, sys.float_info.max, out=errors)
@@ -227,7 +227,7 @@ def max_error(y_true: ArrayLike, y_pred: ArrayLike) -> float:
     """The largest `abs(y_pred - y_true)` of a single output."""
     truth, pred, _ = read_pair(y_true, y_pred, None)
     _check_one_output(truth)
-    largest = kernels("metrics.regression.by_column").largest_error(*exact_differences(truth, pred))
+    largest = kernels("metrics.regression.by_column").largest_error(*exact_pair(truth, pred))
     if not math.isfinite(largest):
         check_pair(truth, pred, None)
     return largest

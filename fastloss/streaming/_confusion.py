@@ -15,7 +15,7 @@ from fastloss._kernels.metrics.labels.counting import (
     outcomes_of_pairs,
     with_true_negatives,
 )
-from fastloss._kernels.metrics.labels.indicators import add_distinct_rows
+from fastloss._kernels.metrics.labels.indicators import add_dense_rows, add_distinct_rows
 from fastloss.metrics._checks import Floats, check_whole
 from fastloss.metrics._encoding import Label, check_same_kind, positions
 from fastloss.metrics._labels.scores import LabelScores
@@ -45,7 +45,7 @@ class _PairCounts:
     def add_pairs(self, truth: np.ndarray, pred: np.ndarray, weights: Any, size: int) -> None:
         """It keeps the two arrays of codes."""
         self.waiting.append((truth, pred, None if weights is None else weights.copy()))
-        self.waiting_bytes += 400 + 16 * len(truth)
+        self.waiting_bytes += 400 + truth.nbytes + pred.nbytes + getattr(weights, "nbytes", 0)
         if self.waiting_bytes > 8 * size * size:
             self.table(size)
 
@@ -134,12 +134,16 @@ class ConfusionCounts(Accumulator, LabelScores):
             outcomes, total = chunk._outcomes()
         rows = self._make_room(chunk, total)
         add_table(self._by_class, rows, outcomes, False)
-        if chunk._is_multilabel:
+        if chunk._is_multilabel and isinstance(chunk.truth, np.ndarray):
+            add_dense_rows(self._by_sample, chunk.truth, chunk.pred, chunk.weights)
+        elif chunk._is_multilabel:
             add_distinct_rows(self._by_sample, *chunk._sample_outcomes(None))
         elif self._matrix is not None and pairs is not None:
             self._matrix.add_table(rows, pairs, self._matrix_size())
         elif self._matrix is not None:
-            truth, pred = recode(chunk.truth, rows), recode(chunk.pred, rows)
+            truth, pred = chunk.truth, chunk.pred
+            if (rows != np.arange(len(rows))).any():
+                truth, pred = recode(truth, rows), recode(pred, rows)
             self._matrix.add_pairs(truth, pred, chunk.weights, self._matrix_size())
 
     def _matrix_size(self) -> int:

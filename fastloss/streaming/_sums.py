@@ -44,15 +44,14 @@ class LossMean(Accumulator):
     ) -> Self:
         """Take the arrays that the loss takes: only one if it has no truth. A loss with two
         columns of predictions, such as `GaussianNLL`, also takes them as two arrays."""
-        spec, pred = self.loss.spec, y_pred
+        spec = self.loss.spec
         if (y_pred is None) == bool(spec.truths) or (
             log_var is not None and len(spec.predictions) != 2
         ):
             raise TypeError(f"{type(self.loss).__name__} takes {1 + bool(spec.truths)} array(s)")
-        if log_var is not None:
-            pred = protocol.Separate((y_pred, log_var))
-        arrays = (y_true, pred) if spec.truths else (None, y_true)
-        total, mass, n_samples = protocol.totals(self.loss, *arrays, sample_weight)
+        pred: Any = y_pred if log_var is None else protocol.Separate((y_pred, log_var))
+        truth, pred = (y_true, pred) if spec.truths else (None, y_true)
+        total, mass, n_samples = protocol.totals(self.loss, truth, pred, sample_weight)
         self._add(total, mass)
         self.n_samples += n_samples
         return self

@@ -1,5 +1,8 @@
 """The bootstrap by group, by stratum and paired."""
 
+import runpy
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -110,3 +113,12 @@ def test_coverage():
 def test_schemes_that_do_not_fit(options, message):
     with pytest.raises(ValueError, match=message):
         metrics.bootstrap(metrics.r2_score, Y, SCORES[0], **options)
+
+
+def test_the_example(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    example = Path(__file__).parents[2] / "examples" / "compare_models.py"
+    by_flight, by_day = runpy.run_path(str(example))["main"]().values()
+    assert by_day.low < by_flight.low < by_day.estimate < by_flight.high < by_day.high
+    assert "  UA  0." in capsys.readouterr().out
+    assert Path("calibration.png").stat().st_size

@@ -115,6 +115,17 @@ def test_large_integers_keep_their_difference(origin, shape):
     assert moments.r2_score() == pytest.approx(metrics.r2_score(y, pred), rel=1e-11)
 
 
+@pytest.mark.skipif(np.finfo(np.longdouble).nmant < 63, reason="needs a wide long double")
+def test_relative_errors_of_large_integers():
+    assert metrics.mean_absolute_percentage_error([2**60], [2**60 + 1]) == 2.0**-60
+
+
+def test_a_weighted_curve_does_not_drift():
+    y = np.arange(400_000) // 100_000 % 2
+    rates = metrics.roc_curve(y, np.arange(len(y)) // 100_000, sample_weight=np.full(len(y), 0.1))
+    assert rates[0].tolist() == [0, 0, 0.5, 0.5, 1]
+
+
 def test_probabilities_a_rounding_out_of_range():
     p = np.nextafter(np.float32([0, 1]), np.float32([-1, 2]))
     for metric in metrics.log_loss, metrics.brier_score_loss, metrics.calibration_error:

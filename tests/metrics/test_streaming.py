@@ -265,3 +265,44 @@ def test_counts_refuse_a_total_weight_that_overflows():
     with pytest.raises(ValueError, match="overflows"):
         counts.update([2], [2], sample_weight=[1e308])
     assert (counts.classes, counts.accuracy_score()) == ([0, 1], 0.5)
+
+
+def test_loss_mean_of_a_defined_loss_with_columns():
+    @fastloss.define(n_truths=2)
+    def Ends(low, high, start, end):
+        return (start - low) ** 2 + abs(end - high)
+
+    rng = np.random.default_rng(0)
+    y, pred = rng.normal(size=(2, 50, 2))
+    for loss, truth in (Ends(), y), (fastloss.GaussianNLL(), y[:, 0]):
+        mean = streamed(rng, functools.partial(LossMean, loss), truth, pred)
+        assert mean.mean() == pytest.approx(loss(truth, pred), rel=1e-14)
+
+
+def test_loss_mean_refuses_an_override():
+    class Doubled(fastloss.MSE):
+        def __call__(self, *args, **options):
+            return 2 * super().__call__(*args, **options)
+
+    with pytest.raises(TypeError, match="define"):
+        LossMean(Doubled())
+
+
+@pytest.mark.parametrize("dtype", ["i8", "u2", "f4", "?", "U3"])
+@pytest.mark.parametrize("classes", [2, 900, 70_000])
+def test_many_small_chunks_from_one_buffer(classes, dtype):
+    rng = np.random.default_rng(0)
+    y, pred = rng.integers(0, classes, (2, 80, 500)).astype(dtype)
+    weights, counts = rng.random((80, 500)), ConfusionCounts()
+    buffers = [np.empty_like(array[0]) for array in (y, pred, weights)]
+    for chunk in zip(y, pred, weights, strict=True):
+        for buffer, values in zip(buffers, chunk, strict=True):
+            buffer[:] = values
+        counts.update(*buffers[:2], sample_weight=buffers[2])
+    with pytest.raises(ValueError, match="finite"):
+        counts.update(y[0], pred[0], sample_weight=weights[0] * np.inf)
+    arrays = y.ravel(), pred.ravel(), weights.ravel()
+    assert_one_shot(counts, "multilabel_confusion_matrix", *arrays)
+    if classes < 2048:
+        assert_one_shot(counts, "confusion_matrix", *arrays)
+    assert list(map(repr, counts.classes)) == list(map(repr, np.union1d(y, pred).tolist()))

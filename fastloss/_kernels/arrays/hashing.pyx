@@ -214,15 +214,15 @@ def encode_by_bytes(cnp.ndarray labels not None, rank):
     return classes, codes
 
 
-def encode_objects(tuple labels not None, rank):
-    """`encode_by_bytes` for Python objects. `rank` gets a list."""
+def encode_objects(list labels not None, rank):
+    """`encode_by_bytes` for a list that nobody else holds. `rank` gets a list too."""
     cdef Py_ssize_t n = len(labels), row, slot
     cdef cnp.ndarray result = empty(n, cnp.NPY_UINT32), ranks
     cdef uint32_t* codes = <uint32_t*>result.data
     cdef dict code_of = {}
     cdef PyObject* label
     cdef PyObject* found
-    # Most columns repeat a few objects, so remember codes by address. The tuple keeps them alive.
+    # Most columns repeat a few objects, so remember codes by address. The list keeps them alive.
     cdef PyObject* recent[256]
     cdef uint32_t[256] recent_codes
     for slot in range(256):

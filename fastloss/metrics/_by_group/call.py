@@ -69,5 +69,8 @@ class Call:
     def where_weighed(self, values: Any, fewest_rows: int = 1) -> Floats:
         """The values, with NaN for the groups that have no weight or too few rows."""
         values = np.asarray(values, np.float64)
-        values[(self.totals == 0) | (self.groups.sizes < fewest_rows)] = math.nan
+        if self.weights is not None:
+            values[self.totals == 0] = math.nan
+        if fewest_rows > 1:
+            values[self.groups.sizes < fewest_rows] = math.nan
         return values

@@ -26,7 +26,6 @@ from fastloss.metrics._labels.many import NUMERIC_SCORES, ManyOutcomes
 from fastloss.metrics._labels.ratios import TP
 from fastloss.metrics._labels.scores import kappa_sums
 from fastloss.metrics._labels.targets import read_targets
-from fastloss.metrics._moments import shares_explained
 
 _MOST_CELLS = 1 << 24  # Of the confusion matrices behind a weighted kappa.
 
@@ -77,7 +76,8 @@ class _GroupedOutcomes(ManyOutcomes):
         matrices = matrices.reshape(-1, size, size)[:, :-1, :-1].astype(np.float64)
         if normalize is None:
             return matrices
-        sums = matrices.sum({"true": 2, "pred": 1, "all": (1, 2)}[normalize], keepdims=True)
+        axes = {"true": (2,), "pred": (1,), "all": (1, 2)}[normalize]
+        sums = matrices.sum(axes, keepdims=True)
         return matrices / np.where(sums == 0, math.inf, sums)
 
     def cohen_kappa_score(self, **options: Any) -> Any:
@@ -143,7 +143,7 @@ def _d2(metric: str, call: Call) -> Floats | None:
     outcomes, _, groups = outcomes_by_segment(codes, codes, call.weights, size, call.groups.offsets)
     shares = outcomes[:, TP] / np.bincount(groups, outcomes[:, TP])[groups]
     surprises = 1 - shares if metric == "brier" else -np.log(shares.clip(EPS, 1 - EPS))
-    scores = shares_explained(call.means(values), np.bincount(groups, shares * surprises), False)
+    scores = 1 - call.means(values) / np.bincount(groups, shares * surprises)
     has_one_class = np.bincount(groups, shares != 0) < 2
     return call.where_weighed(np.where(has_one_class, math.nan, scores))
 

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable
 from functools import partial
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -14,36 +15,30 @@ from fastloss._kernels.metrics.segment_sums import losses_by_segment
 from fastloss._losses import protocol
 from fastloss.metrics import _regression as regression
 from fastloss.metrics._by_group.call import Call
-from fastloss.metrics._callables import as_loss
+from fastloss.metrics._callables import as_loss, check_rows_are_samples
 from fastloss.metrics._checks import Floats, as_numbers
 from fastloss.metrics._errors import error_kernel
-from fastloss.metrics._moments import has_large_integers, read_pair, shares_explained
+from fastloss.metrics._moments import exact_pair, has_large_integers, read_pair, shares_explained
 
 _BY_COLUMN = "metrics.regression.by_column"
 
 
+def _picked(arrays: list[Any], n: int, pick: Callable[[Any], Any]) -> list[Any]:
+    """None, scalars and weights with a first axis of length 1 are the same for every row."""
+    return [pick(array) if np.shape(array)[:1] == (n,) else array for array in arrays]
+
+
 def of_loss(call: Call) -> Floats | None:
-    loss, groups = as_loss(call.metric, call.options), call.groups
-    names, given = (
-        ("y_true", "y_pred", "sample_weight"),
-        (call.y_true, call.y_pred, call.sample_weight),
-    )
-    inputs.check_names(loss.spec, *given)
-    arrays = [
-        None if a is None else inputs.as_array(a, n) for a, n in zip(given, names, strict=True)
-    ]
+    loss, groups, n = as_loss(call.metric, call.options), call.groups, call.groups.offsets[-1]
+    given = {"y_true": call.y_true, "y_pred": call.y_pred, "sample_weight": call.sample_weight}
+    inputs.check_names(loss.spec, *given.values())
+    arrays = [None if data is None else inputs.as_array(data, name) for name, data in given.items()]
     shapes: list[Any] = [None if array is None else array.shape for array in arrays]
-    pairing = protocol.layout(loss, *shapes)
-    if pairing.pred_axis == 0 or pairing.samples[:1] != (groups.offsets[-1],):
-        raise ValueError(f"y_pred has shape {shapes[1]}, so its rows are not the loss's samples")
-    protocol.refuse_parameters_by_row(loss, pairing.samples)
-    # Scalars, and weights with an axis of length 1, are the same for every row.
-    truth, pred, weights = (
-        groups.sort(a) if a is not None and a.shape[:1] == pairing.samples[:1] else a
-        for a in arrays
-    )
+    samples = protocol.layout(loss, *shapes).samples
+    check_rows_are_samples(loss, shapes[1], samples)
+    arrays = _picked(arrays, n, groups.sort)
+    truth, pred, weights = arrays[0], np.require(arrays[1], requirements="C"), arrays[2]
     kernel = protocol.compiled(protocol.per_sample(loss))
-    pred = np.require(pred, requirements="C")
     means, masses = losses_by_segment(kernel, truth, pred, weights, groups.offsets)
     if np.isnan(masses).any():
         call.check()
@@ -54,11 +49,8 @@ def of_loss(call: Call) -> Floats | None:
     elif loss.spec.coupling == "total":
         # Terms so small may have underflowed, which only the loss's own passes notice.
         for group in np.flatnonzero(means < 1e-30).tolist():
-            rows = slice(*groups.offsets[group : group + 2])
-            own = (
-                a[rows] if np.shape(a)[:1] == pred.shape[:1] else a for a in (truth, pred, weights)
-            )
-            total, mass, _ = protocol.totals(loss, *own)
+            rows = itemgetter(slice(*groups.offsets[group : group + 2]))
+            total, mass, _ = protocol.totals(loss, *_picked(arrays, n, rows))
             means[group] = total / mass
         means = protocol.finish_values(loss, means)
     return means.astype(np.float64)
@@ -123,7 +115,7 @@ def _quantiles(call: Call, by_output: np.ndarray, level: float) -> Floats:
 
 
 def _absolute_errors(call: Call) -> Floats:
-    return kernels(_BY_COLUMN).absolute_errors(*inputs.exact_differences(*_columns(call)))[0]
+    return kernels(_BY_COLUMN).absolute_errors(*exact_pair(*_columns(call)))[0]
 
 
 def _median_error(call: Call) -> Floats:

@@ -40,8 +40,8 @@ def _areas(call: Call) -> Floats:
         offsets = groups.offsets
         if problem.samples is not None:
             offsets = problem.samples.searchsorted(offsets)
-        limit = area.max_fpr or 1
-        tables.append(areas_by_segment(*problem[:3], problem.spread(weights), offsets, limit))
+        arrays = problem.codes, problem.positive, problem.scores, problem.spread(weights)
+        tables.append(areas_by_segment(*arrays, offsets, area.max_fpr or 1))
     table = np.reshape(tables, (-1, len(groups), 4)).swapaxes(0, 1)
     if np.isinf(table[..., 2]).any():
         call.check()

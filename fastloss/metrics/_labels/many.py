@@ -135,12 +135,6 @@ class ManyOutcomes(LabelScores):
         positive = (self.classes if labels is None else as_label_list(labels))[-1:]
         return np.stack(likelihood_ratios(self._table(positive)[:, 0], replace_undefined_by), 1)
 
-    def positive_likelihood_ratio(self, **options: Any) -> Floats:
-        return self.class_likelihood_ratios(**options)[:, 0]
-
-    def negative_likelihood_ratio(self, **options: Any) -> Floats:
-        return self.class_likelihood_ratios(**options)[:, 1]
-
     def _ratios(
         self,
         labels: ArrayLike | None,

@@ -169,6 +169,12 @@ class LabelScores:
             warn_undefined(f"a likelihood ratio is undefined, as there is no {lacking}")
         return float(positive), float(negative)
 
+    def positive_likelihood_ratio(self, **options: Any) -> Any:
+        return np.transpose(self.class_likelihood_ratios(**options))[0]
+
+    def negative_likelihood_ratio(self, **options: Any) -> Any:
+        return np.transpose(self.class_likelihood_ratios(**options))[1]
+
     def precision_score(
         self,
         *,

@@ -12,7 +12,14 @@ from fastloss._kernels.metrics.ranking.resampling import ResampledRanking
 from fastloss._losses import protocol
 from fastloss.metrics import _classification, _probability, _regression
 from fastloss.metrics._calibration import calibration_error
-from fastloss.metrics._callables import Metric, as_loss, by_row, look_up, weighted
+from fastloss.metrics._callables import (
+    Metric,
+    as_loss,
+    by_row,
+    check_rows_are_samples,
+    look_up,
+    weighted,
+)
 from fastloss.metrics._checks import Floats, as_numbers
 from fastloss.metrics._encoding import Labels, among_both, as_labels, is_matrix, read_target
 from fastloss.metrics._queries import KERNEL_NAMES, QueryScore
@@ -87,8 +94,8 @@ def _of_numbers(scoring: Scoring, y_true: Any, y_pred: Any, draws: Draws) -> Sco
 def _of_loss(scoring: Scoring, y_true: Any, y_pred: Any, draws: Draws) -> Scorer:
     loss, pred = as_loss(scoring.metric, scoring.options), by_row(y_pred, "y_pred")
     truth = by_row(y_true, "y_true") if np.ndim(y_true) else y_true
-    if protocol.layout(loss, np.shape(truth), pred.shape, None).samples[:1] != (draws.n,):
-        raise ValueError(f"y_pred has shape {pred.shape}, so its rows are not the loss's samples")
+    samples = protocol.layout(loss, np.shape(truth), pred.shape, None).samples
+    check_rows_are_samples(loss, pred.shape, samples)
     return _by_weighing(scoring, truth, pred, draws)
 
 
@@ -133,7 +140,8 @@ def _of_areas(scoring: Scoring, y_true: Any, y_pred: Any, draws: Draws) -> Score
     if units is None and (scoring.is_paired or area.average != "binary"):
         units = np.arange(draws.n)  # Several rankings share the counts.
     rankings = [
-        ResampledRanking(*p[:3], p.spread(weights), p.spread(units)) for p in area.problems()
+        ResampledRanking(p.codes, p.positive, p.scores, p.spread(weights), p.spread(units))
+        for p in area.problems()
     ]
 
     def score(batch: np.ndarray) -> Floats:
@@ -192,7 +200,9 @@ def _of_labels(scoring: Scoring, truth: Any, pred: Any, draws: Draws) -> Scorer:
 
     def score_batch(batch: np.ndarray) -> Iterable[Any]:
         drawn = batch @ counts
-        return map(score, drawn, drawn if scoring.weights is None else batch @ weights)
+        if scoring.weights is None:
+            return map(score, drawn, drawn)
+        return map(score, drawn, np.einsum("ru,uc->rc", batch, weights))  # BLAS's rounding varies.
 
     return score_batch
 
@@ -204,11 +214,12 @@ def _taking_weights(module: Any) -> list[Metric]:
     ]
 
 
-_FAMILIES: dict[Metric, Callable[[Scoring, Any, Any, Draws], Scorer]] = {
+_FAMILIES: dict[Any, Callable[[Scoring, Any, Any, Draws], Scorer]] = {
     **dict.fromkeys(_taking_weights(_regression), _of_numbers),
     **dict.fromkeys(_taking_weights(_classification), _of_labels),
-    **dict.fromkeys([*_taking_weights(_probability), calibration_error], _of_probabilities),
+    **dict.fromkeys(_taking_weights(_probability), _of_probabilities),
     **dict.fromkeys(READERS, _of_areas),
     **dict.fromkeys(KERNEL_NAMES, _of_queries),
+    calibration_error: _of_probabilities,
     concordance_index: _of_survival,
 }

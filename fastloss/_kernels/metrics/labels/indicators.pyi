@@ -13,3 +13,9 @@ def add_distinct_rows(
     outcomes: np.ndarray,
     weights: np.ndarray | None,
 ) -> None: ...
+def add_dense_rows(
+    totals: dict[tuple[int, ...], tuple[float, float]],
+    truth: np.ndarray,
+    pred: np.ndarray,
+    weights: np.ndarray | None,
+) -> None: ...

@@ -5,18 +5,18 @@ sample. Weights apply to the counts by label only.
 """
 
 cimport numpy as cnp
-from libc.stdint cimport int64_t, uint8_t, uint64_t
-from libc.string cimport memcmp, memset
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint64_t
+from libc.string cimport memset
 
 from fastloss._kernels.arrays.vectors cimport (
-    CHUNK, packed, vector_data, weight_data, word_at, zeros
+    CHUNK, TASK, empty, packed, pieces, run_tasks, vector_data, weight_data, word_at, zeros
 )
 from fastloss._kernels.loops.scalar_sums cimport ExactSum, add_exactly, sum_value
 
 cnp.import_array()
 
 cdef enum:
-    SLOTS = 1024
+    SLOTS = 2048
 
 
 cdef inline void set_outcomes(
@@ -38,28 +38,67 @@ cdef inline Py_ssize_t byte_sum(uint64_t word) noexcept nogil:
     return word * 0x0101010101010101ULL >> 56
 
 
-cdef void count_by_sample(
-    const uint8_t* t, const uint8_t* p, Py_ssize_t n, Py_ssize_t labels, double* outcomes
-) noexcept nogil:
-    cdef Py_ssize_t true, predicted, both, i, j, at, end = n * labels
-    cdef uint64_t true_word, predicted_word, tail = 0
-    memset(&tail, 0xFF, labels % 8)
-    for i in range(n):
-        true = predicted = both = 0
-        at, j = i * labels, 0
-        while j < labels and at + j + 8 <= end:
-            true_word, predicted_word = flags_at(t + at + j), flags_at(p + at + j)
-            if j + 8 > labels:
-                true_word, predicted_word = true_word & tail, predicted_word & tail
-            true += byte_sum(true_word)
-            predicted += byte_sum(predicted_word)
-            both += byte_sum(true_word & predicted_word)
-            j += 8
-        for at in range(at + j, at + labels):
-            true += t[at] != 0
-            predicted += p[at] != 0
-            both += min(t[at], p[at]) != 0
-        set_outcomes(outcomes + 4 * i, labels, true, predicted, both)
+cdef struct Counts:  # Of the labels of one sample.
+    int32_t true
+    int32_t predicted
+    int32_t both
+
+cdef struct Dense:
+    const uint8_t* truth
+    const uint8_t* pred
+    Py_ssize_t n
+    Py_ssize_t labels
+    uint64_t tail  # Masks the labels in a row's last word.
+    Counts* counts
+
+
+cdef Dense dense_of(cnp.ndarray truth, cnp.ndarray pred) except *:
+    """For two contiguous boolean matrices of one shape."""
+    cdef Py_ssize_t n = truth.shape[0], labels = truth.shape[1]
+    cdef Dense dense = Dense(
+        <const uint8_t*>vector_data(truth, cnp.NPY_BOOL, n * labels),
+        <const uint8_t*>vector_data(pred, cnp.NPY_BOOL, n * labels), n, labels, 0, NULL,
+    )
+    memset(&dense.tail, 0xFF, labels % 8)
+    return dense
+
+
+cdef inline Counts count_sample(const Dense* m, Py_ssize_t sample) noexcept nogil:
+    cdef Counts c = Counts(0, 0, 0)
+    cdef Py_ssize_t at = sample * m.labels, stop = at + m.labels, end = m.n * m.labels
+    cdef uint64_t true_word, predicted_word
+    while at < stop and at + 8 <= end:
+        true_word, predicted_word = flags_at(m.truth + at), flags_at(m.pred + at)
+        if at + 8 > stop:
+            true_word, predicted_word = true_word & m.tail, predicted_word & m.tail
+        c.true += byte_sum(true_word)
+        c.predicted += byte_sum(predicted_word)
+        c.both += byte_sum(true_word & predicted_word)
+        at += 8
+    while at < stop:
+        c.true += m.truth[at] != 0
+        c.predicted += m.pred[at] != 0
+        c.both += (m.truth[at] != 0) & (m.pred[at] != 0)
+        at += 1
+    return c
+
+
+cdef void samples_task(void* context, Py_ssize_t task, int thread) noexcept nogil:
+    cdef Dense dense = (<Dense*>context)[0]
+    cdef Py_ssize_t i, rows = pieces(TASK, dense.labels)
+    for i in range(task * rows, min((task + 1) * rows, dense.n)):
+        dense.counts[i] = count_sample(&dense, i)
+
+
+cdef cnp.ndarray count_samples(Dense dense):
+    """The `Counts` of each."""
+    cdef cnp.ndarray counts = empty(3 * dense.n, cnp.NPY_INT32)
+    dense.counts = <Counts*>counts.data
+    if dense.labels:
+        run_tasks(samples_task, &dense, pieces(dense.n, pieces(TASK, dense.labels)))
+    else:
+        counts.fill(0)
+    return counts
 
 
 cdef void count_by_label(
@@ -101,8 +140,11 @@ def count_dense(
     """For two boolean matrices of one shape."""
     cdef Py_ssize_t n = truth.shape[0], labels = truth.shape[1], i, j
     truth, pred = packed(truth, cnp.NPY_BOOL), packed(pred, cnp.NPY_BOOL)
-    cdef const uint8_t* t = <const uint8_t*>truth.data
-    cdef const uint8_t* p = <const uint8_t*>vector_data(pred, cnp.NPY_BOOL, n * labels)
+    cdef Dense dense = dense_of(truth, pred)
+    cdef const uint8_t* t = dense.truth
+    cdef const uint8_t* p = dense.pred
+    cdef cnp.ndarray counts = count_samples(dense) if by_sample else None
+    cdef const Counts* c = <Counts*>counts.data if by_sample else NULL
     cdef const double* w = weight_data(weights, n)
     cdef bint weighs = w and not by_sample
     cdef cnp.ndarray result = zeros(n if by_sample else labels, 4 << weighs, cnp.NPY_DOUBLE)
@@ -110,7 +152,8 @@ def count_dense(
     cdef ExactSum* sums = <ExactSum*>result.data
     with nogil:
         if by_sample:
-            count_by_sample(t, p, n, labels, outcomes)
+            for i in range(n):
+                set_outcomes(outcomes + 4 * i, labels, c[i].true, c[i].predicted, c[i].both)
         elif not w and labels:
             count_by_label(t, p, n, labels, outcomes)
         else:
@@ -122,35 +165,63 @@ def count_dense(
     return rounded(result) if weighs else result
 
 
-cdef inline int add_row(dict totals, const double* row, ExactSum part) except -1:
-    key = (<Py_ssize_t>row[0], <Py_ssize_t>row[1], <Py_ssize_t>row[2], <Py_ssize_t>row[3])
+# Few kinds of sample are common, so each waits in a slot until another needs that.
+cdef struct Slot:
+    Counts counts
+    ExactSum weight
+
+
+cdef int empty_slot(dict totals, Slot* slot, Py_ssize_t labels) except -1:
+    cdef Counts c = slot.counts
     cdef ExactSum total
-    total.head, total.error = totals.get(key, (0.0, 0.0))
-    add_exactly(sum_value(part), &total)
-    totals[key] = total.head, total.error
+    if c.true >= 0:
+        neither = labels - c.true - c.predicted + c.both
+        key = (neither, c.predicted - c.both, c.true - c.both, c.both)
+        total.head, total.error = totals.get(key, (0.0, 0.0))
+        add_exactly(sum_value(slot.weight), &total)
+        totals[key] = total.head, total.error
+    return 0
+
+
+cdef int add_samples(
+    dict totals, cnp.ndarray counts, Py_ssize_t labels, cnp.ndarray sample_weight
+) except -1:
+    cdef Py_ssize_t i, n = cnp.PyArray_SIZE(counts) // 3
+    cdef const double* weights = weight_data(sample_weight, n)
+    cdef Slot[SLOTS] slots
+    cdef Slot* slot
+    cdef const Counts* c
+    memset(slots, 0xFF, sizeof(slots))
+    for i in range(n):
+        c = <Counts*>counts.data + i
+        slot = &slots[((<size_t>c.true * 11 + c.predicted) * 11 + c.both) & (SLOTS - 1)]
+        if (
+            (slot.counts.true ^ c.true) | (slot.counts.predicted ^ c.predicted)
+            | (slot.counts.both ^ c.both)
+        ):
+            empty_slot(totals, slot, labels)
+            slot[0] = Slot(c[0], ExactSum(0, 0))
+        if weights:
+            add_exactly(weights[i], &slot.weight)
+        else:
+            slot.weight.head += 1
+    for i in range(SLOTS):
+        empty_slot(totals, &slots[i], labels)
     return 0
 
 
 def add_distinct_rows(dict totals not None, cnp.ndarray outcomes not None, cnp.ndarray weights):
     """Add each sample's weight to `totals[tuple(its outcomes)]`, a sum in two parts."""
-    cdef Py_ssize_t n = len(outcomes), i, slot
-    cdef const double* row = <const double*>vector_data(outcomes, cnp.NPY_DOUBLE, 4 * n)
-    cdef const double* w = weight_data(weights, n)
-    # Few rows are common, so each waits in a slot until another needs that.
-    cdef const double* waiting[SLOTS]
-    cdef ExactSum[SLOTS] sums
-    memset(waiting, 0, sizeof(waiting))
-    for i in range(n):
-        slot = <Py_ssize_t>((row[1] * 11 + row[2]) * 11 + row[3]) & (SLOTS - 1)
-        if not waiting[slot] or memcmp(waiting[slot], row, 4 * sizeof(double)):
-            if waiting[slot]:
-                add_row(totals, waiting[slot], sums[slot])
-            waiting[slot], sums[slot] = row, ExactSum(0, 0)
-        add_exactly(w[i] if w else 1, &sums[slot])
-        row += 4
-    for slot in range(SLOTS):
-        if waiting[slot]:
-            add_row(totals, waiting[slot], sums[slot])
+    counts = outcomes[:, [2, 1, 3]]
+    counts[:, :2] += counts[:, 2:]
+    add_samples(totals, packed(counts, cnp.NPY_INT32), int(outcomes[:1].sum()), weights)
+
+
+def add_dense_rows(dict totals not None, truth, pred, cnp.ndarray weights):
+    """`add_distinct_rows` for two boolean matrices, without the table in between."""
+    truth, pred = packed(truth, cnp.NPY_BOOL), packed(pred, cnp.NPY_BOOL)
+    cdef Dense dense = dense_of(truth, pred)
+    add_samples(totals, count_samples(dense), dense.labels, weights)
 
 
 cdef struct Rows:

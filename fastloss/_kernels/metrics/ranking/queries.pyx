@@ -8,7 +8,7 @@ from libc.stdint cimport int64_t
 from fastloss._kernels.arrays.sorting cimport (
     PAIR_SCRATCH, end_of_tie, key_of, sort_keys, sort_pairs, value_of
 )
-from fastloss._kernels.arrays.vectors cimport empty, vector_data
+from fastloss._kernels.arrays.vectors cimport CHUNK, empty, vector_data
 from fastloss._kernels.loops.scalar_sums cimport ExactSum, add_exactly, sum_value
 from fastloss._kernels.loops.segments cimport Segment, SegmentCost, for_each_segment
 from fastloss._kernels.metrics.columns cimport Columns, columns_of, read_column
@@ -38,10 +38,17 @@ cdef struct Queries:
     Metric metric
     Columns relevance
     Columns scores
+    Py_ssize_t n
     const double* discounts  # By rank. The ranks beyond `depth` count for nothing.
     Py_ssize_t depth
     bint ignore_ties  # Of equal scores, the later document then ranks first.
     double* results
+
+cdef struct Window:  # Documents in float64. Converting one query would be mostly overhead.
+    const double* relevance
+    const double* scores
+    Py_ssize_t start
+    Py_ssize_t n
 
 cdef struct Query:
     const double* relevance
@@ -56,26 +63,27 @@ cdef inline double highest_relevant(const Queries* job, Query q, double sign) no
     """The highest of `sign` times a relevant document's score, or NaN if any input is bad."""
     cdef f64 zero = filled(0), highest = filled(-INFINITY), spoilt = zero, y, score
     cdef Py_ssize_t at = 0
-    while at < q.n:
+    cdef Metric metric = job.metric
+    while True:
         y, score = load_or(zero, q.relevance, at, q.n), load_or(zero, q.scores, at, q.n)
         highest = larger(highest, where(y > 0.0, score * sign, -INFINITY))
-        if job.metric >= COVERAGE:
+        if metric >= COVERAGE:
             y = y * (y - 1.0)
         else:
-            y = y * 0.0 if job.metric == DCG else y - magnitude(y)
+            y = y * 0.0 if metric == DCG else y - magnitude(y)
         spoilt = or_bits(spoilt, mul_add(score, 0.0, y))
-        at += width(zero)
+        if at + width(zero) >= q.n:
+            break
+        at = min(at + width(zero), q.n - width(zero))  # The last register may overlap.
     return NAN if any_lane(spoilt != 0.0) else <double>first_lane(largest_lane(highest))
 
 
 cdef inline double count_from(Query q, double score) noexcept nogil:
     """How many documents score at least this."""
-    cdef f64 count = filled(0), nothing = filled(-INFINITY)
-    cdef Py_ssize_t at = 0
-    while at < q.n:
-        count = counted(count, load_or(nothing, q.scores, at, q.n) >= score)
-        at += width(count)
-    return widened_sum(count)
+    cdef Py_ssize_t i, count = 0
+    for i in range(q.n):
+        count += q.scores[i] >= score
+    return count
 
 
 cdef double reciprocal_rank(const Queries* job, Query q, double best) noexcept nogil:
@@ -155,11 +163,16 @@ cdef double label_ranking(Metric metric, Query q) noexcept nogil:
 
 cdef void score_query(void* context, Segment s) noexcept nogil:
     cdef const Queries* job = <Queries*>context
-    cdef double* scratch = <double*>s.scratch
+    cdef Window* window = <Window*>s.scratch
+    cdef double* buffers = <double*>(window + 1)
+    if not window.start <= s.start <= s.start + s.n <= window.start + window.n:
+        window.start, window.n = s.start, max(s.n, min(<Py_ssize_t>CHUNK, job.n - s.start))
+        window.relevance = read_column(&job.relevance, 0, s.start, window.n, buffers)
+        window.scores = read_column(&job.scores, 0, s.start, window.n, buffers + window.n)
+    cdef double* scratch = buffers + 2 * window.n
     cdef Query q = Query(
-        read_column(&job.relevance, 0, s.start, s.n, scratch),
-        read_column(&job.scores, 0, s.start, s.n, scratch + s.n),
-        s.n, <int64_t*>scratch + 2 * s.n, scratch + 3 * s.n, scratch + 4 * s.n,
+        window.relevance + (s.start - window.start), window.scores + (s.start - window.start), s.n,
+        <int64_t*>scratch, scratch + s.n, scratch + 2 * s.n,
     )
     cdef double highest = highest_relevant(job, q, -1 if job.metric == COVERAGE else 1), result
     if highest != highest:
@@ -189,10 +202,11 @@ def score_queries(
         raise ValueError("the relevances and the scores differ in length")
     cdef cnp.ndarray results = empty(len(offsets) - 1, cnp.NPY_DOUBLE)
     cdef Queries job = Queries(
-        METRICS[metric], columns_of(relevance), columns_of(scores),
+        METRICS[metric], columns_of(relevance), columns_of(scores), n,
         <const double*>vector_data(discounts, cnp.NPY_DOUBLE, depth), depth, ignore_ties,
         <double*>results.data,
     )
     cdef double nanoseconds = 1 if job.metric in (COVERAGE, RECIPROCAL_RANK) else 12
-    for_each_segment(score_query, &job, offsets, n, SegmentCost(nanoseconds, 32 + PAIR_SCRATCH, 0))
+    cdef SegmentCost cost = SegmentCost(nanoseconds, 32 + PAIR_SCRATCH, sizeof(Window) + 16 * CHUNK)
+    for_each_segment(score_query, &job, offsets, n, cost)
     return results

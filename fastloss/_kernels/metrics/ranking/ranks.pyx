@@ -73,10 +73,19 @@ cdef inline Py_ssize_t trace(
     return at
 
 
-cdef inline Py_ssize_t drop_intermediate(Curve curve, bint for_roc) noexcept nogil:
-    """Drop points between equal steps (ROC) or in a run of one recall; return the last index."""
-    cdef double* fp = curve.false_positives
-    cdef double* tp = curve.true_positives
+cdef inline void move_point(Curve curve, Py_ssize_t source, Py_ssize_t target) noexcept nogil:
+    curve.thresholds[target] = curve.thresholds[source]
+    curve.false_positives[target] = curve.false_positives[source]
+    curve.true_positives[target] = curve.true_positives[source]
+
+
+cdef inline Py_ssize_t drop_intermediate(Curve curve, Curve guide, bint for_roc) noexcept nogil:
+    """Drop points between equal steps (ROC) or in a run of one recall; return the last index.
+
+    The steps are those of `guide`, which has the same thresholds, and may be `curve`.
+    """
+    cdef const double* fp = guide.false_positives
+    cdef const double* tp = guide.true_positives
     cdef double fp_step = fp[2] - fp[1], tp_step = tp[2] - tp[1], fp_next, tp_next
     cdef Py_ssize_t i, kept = 2
     cdef bint keep
@@ -86,11 +95,10 @@ cdef inline Py_ssize_t drop_intermediate(Curve curve, bint for_roc) noexcept nog
             keep = (fp_next != fp_step) | (tp_next != tp_step)
         else:
             keep = (tp_next != 0) | (tp_step != 0)
-        fp[kept], tp[kept], curve.thresholds[kept] = fp[i], tp[i], curve.thresholds[i]
+        move_point(curve, i, kept)
         kept += keep
         fp_step, tp_step = fp_next, tp_next
-    i = curve.n
-    fp[kept], tp[kept], curve.thresholds[kept] = fp[i], tp[i], curve.thresholds[i]
+    move_point(curve, curve.n, kept)
     return kept
 
 
@@ -165,11 +173,13 @@ cdef class Ranking:
         A rate whose class has no weight is left as NaN.
         """
         cdef Curve curve
-        # Plain sums, as scikit-learn's: their rounding decides which points are dropped.
-        _memory = self.traced(&curve, False)
+        _memory = self.traced(&curve, True)
+        cdef Curve guide = curve
         if drop and curve.n > 2:
+            if self.running.negatives:  # Plain sums round as scikit-learn's: the same points go.
+                _more_memory = self.traced(&guide, False)
             with nogil:
-                curve.n = drop_intermediate(curve, for_roc)
+                curve.n = drop_intermediate(curve, guide, for_roc)
         cdef Py_ssize_t i, last = curve.n
         cdef double negative = curve.false_positives[last], positive = curve.true_positives[last]
         cdef cnp.ndarray first = empty(last + 1, cnp.NPY_DOUBLE)

@@ -1,3 +1,4 @@
+# fastloss: per instruction set
 """The area under a curve of straight pieces."""
 
 cimport numpy as cnp

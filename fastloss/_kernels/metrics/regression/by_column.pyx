@@ -6,6 +6,7 @@ A bad input makes a result NaN or infinite; the caller then looks for it and nam
 
 cimport numpy as cnp
 from libc.math cimport INFINITY, NAN, sqrtl
+from libc.stdint cimport uint64_t
 from libc.stdlib cimport free
 from libc.string cimport memcpy, memset
 
@@ -97,6 +98,20 @@ def mean_errors(
         mean = total[column].value / total[column].weight
         means.append(<double>(sqrtl(mean) if take_root else mean))
     return means
+
+
+def may_be_large(cnp.ndarray integers not None):
+    """False only if all are within 2^53 of 0. NumPy's min and max would cost more than a metric."""
+    if cnp.PyArray_ITEMSIZE(integers) < 8:
+        return False
+    if not (cnp.PyArray_ISONESEGMENT(integers) and cnp.PyArray_ISBEHAVED_RO(integers)):
+        return True
+    cdef const uint64_t* x = <const uint64_t*>integers.data
+    cdef uint64_t bits = 0, offset = <uint64_t>cnp.PyArray_ISSIGNED(integers) << 53
+    cdef Py_ssize_t i
+    for i in range(cnp.PyArray_SIZE(integers)):
+        bits |= x[i] + offset
+    return bits >> (54 if offset else 53) != 0
 
 
 cdef struct Rows:

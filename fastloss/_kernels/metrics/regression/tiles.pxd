@@ -68,7 +68,7 @@ cdef inline bint is_by_row(const Columns* array, Py_ssize_t columns) noexcept no
     """Then each cache line is best read once, whole. At a stride with a large power of two in it,
     the lines of one column would evict each other before the next column came to them."""
     cdef Plane plane = array.plane
-    return columns >= CACHE_LINE and llabs(plane.row_stride) < llabs(plane.column_stride)
+    return columns > 1 and llabs(plane.row_stride) < llabs(plane.column_stride)
 
 
 cdef inline void read_block(
@@ -120,7 +120,7 @@ cdef inline cnp.ndarray reduce_columns(Pair pair, Reduction reduction, int threa
     walk.columns_per_task = min(pair.columns, max(32, TASK // max(pair.rows, 1)))
     walk.rows_per_task = max(1, TASK // ROWS // walk.columns_per_task) * ROWS
     walk.pitch = (pieces(min(pair.rows, <Py_ssize_t>ROWS), CACHE_LINE) | 1) * CACHE_LINE
-    walk.tile_columns = TILE_COLUMNS if pair.columns >= CACHE_LINE else 1
+    walk.tile_columns = min(pair.columns, <Py_ssize_t>TILE_COLUMNS)
     cdef Py_ssize_t bands = pieces(pair.rows, walk.rows_per_task), band, column, apart = 1
     cdef Py_ssize_t tasks = bands * pieces(pair.columns, walk.columns_per_task)
     threads = max(1, min(threads, tasks))
