@@ -132,7 +132,7 @@ class AreaScore:
             rows = list(self._areas_of_pairs(truth))
         else:
             rows = [self._areas(*p[:3], p.spread(self.weights)) for p in self.problems()]
-        table = np.reshape(rows or [0.0] * 4, (-1, 4))
+        table = np.reshape(rows or [(0.0, 0.0, 0.0, 0.0)], (-1, 4))
         self._warn_about(table)
         score = self.averaged(table)
         return score if self.average is None else float(score)

@@ -15,7 +15,13 @@ ROUNDS = 100
 
 
 def named_in(module):
-    return [name for name in SHARED if getattr(metrics, name).__module__.endswith(module)]
+    names = [
+        n
+        for n in SHARED
+        if inspect.getfile(inspect.unwrap(getattr(metrics, n))).endswith(f"{module}.py")
+    ]
+    assert names
+    return names
 
 
 def run_rounds(name, draw):
@@ -83,7 +89,13 @@ def test_labels(name):
     "name",
     sorted(
         set(named_in("_classification"))
-        - {"confusion_matrix", "balanced_accuracy_score", "cohen_kappa_score", "matthews_corrcoef"}
+        - {
+            "confusion_matrix",
+            "balanced_accuracy_score",
+            "class_likelihood_ratios",
+            "cohen_kappa_score",
+            "matthews_corrcoef",
+        }
     ),
 )
 def test_indicators(name):
@@ -171,7 +183,9 @@ def test_probabilities(name):
     run_rounds(name, draw)
 
 
-@pytest.mark.parametrize("name", sorted(set(named_in("_ranking")) - {"auc"}))
+@pytest.mark.parametrize(
+    "name", [*named_in("_ranking"), "roc_curve", "precision_recall_curve", "det_curve"]
+)
 def test_ranking(name):
     def draw(rng):
         classes, y, scores, weights = classes_and_scores(rng, False)

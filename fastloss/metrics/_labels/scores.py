@@ -371,7 +371,9 @@ def kappa_sums(matrix: Floats, ranks: np.ndarray, weights: str | None) -> tuple[
 def _stand_ins(given: Any) -> tuple[float, float]:
     if is_real(given) and (given == 1 or given != given):
         return given, given
-    positive, negative = (given.get("LR+"), given.get("LR-")) if isinstance(given, dict) else (0, 0)
+    positive, negative = (
+        (given.get("LR+", 0), given.get("LR-", -1)) if isinstance(given, dict) else (0, 0)
+    )
     if (
         not (is_real(positive) and is_real(negative))
         or positive < 1
