@@ -65,6 +65,14 @@ def _overflow(results: list[Expr]) -> Expr:
     return sum((x for x, (low, high) in pairs if not high - low < math.inf), results[0].like(0))
 
 
+def _as_slots(x: Expr) -> list[Expr]:
+    """`x` for an instruction that has no factors: one slot, or two whose difference it is."""
+    terms = x.terms()
+    if terms and (terms[0].factor, terms[1].factor) == (1, -1):
+        return [terms[0], -terms[1]]
+    return [x if x.factor == 1 else make("sum", x, x.like(0))]
+
+
 class Formula:
     """The trace's results are the loss, then the violation of the truth's domain, and then any
     stand-ins for the Hessian's columns, with NaN for none."""
@@ -202,9 +210,7 @@ class Formula:
         offsets = with_limits = add_each_purpose(loss, witness, gradient)
         if found:
             base, *inner = lowered([found.base, *(slope(found.base) for slope in self._slopes)])
-            terms = base.terms()
-            is_difference = terms and (terms[0].factor, terms[1].factor) == (1, -1)
-            value = make("pieces", *((terms[0], -terms[1]) if terms and is_difference else [base]))
+            value = make("pieces", *_as_slots(base))
             gradient = [make("slope_of_pieces", value) * slope for slope in inner]
             loss = self._showing_nan(value)
             offsets = add_each_purpose(loss, loss, gradient)
