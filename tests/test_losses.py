@@ -40,7 +40,8 @@ def test_table_and_oracle_cover_every_loss():
     names = [name for name in fastloss.__all__ if inspect.isroutine(getattr(fastloss, name))]
     losses = [n for n in names if "reduction" in inspect.signature(getattr(fastloss, n)).parameters]
     losses = {"rmse", *losses} - {"linear_softmax_cross_entropy"}
-    assert losses == {loss.name for loss in LOSSES} == set(reference.__all__)
+    coupled = {n for n in losses if ".coupled." in getattr(fastloss, n).__module__}  # tests/coupled
+    assert losses == {loss.name for loss in LOSSES} | coupled == set(reference.__all__)
 
 
 @pytest.mark.parametrize("name", reference.__all__)

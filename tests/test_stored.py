@@ -15,29 +15,36 @@ Y = np.array([[1.0, 0.0], [0.0, 1.0], [1.0, 0.0]])
 P = np.array([[0.7, 0.3], [0.4, 0.6], [0.05, 0.95]])
 LABELS = np.array([0, 1, 0])
 CLASSES = {"axis": 1, "class_weight": [1.0, 3.0], "ignore_index": -1}
+TIMES = np.array([[1, 1], [1, 1], [2, 0]])
+OVERLAP = {"alpha": 0.3, "beta": 0.9, "smooth": 0.5, "axis": 1, "per_sample": True}
 
 # The options, the arrays of a call, and its value when the file was written.
 DEFAULTS = {
     "BinaryCrossEntropy": ((Y, P), 1.28774428042),
     "CategoricalCrossEntropy": ((Y, P), 1.28774428042),
     "Distillation": ((Y, P), 0.1750054144793),
+    "CoxNLL": ((TIMES, P[:, 0]), 0.4825665205798),
     "Entropy": ((P,), 0.4941304041367),
     "GammaNLL": ((Y + 1, P), 1.465188669824),
     "GaussianNLL": ((Y, P, -P), 1.011882793876),
     "Hinge": ((Y, P), 1.05),
     "Huber": ((Y, P), 0.1920833333333),
     "KLDivergence": ((Y, P), 1.28774428042),
+    "ListwiseSoftmax": ((Y, P), 0.7841026655045),
     "LogCosh": ((Y, P), 0.1728446110123),
     "MAE": ((Y, P), 0.55),
     "MSE": ((Y, P), 0.3841666666667),
+    "PairwiseLogistic": ((Y, P), 0.7841026655045),
     "Pinball": ((Y, P), 0.275),
     "PoissonNLL": ((Y, P), 1.494089294795),
     "PseudoHuber": ((Y, P), 0.1667916782438),
     "RMSE": ((Y, P), 0.6198117993929),
     "SigmoidCrossEntropy": ((Y, P), 0.7589100918507),
+    "SigmoidDice": ((Y, P), 0.4680772500430),
     "SigmoidFocal": ((Y, P), 0.2552309925918),
     "SoftmaxCrossEntropy": ((Y, P), 0.7841026655045),
     "SoftmaxEntropy": ((P,), 0.6543371935479),
+    "SoftmaxDice": ((Y, P), 0.5275014714366),
     "SoftmaxFocal": ((Y, P), 0.2770582174507),
     "SoftmaxKLDivergence": ((Y, P), 0.7841026655045),
     "SquaredHinge": ((Y, P), 1.434166666667),
@@ -51,9 +58,11 @@ OPTIONS = {
         0.8481544240418,
     ),
     "Distillation": ({"temperature": 2.0, "divergence": "js", "axis": 0}, (Y, P), 0.03737475847578),
+    "CoxNLL": ({"ties": "breslow"}, (TIMES, P[:, 0]), 0.6444208443329),
     "Entropy": ({"axis": 0}, (P,), 0.741195606205),
     "Huber": ({"delta": 0.5}, (Y, P), 0.1583333333333),
     "KLDivergence": ({"axis": 0}, (Y, P), 1.931616420629),
+    "PairwiseLogistic": ({"ndcg": True}, (Y, P), 0.2893889639830),
     "Pinball": ({"quantile": 0.9}, (Y, P / 2), 0.3625),
     "PseudoHuber": ({"delta": 0.5}, (Y, P), 0.1328255234845),
     "SigmoidCrossEntropy": (
@@ -61,6 +70,7 @@ OPTIONS = {
         (Y, P),
         1.244454080972,
     ),
+    "SigmoidDice": (OVERLAP, (Y, P), 0.2577118269087),
     "SigmoidFocal": ({"gamma": 1.5, "alpha": 0.25}, (Y, P), 0.2136447887616),
     "SoftmaxCrossEntropy": (
         {"z_loss": 0.1, "label_smoothing": 0.2, **CLASSES},
@@ -68,6 +78,7 @@ OPTIONS = {
         0.8214387789877,
     ),
     "SoftmaxEntropy": ({"axis": 0}, (P,), 1.064244880881),
+    "SoftmaxDice": (OVERLAP | {"ignore_index": 1}, (LABELS, P), 0.2970695269363),
     "SoftmaxFocal": ({"gamma": 1.5, **CLASSES}, (LABELS, P), 0.2832840655939),
     "SoftmaxKLDivergence": ({"axis": 0}, (Y, P), 1.71689920549),
     "TweedieNLL": ({"power": 1.2}, (Y, P), 4.20406767402),

@@ -13,6 +13,9 @@ FAMILIES = {
     "fastloss._losses.binary": "Binary targets",
     "fastloss._losses.softmax": "Classes, from logits",
     "fastloss._losses.probabilities": "Classes, from probabilities",
+    "fastloss._losses.coupled.cox": "Survival",
+    "fastloss._losses.coupled.ranking": "Ranking",
+    "fastloss._losses.coupled.dice": "Overlap",
     "fastloss.special": "`fastloss.special`",
 }
 SHARED = ("sample_weight", "reduction", "return_grad", "out")

@@ -57,7 +57,7 @@ def stub() -> str:
     public = ast.literal_eval(ast.unparse(listing).removeprefix("__all__ = "))
     losses = {
         node.name: node
-        for path in (PACKAGE / "_losses").glob("*.py")
+        for path in (PACKAGE / "_losses").rglob("*.py")
         for node in ast.parse(path.read_text()).body
         if isinstance(node, ast.FunctionDef) and node.name in public
     }

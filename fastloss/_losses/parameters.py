@@ -56,6 +56,12 @@ def integer(name: str, value: Any, end: int = 2**63) -> int:
     return result
 
 
+def flag(name: str, value: Any) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise TypeError(f"{name} must be True or False, got {value!r}")
+    return bool(value)
+
+
 def by_name(value: Any) -> tuple[Any, tuple[Hashable, ...] | None]:
     """The values and the keys of a dict or a Series, or else `value` and None.
 

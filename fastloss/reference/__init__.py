@@ -13,6 +13,7 @@ from ._binary import (
     sigmoid_focal,
     squared_hinge,
 )
+from ._coupled import cox_nll, listwise_softmax, pairwise_logistic, sigmoid_dice, softmax_dice
 from ._distillation import distillation, softmax_entropy
 from ._multiclass import (
     categorical_cross_entropy,
@@ -39,6 +40,7 @@ from ._regression import (
 __all__ = [
     "binary_cross_entropy",
     "categorical_cross_entropy",
+    "cox_nll",
     "distillation",
     "entropy",
     "gamma_nll",
@@ -46,16 +48,20 @@ __all__ = [
     "hinge",
     "huber",
     "kl_divergence",
+    "listwise_softmax",
     "log_cosh",
     "mae",
     "mse",
+    "pairwise_logistic",
     "pinball",
     "poisson_nll",
     "pseudo_huber",
     "rmse",
     "sigmoid_cross_entropy",
+    "sigmoid_dice",
     "sigmoid_focal",
     "softmax_cross_entropy",
+    "softmax_dice",
     "softmax_entropy",
     "softmax_focal",
     "softmax_kl_divergence",

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
+from catalogue_coupled import coupled_calls
 from catalogue_linear import dense_calls, sparse_calls
 from catalogue_metrics import label_calls, regression_calls, score_calls
 from problems import PLAIN, VARIANTS
@@ -88,6 +89,7 @@ LOSSES = [Family(str(v), partial(loss_calls, v), v.loss.rows) for v in VARIANTS]
 OTHERS = [
     Family("special", special_calls),
     Family("constants", constant_calls),
+    Family("coupled", coupled_calls),
     Family("linear", dense_calls),
     Family("sparse", sparse_calls),
     Family("regression metrics", regression_calls),

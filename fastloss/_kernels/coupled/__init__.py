@@ -1,0 +1,1 @@
+"""Kernels of the losses in which rows are compared with each other."""

@@ -1,0 +1,1 @@
+"""Losses that compare rows with each other: survival, ranking and overlap."""

@@ -1,0 +1,301 @@
+"""Losses of the overlap between predicted and true regions."""
+
+import functools
+import math
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from fastloss._core import errors
+from fastloss._core.inputs import sample_mask
+from fastloss._core.runtime import kernels
+from fastloss._core.spec import Spec
+from fastloss._losses import parameters, truth
+from fastloss._losses.base import Array, Loss, Reduction
+from fastloss._losses.binary import SigmoidCrossEntropy
+from fastloss._losses.coupled.base import BoundCoupled, CoupledLoss, Request, empty_mean
+from fastloss._losses.softmax import SoftmaxCrossEntropy
+from fastloss._losses.targets import lined_up
+
+_FEWEST_ROWS = 32  # Of a tile that fills the registers.
+
+
+def softmax_dice(
+    y_true: ArrayLike,
+    y_pred: ArrayLike,
+    *,
+    alpha: float = 0.5,
+    beta: float = 0.5,
+    smooth: float = 0.0,
+    axis: int = -1,
+    per_sample: bool = False,
+    ignore_index: int | None = None,
+    sample_weight: ArrayLike | None = None,
+    reduction: Reduction = "mean",
+    return_grad: bool = False,
+    out: Array | None = None,
+) -> Any:
+    """1 minus the mean over classes of `(TP + s)/(TP + alpha*FP + beta*FN + s)`, where 0/0 is 1.
+
+    `TP = sum(y*p)`, `FP = sum((1 - y)*p)` and `FN = sum(y*(1 - p))` at `p = softmax(y_pred)`, and
+    `s` is `smooth`. The defaults give Dice's score, and `alpha=beta=1` Jaccard's. `y_true` is as
+    for `softmax_cross_entropy`, and a weight multiplies a row's part of each sum. The sums are over
+    all rows, or with `per_sample` over each entry of the first axis, which then has its own value.
+
+    >>> fastloss.softmax_dice([0, 1], [[0.0, 0.0], [0.0, 0.0]])
+    np.float64(0.5)
+    """
+    loss = SoftmaxDice(
+        alpha=alpha,
+        beta=beta,
+        smooth=smooth,
+        axis=axis,
+        per_sample=per_sample,
+        ignore_index=ignore_index,
+    )
+    return loss._as_function(y_true, y_pred, sample_weight, None, reduction, return_grad, out)
+
+
+def sigmoid_dice(
+    y_true: ArrayLike,
+    y_pred: ArrayLike,
+    *,
+    alpha: float = 0.5,
+    beta: float = 0.5,
+    smooth: float = 0.0,
+    axis: int | None = -1,
+    per_sample: bool = False,
+    sample_weight: ArrayLike | None = None,
+    reduction: Reduction = "mean",
+    return_grad: bool = False,
+    out: Array | None = None,
+) -> Any:
+    """As `softmax_dice`, at `p = sigmoid(y_pred)`, for a `y_true` in [0, 1] of the same shape.
+
+    A vector is rows of one class, and so is any array with `axis=None`.
+
+    >>> fastloss.sigmoid_dice([1, 0], [0.0, -np.inf], alpha=1, beta=1)
+    np.float64(0.5)
+    """
+    loss = SigmoidDice(alpha=alpha, beta=beta, smooth=smooth, axis=axis, per_sample=per_sample)
+    return loss._as_function(y_true, y_pred, sample_weight, None, reduction, return_grad, out)
+
+
+class Dice(CoupledLoss):
+    alpha: float
+    beta: float
+    smooth: float
+    axis: Any
+    per_sample: bool
+
+    def _configure(self, alpha: Any, beta: Any, smooth: Any, per_sample: Any, **more: Any) -> None:
+        vars(self).update(
+            alpha=parameters.non_negative("alpha", alpha),
+            beta=parameters.non_negative("beta", beta),
+            smooth=parameters.non_negative("smooth", smooth),
+            per_sample=parameters.flag("per_sample", per_sample),
+            **more,
+        )
+
+    def _bound(self, y_true: Any, sample_weight: Any, groups: Any, keep: bool) -> "BoundDice":
+        if groups is not None:
+            raise TypeError(f"{type(self).__name__} takes no groups; see its per_sample")
+        return BoundDice(self, y_true, sample_weight, keep=keep)
+
+
+class SoftmaxDice(Dice):
+    """`softmax_dice` as an object."""
+
+    ignore_index: int | None
+
+    def __init__(
+        self,
+        *,
+        alpha: float = 0.5,
+        beta: float = 0.5,
+        smooth: float = 0.0,
+        axis: int = -1,
+        per_sample: bool = False,
+        ignore_index: int | None = None,
+    ) -> None:
+        options = parameters.class_options(axis, None, ignore_index)
+        del options["class_weight"]
+        self._configure(alpha, beta, smooth, per_sample, **options)
+
+    @property
+    def spec(self) -> Spec:
+        return _spec("softmax", self.axis)
+
+
+class SigmoidDice(Dice):
+    """`sigmoid_dice` as an object."""
+
+    def __init__(
+        self,
+        *,
+        alpha: float = 0.5,
+        beta: float = 0.5,
+        smooth: float = 0.0,
+        axis: int | None = -1,
+        per_sample: bool = False,
+    ) -> None:
+        axis = None if axis is None else parameters.integer("axis", axis)
+        self._configure(alpha, beta, smooth, per_sample, axis=axis)
+
+    @property
+    def spec(self) -> Spec:
+        return _spec("logit", self.axis)
+
+
+@functools.lru_cache
+def _spec(link: Any, axis: int | None) -> Spec:
+    domain: Any = "class" if link == "softmax" else "probability"
+    return Spec(
+        links=(link,), truth_domain=domain, class_axis=axis, coupling="overlap", convex=False
+    )
+
+
+@functools.lru_cache
+def _cross_entropy(axis: int | None, ignore_index: int | None) -> Loss:
+    """The loss whose rules for the truth and the weights hold here."""
+    if axis is None:
+        return SigmoidCrossEntropy()
+    return SoftmaxCrossEntropy(axis=axis, ignore_index=ignore_index)
+
+
+class Layout(NamedTuple):
+    """How logits of one shape become the kernel's (images, rows, classes), as a rule by a view."""
+
+    axis: int | None  # Of the classes.
+    rows: errors.Shape
+    order: tuple[int, ...]  # Of the axes, with the classes last.
+    grid: tuple[int, int]
+    turned: bool  # Images of a few pooled rows each would not fill the registers.
+
+    def classes_last(self, array: NDArray[Any]) -> NDArray[Any]:
+        return array[..., None] if self.axis is None else array.transpose(self.order)
+
+    def table(self, array: NDArray[Any]) -> NDArray[Any]:
+        array = array.reshape(self.grid + array.shape[len(self.rows) :])
+        return array.swapaxes(0, 1) if self.turned else array
+
+
+@functools.lru_cache
+def _layout(shape: errors.Shape, axis: int | None, softmax: bool, per_sample: bool) -> Layout:
+    if axis is not None and not -len(shape) <= axis < len(shape):
+        raise errors.no_class_axis("y_pred", shape, axis)
+    axis = None if axis is None or (len(shape) == 1 and not softmax) else axis % len(shape)
+    if axis is not None and not shape[axis]:
+        raise errors.no_classes("y_pred", shape, axis)
+    others = [other for other in range(len(shape)) if other != axis]
+    rows = tuple(shape[other] for other in others)
+    if per_sample and (axis == 0 or not rows):
+        raise ValueError(
+            f"per_sample needs the samples on the first axis, but y_pred has shape {shape} and its "
+            f"classes on axis {axis}"
+        )
+    # Pooled rows are split where memory splits them.
+    split = 1 if per_sample else 0 if axis is None or axis == len(rows) else axis
+    grid = math.prod(rows[:split]), math.prod(rows[split:])
+    turned = not per_sample and grid[1] < min(_FEWEST_ROWS, grid[0])
+    return Layout(axis, rows, (*others, axis or 0), grid, turned)
+
+
+class BoundDice(BoundCoupled):
+    def __init__(self, loss: Any, y_true: Any, sample_weight: Any, *, keep: bool) -> None:
+        super().__init__(loss, y_true, sample_weight, keep=keep)
+        self._softmax = loss.spec.links == ("softmax",)
+        self._ignore_index = getattr(loss, "ignore_index", None)
+        self._latest: tuple[Any, ...] = (None,)  # A shape of logits, and the targets for it.
+        if keep and self._softmax:
+            rules = _cross_entropy(loss.axis, self._ignore_index)
+            truth.check(rules, self.y_true, self.sample_weight)
+        elif keep and self.y_true.ndim:
+            self._checked_targets(self.y_true.shape, None)
+
+    def _layout(self, shape: errors.Shape) -> Layout:
+        return _layout(shape, self.loss.axis, self._softmax, self.loss.per_sample)
+
+    def _checked_targets(self, shape: errors.Shape, skipped: Any) -> tuple[Any, Any]:
+        """The truth and the weights, over the rows and then any classes."""
+        y, weight, (axis, rows, *_) = self.y_true, self.sample_weight, self._layout(shape)
+        rules, own_shape = _cross_entropy(axis, self._ignore_index), shape
+        if not self._softmax and axis is not None:
+            if y.shape != shape and not (shape[1:] == (1,) and y.shape == shape[:1]):
+                raise errors.shapes_differ("y_true", y.shape, "y_pred", shape)
+            if shape[axis] == 1:  # The softmax's rules would read that truth as class indices.
+                rules, own_shape, y = _cross_entropy(None, None), rows, y.reshape(rows)
+                if weight is not None and weight.ndim == len(shape) and weight.shape[axis] == 1:
+                    weight = weight.squeeze(axis)
+        y, weight, _ = lined_up(rules._kernel, y, weight, own_shape, skipped)
+        return y if rules.spec.per_class else y[..., None], self._with_ignored(y, weight)
+
+    def _with_ignored(self, labels: Any, weight: Any) -> Any:
+        if self._ignore_index is None:
+            return weight
+        counted = labels != np.asarray(self._ignore_index)
+        return counted if weight is None else np.where(counted, weight, 0)
+
+    def _targets(self, pred: NDArray[Any], layout: Layout) -> tuple[Any, Any]:
+        """As `_checked_targets`, but the range of a plain truth is left to the kernel to check."""
+        y, latest = self.y_true, self._latest
+        if hasattr(pred, "mask"):
+            axis = -1 if layout.axis is None else layout.axis
+            return self._checked_targets(pred.shape, sample_mask(pred, axis, len(layout.rows)))
+        if latest[0] == pred.shape:
+            return latest[1]
+        is_plain = self.sample_weight is None and type(y) is np.ndarray
+        if is_plain and y.shape == pred.shape and not self._softmax:
+            return layout.classes_last(y), None
+        is_labels = y.shape == layout.rows and y.dtype.kind in "iub" and y.size < pred.size
+        if is_plain and is_labels and self._softmax:
+            targets = y, self._with_ignored(y, None)
+        else:
+            targets = self._checked_targets(pred.shape, None)
+        self._latest = pred.shape, targets
+        return targets
+
+    def _first_pass(self, request: Request, layout: Layout, y: Any, weight: Any) -> Any:
+        loss, table = self.loss, layout.table
+        return kernels("coupled.dice").Overlap(
+            kernels("arrays.convert").converters(),
+            table(layout.classes_last(np.asarray(request.pred))),
+            table(y),
+            None if weight is None else table(weight),
+            None if request.v is None else table(layout.classes_last(request.v)),
+            self._softmax,
+            not loss.per_sample,
+            loss.alpha,
+            loss.beta,
+            loss.smooth,
+        )
+
+    def _compute(self, request: Request) -> Any:
+        pred, layout = request.pred, self._layout(request.pred.shape)
+        if request.reduction == "none" and not self.loss.per_sample:
+            raise ValueError("pooled Dice has one value; for reduction='none', set per_sample=True")
+        y, weight = self._targets(pred, layout)
+        if not pred.size and request.reduction == "mean":
+            raise empty_mean(pred.shape)
+        overlap = self._first_pass(request, layout, y, weight)
+        if overlap.faulty:
+            if not hasattr(pred, "mask"):
+                self._checked_targets(pred.shape, None)
+            overlap = self._first_pass(request, layout, y.clip(0, 1), weight)  # It was rounding.
+
+        factor = request.factor(len(overlap.values), overlap.counted)
+        if request.grad is not None or request.second is not None:
+            outputs = [
+                None if out is None else layout.classes_last(np.asarray(out))
+                for out in (request.grad, request.second)
+            ]
+            tables = [None if out is None else layout.table(out) for out in outputs]
+            overlap.differentiate(factor, *tables)
+            for out, table in zip(outputs, tables, strict=True):
+                if out is not None and table is not None and not np.may_share_memory(out, table):
+                    out[...] = (table.swapaxes(0, 1) if layout.turned else table).reshape(out.shape)
+        return request.reduced(overlap.values, overlap.counted)
+
+    def best_constant(self, **options: Any) -> NoReturn:
+        raise TypeError(f"{type(self.loss).__name__} has no best constant")
