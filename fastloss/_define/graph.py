@@ -235,10 +235,11 @@ def call(op: str, *args: Expr) -> Expr:
     if op in _ARITHMETIC:
         return _ARITHMETIC[op](*args)
     x = args[0]
+    if op == "sign":  # Like `abs` and products, it takes its argument without the factor.
+        bare = x.like(1) if x.is_constant else make(op, Expr(1.0, x.node))
+        return bare * (math.copysign(1, x.factor) if abs(x.factor) > 0 else x.factor)
     if all(arg.is_constant for arg in args):
         return x.like(x.node.graph.evaluate(make(op, *args)))
-    if op == "sign":
-        return make(op, Expr(1.0, x.node)) * math.copysign(1, x.factor)
     return make(op, *args)
 
 

@@ -54,3 +54,49 @@ def test_at_and_around_the_knots(isa, monkeypatch, body):
             each.value_and_grad(*arguments, reduction="none") for each in (loss, general)
         )
         assert_allclose(got, expected, rtol=4 * np.finfo(dtype).eps)
+
+
+STEPS = [
+    lambda a, b, k: a + k,
+    lambda a, b, k: a * k,
+    lambda a, b, k: a / (k or 3),
+    lambda a, b, k: a + k * b,
+    lambda a, b, k: a * b,
+    lambda a, b, k: abs(a),
+    lambda a, b, k: np.sign(a) * b,
+    lambda a, b, k: np.maximum(a, k),
+    lambda a, b, k: np.minimum(a, b),
+    lambda a, b, k: np.where(a > k, b, a),
+    lambda a, b, k: np.where(b <= k, k, 1.0) * a,
+]
+BASES = [lambda y, p: p - y, lambda y, p: y * p, lambda y, p: -np.logaddexp(y, p) + y**3]
+
+
+def random_cost(seed):
+    rng = np.random.default_rng(seed)
+    plan = [
+        (rng.choice(STEPS), rng.integers(done + 1), rng.choice([0, 0, 1, -1, 0.5, 2, -0.3, 3]))
+        for done in range(rng.integers(2, 6))
+    ]
+
+    def body(y, p):
+        values = [BASES[seed % len(BASES)](y, p)]
+        for step, other, number in plan:
+            values.append(step(values[-1], values[other], number))
+        return values[-1]
+
+    return body
+
+
+def test_random_costs_on_a_grid_full_of_ties():
+    y, pred = np.round(np.random.default_rng(0).normal(size=(2, 64)) * 4) / 4
+    beside_nan, fused = np.r_[np.nan, pred[1:]], 0
+    for seed in range(300):
+        body = random_cost(seed)
+        loss = fastloss.define(body)()
+        fused += pieces.find(loss._formula.loss) is not None
+        value, grad = loss.value_and_grad(y, pred, reduction="none")
+        general = loss.value_and_grad(y, beside_nan, reduction="none")[1]
+        assert_allclose(value, body(y, pred), 1e-12, 1e-14, err_msg=loss.explain())
+        assert_allclose(grad[1:], general[1:], 1e-12, 1e-14, err_msg=loss.explain())
+    assert fused > 50

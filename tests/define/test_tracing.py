@@ -13,6 +13,7 @@ from own_losses import Asymmetric, Laplace
 from scipy import special, stats
 
 from fastloss import Loss, define
+from fastloss._define.rewrites import OPERATIONS, PRIMITIVES
 
 
 def with_assignment(y, p):
@@ -130,6 +131,16 @@ def in_place(y, p):
 def test_numpy_is_the_oracle(body):
     y, pred = np.tile([0.0, 1, -1], 7), np.random.default_rng(0).normal(size=21)
     assert_allclose(define(body)()(y, pred, reduction="none"), body(y, pred), rtol=1e-14)
+
+
+@pytest.mark.parametrize("name", sorted(OPERATIONS.keys() - {*PRIMITIVES, "where"}))
+def test_functions_of_a_parameter_are_worked_out_at_once(name):
+    function = getattr(np, name, None) or getattr(special, name)
+    others = [0.75] * (function.nin - 1)
+    Loss = define(lambda y, p, *, k: p + function(k, *others) + function(*others, k))
+    for k in [0.5, 30] if name == "betaln" else [-2.5, 0, 0.5, np.inf]:
+        with np.errstate(all="ignore"):
+            assert_allclose(Loss(k=k)(0, 1.0), Loss.function(0, 1.0, k=float(k)), rtol=1e-14)
 
 
 def test_python_may_look_at_parameters():
