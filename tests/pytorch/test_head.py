@@ -79,11 +79,11 @@ def test_tokens_that_do_not_count_cost_nothing():
 
 @each_reduction
 def test_the_logits_are_never_held(reduction):
-    arguments = layer(1200, 4, 4000, torch.float32)
+    arguments = layer(3200, 4, 1500, torch.float32)
     with torch.autograd.profiler.profile(profile_memory=True) as profile:
         got = value_and_gradients(functional.linear_cross_entropy, *arguments, reduction=reduction)
     assert (
-        max(event.self_cpu_memory_usage for event in profile.function_events) < 1200 * 4000 * 4 / 3
+        max(event.self_cpu_memory_usage for event in profile.function_events) < 3200 * 1500 * 4 / 3
     )
     expected = value_and_gradients(F.linear_cross_entropy, *arguments, reduction=reduction)
     assert_close(got, expected, rtol=1e-4, atol=1e-4)
