@@ -75,11 +75,13 @@ class DropIn(Formula):
         if self.mean_by_count and reduction == "mean" and (size := pred.numel()):
             classes = 1 if self.column_axis is None else pred.shape[self.column_axis]
             reduction, scale = "sum", scale * classes / size
-        if scale != 1 and grad is not None:
-            upstream = (upstream.double() if isinstance(upstream, Tensor) else upstream) * scale
+        if scale != 1 and reduction == "none":  # Only unweighted losses have a scale of their own.
+            weight = scale
+        elif scale != 1 and grad is not None:
+            upstream = scale if upstream is None else scale * upstream
         value = fill(loss, reduction, pred, truth, weight, values, grad, upstream)
         if reduction == "none":
-            return values if values is None or scale == 1 else values.mul_(scale)
+            return None
         if not value and reduction == "mean":
             self.check_mean_of_zero(loss, truth, pred, weight)
         return float(value) * scale
@@ -174,7 +176,8 @@ class BinaryCrossEntropy(DropIn):
             share /= pred.numel()
         wide = torch.promote_types(pred.dtype, torch.float32)
         if grad is not None:
-            factor = torch.as_tensor(upstream, dtype=wide).expand_as(pred)[index] * share
+            factor = torch.as_tensor(1 if upstream is None else upstream, dtype=wide)
+            factor = share * factor.expand_as(pred)[index]
             grad[index] = each.reference_gradient(rest, wide, factor)
         losses = each.reference(rest, wide)
         if values is not None:

@@ -1,8 +1,10 @@
 """A loss outside any trace: one pass for the value and the gradient, and no dispatcher.
 
-The forward pass cannot know the upstream gradient, so it multiplies by the last one that this
-formula met. A constant factor, as from gradient accumulation or a weighted sum of losses, then
-costs nothing. After a wrong guess the kernel runs again, so the guess never shows in the result.
+The forward pass cannot know the upstream gradient. A gradient that is still in the cache is simply
+scaled afterwards. But a large one would take another pass through memory, and one in half precision
+would be rounded twice. So the kernel multiplies those by the last upstream gradient that the
+formula met, and a constant factor, as in gradient accumulation, costs nothing. After a wrong guess
+the kernel runs again, so the guess never shows in the result.
 """
 
 import math
@@ -15,7 +17,7 @@ from fastloss.torch._formulas import Formula, Operands
 from fastloss.torch._modes import is_eager, is_saving_memory
 from fastloss.torch._tensors import with_huge_pages
 
-_FULL_PRECISION = (torch.float32, torch.float64)
+_CACHED_BYTES = 1 << 24
 
 
 def evaluate(formula: Formula, operands: Operands, dtype: torch.dtype) -> Tensor:
@@ -30,24 +32,23 @@ class FusedLoss(torch.autograd.Function):
     def forward(ctx: Any, pred: Tensor, call: tuple) -> Tensor:
         formula, operands, dtype = call
         ctx.save_for_backward(*operands)
-        # Scaling a gradient by sample takes a pass, as does putting it off. That is the cheaper
-        # for the class losses alone, and in half precision it would round twice.
-        early = formula.reduction != "none" or (
-            formula.column_axis is not None and pred.dtype in _FULL_PRECISION
-        )
-        grad = None
-        if early and not is_saving_memory():
-            grad = with_huge_pages(torch.empty_like(pred))
-        guess = formula.expected_upstream
+        if formula.reduction == "none":
+            # An elementwise kernel runs again in less time than a multiplication takes.
+            early, guess = formula.column_axis is not None and pred.itemsize > 2, None
+        elif pred.itemsize > 2 and pred.nbytes < _CACHED_BYTES:
+            early, guess = True, None
+        else:
+            early, guess = True, formula.expected_upstream
+        grad = with_huge_pages(torch.empty_like(pred)) if early and not is_saving_memory() else None
         ctx.state = formula, dtype, grad, guess
-        return formula.value(operands, dtype, grad, None if grad is None else guess)
+        return formula.value(operands, dtype, grad, guess if grad is not None else None)
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple:
         formula, dtype, grad, guess = ctx.state
         ctx.state = formula, dtype, None, guess  # Autograd adopts a gradient that nobody holds.
         if not torch.is_grad_enabled() and is_eager() and torch._C._has_storage(upstream):
-            if grad is not None and not upstream.ndim and upstream.item() == guess:
+            if grad is not None and not upstream.ndim and upstream.item() == (guess or 1):
                 return grad, None
             return _late_gradient(ctx, formula, grad, guess, upstream), None
         settings = formula.name, formula.options, formula.reduction, dtype, 0
@@ -57,18 +58,19 @@ class FusedLoss(torch.autograd.Function):
 
 
 def _late_gradient(
-    ctx: Any, formula: Formula, grad: Tensor | None, guess: float, upstream: Tensor
+    ctx: Any, formula: Formula, grad: Tensor | None, guess: float | None, upstream: Tensor
 ) -> Tensor:
-    factor: Any = upstream if formula.reduction == "none" else upstream.item()
-    if formula.reduction != "none":
+    factor: Any = upstream if upstream.ndim else upstream.item()
+    if guess is not None:
         # An extreme factor would change the precision in which the value is computed.
         formula.expected_upstream = factor if 1e-9 < abs(factor) < 1e9 else 1.0
-    elif grad is not None and math.isfinite(upstream.sum()):  # Skipped samples must stay at 0.
-        return grad.mul_(formula.spread(upstream, grad))
+    elif grad is not None and math.isfinite(upstream.sum() if upstream.ndim else factor):
+        # An infinite factor is left to the kernel, which keeps skipped samples at 0.
+        return grad.mul_(formula.spread(upstream, (grad, None, None, None)))
     try:
         operands = ctx.saved_tensors
     except RuntimeError:  # They were changed in place, which PyTorch's cross-entropy allows.
-        if grad is None or grad.dtype is torch.float16 or upstream.ndim:
+        if grad is None or guess is None or grad.dtype is torch.float16:
             raise
         return grad.mul_(factor / guess)
     if grad is None:

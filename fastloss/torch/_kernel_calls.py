@@ -15,6 +15,15 @@ _PARALLEL = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
 _TEAM = ctypes.cast(_PARALLEL, ctypes.c_void_p).value or 0  # type: ignore[arg-type]
 
 
+def on_pytorchs_threads(function: Any, *arguments: Any, **options: Any) -> Any:
+    torch.get_num_threads()  # In a new thread, this is what applies `torch.set_num_threads`.
+    pool.set_team(_TEAM)
+    try:
+        return function(*arguments, **options)
+    finally:
+        pool.set_team(0)
+
+
 def fill(
     loss: BaseLoss,
     reduction: str,
@@ -26,18 +35,14 @@ def fill(
     upstream: Any,
 ) -> Any:
     """Write the outputs that are not None, and return the reduced value."""
-    torch.get_num_threads()  # In a new thread, this is what applies `torch.set_num_threads`.
-    pool.set_team(_TEAM)
-    try:
-        return protocol.fill(
-            loss,
-            view(truth),
-            view(pred),
-            view(weight),
-            reduction,
-            values=view(values),
-            grad=view(grad),
-            upstream=view(upstream),
-        )
-    finally:
-        pool.set_team(0)
+    return on_pytorchs_threads(
+        protocol.fill,
+        loss,
+        view(truth),
+        view(pred),
+        view(weight),
+        reduction,
+        values=view(values),
+        grad=view(grad),
+        upstream=view(upstream),
+    )

@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 from fastloss.torch._drop_ins import DROP_INS
-from fastloss.torch._formulas import Formula, Operands, Wrapped, loss_named
+from fastloss.torch._formulas import Formula, Operands, loss_named, wrapped
 from fastloss.torch._library import Operator, batch_in_front, pull_back
 from fastloss.torch._modes import is_reverse_mode_only
 from fastloss.torch._tensors import view, with_huge_pages
@@ -28,7 +28,7 @@ def formula_named(name: str, options: tuple[float, ...], reduction: str) -> Form
     """`name` is one of PyTorch's functions, or from `name_of` a loss object."""
     if name in DROP_INS:
         return DROP_INS[name](name, options, reduction)
-    return Wrapped(name, reduction, loss_named(name))
+    return wrapped(name, reduction, loss_named(name))
 
 
 class _Call(NamedTuple):
@@ -101,7 +101,7 @@ class Value(_LossOperator):
         formula = call.formula
         if not call.batch_axes:
             return formula.value(call.operands, call.dtype)
-        result = formula.empty_value(call.operands[0], call.dtype, call.batch_axes)
+        result = formula.empty_value(call.operands, call.dtype, call.batch_axes)
         with np.errstate(over="ignore"):
             for operands, _, out in call.each_in_batch(result):
                 if formula.reduction == "none":
@@ -117,7 +117,7 @@ class Value(_LossOperator):
     @classmethod
     def fake(cls, *arguments: Any) -> Tensor:
         call = _call(arguments)
-        return call.formula.empty_value(call.operands[0], call.dtype, call.batch_axes)
+        return call.formula.empty_value(call.operands, call.dtype, call.batch_axes)
 
     @classmethod
     def reference(cls, *arguments: Any) -> Tensor:
@@ -183,7 +183,7 @@ class Gradient(_LossOperator):
             return Gradient.pull_back_reference(ctx, tensors, direction)
         for_pred = for_upstream = None
         if ctx.needs_input_grad[0]:
-            factor = call.formula.spread(upstream, operands[0], call.batch_axes)
+            factor = call.formula.spread(upstream, operands, call.batch_axes)
             for_pred = _hessian_times(direction * factor, operands, ctx.settings)
         if ctx.needs_input_grad[4]:
             for_upstream = _slope_along(direction, operands, ctx.settings)
@@ -194,7 +194,7 @@ class Gradient(_LossOperator):
         with _primals(ctx, *others[:2]) as (*operands, upstream):
             call, parts = _call((*operands, *ctx.settings)), []
             if tangent is not None:
-                factor = call.formula.spread(upstream, operands[0], call.batch_axes)
+                factor = call.formula.spread(upstream, operands, call.batch_axes)
                 parts.append(_hessian_times(tangent * factor, operands, ctx.settings))
             if others[3] is not None:
                 parts.append(Gradient.op(*operands, others[3], *ctx.settings))
@@ -234,9 +234,9 @@ class HessianProduct(_LossOperator):
 
 def _slope_along(direction: Tensor, operands: Any, settings: tuple) -> Tensor:
     call = _call((*operands, *settings))
-    ones = call.formula.empty_value(operands[0], call.dtype, call.batch_axes).fill_(1)
+    ones = call.formula.empty_value(operands, call.dtype, call.batch_axes).fill_(1)
     grad = Gradient.op(*operands, ones, *settings)
-    return call.formula.gather(grad.to(call.dtype) * direction, call.batch_axes)
+    return call.formula.gather(grad.to(call.dtype) * direction, operands, call.batch_axes)
 
 
 def _hessian_times(direction: Tensor, operands: Any, settings: tuple) -> Tensor:

@@ -7,16 +7,18 @@ import torch
 from torch import Tensor
 
 from fastloss._core import errors, inputs, stored
+from fastloss._core.groups import encode_groups
 from fastloss._core.spec import Spec
 from fastloss._losses import protocol
 from fastloss._losses.base import BaseLoss, Reduction
 from fastloss.torch import _eager
-from fastloss.torch._formulas import REDUCTIONS, Wrapped, check_reduction, name_of
+from fastloss.torch._formulas import REDUCTIONS, Wrapped, check_reduction, name_of, wrapped
 from fastloss.torch._modes import is_eager
 from fastloss.torch._operators import refuse_gradient_of
 from fastloss.torch._tensors import view
 
 _NARROW = (torch.float32, torch.float16, torch.bfloat16)
+_ARGUMENTS = ("y_pred", "y_true", "sample_weight", "groups")
 _PLAIN = (Tensor, torch.nn.Parameter)
 
 
@@ -25,8 +27,9 @@ def wrap(loss: BaseLoss) -> torch.nn.Module:
     """`loss` as a module that takes CPU tensors and supports autograd, tracing and `torch.func`.
 
     The module is called as the loss is: `(y_true, y_pred, *, sample_weight=None,
-    reduction="mean")`, with the truth first, unlike PyTorch's own losses. Its result is float32
-    for a float32, float16 or bfloat16 prediction, and otherwise float64.
+    reduction="mean")`, with the truth first, unlike PyTorch's own losses. A loss that takes
+    `groups` takes them here too. The result is float32 for a float32, float16 or bfloat16
+    prediction, and otherwise float64.
 
     Examples
     --------
@@ -35,7 +38,9 @@ def wrap(loss: BaseLoss) -> torch.nn.Module:
     >>> logits.grad
     tensor([ 0.2500, -0.2500])
     """
-    spec = protocol.checked_spec(loss)
+    spec = protocol.checked_spec(loss, whole_data=True)
+    if spec.couples_rows:
+        return _OfGroups(loss)
     if len(spec.predictions) > 1:
         return _OfColumns(loss)
     return _OfPrediction(loss) if spec.truths else _OfDistribution(loss)
@@ -52,9 +57,9 @@ class _Criterion(torch.nn.Module):
 
     @loss.setter
     def loss(self, loss: BaseLoss) -> None:
-        protocol.checked_spec(loss)
+        protocol.checked_spec(loss, whole_data=True)
         name = name_of(loss)  # Now, as a compiler could not follow it.
-        self._formulas = {reduction: Wrapped(name, reduction, loss) for reduction in REDUCTIONS}
+        self._formulas = {reduction: wrapped(name, reduction, loss) for reduction in REDUCTIONS}
 
     def extra_repr(self) -> str:
         return repr(self.loss)
@@ -64,7 +69,9 @@ class _Criterion(torch.nn.Module):
         del state["_formulas"]
         return wrap, (self.loss,), state
 
-    def _evaluate(self, truth: Any, pred: Any, weight: Any, reduction: str) -> Tensor:
+    def _evaluate(
+        self, truth: Any, pred: Any, weight: Any, reduction: str, groups: Any = None
+    ) -> Tensor:
         check_reduction(reduction)
         formula = self._formulas[reduction]
         spec = formula.spec
@@ -79,7 +86,7 @@ class _Criterion(torch.nn.Module):
         ):
             truth, pred, weight = _as_tensors(formula, truth, pred, weight)
         eager = is_eager()
-        for argument, tensor in ("y_pred", pred), ("y_true", truth), ("sample_weight", weight):
+        for argument, tensor in zip(_ARGUMENTS, (pred, truth, weight, groups), strict=True):
             if tensor is None:
                 continue
             if not tensor.is_cpu:
@@ -93,7 +100,7 @@ class _Criterion(torch.nn.Module):
         if truth is not None and not spec.per_class and pred.ndim == (len(spec.predictions) > 1):
             # One prediction for all. Each sample has its own upstream gradient, and autograd sums.
             pred = pred.expand((*_sample_shape(spec, truth.shape), *pred.shape))
-        operands = pred, truth, weight, None
+        operands = pred, truth, weight, groups
         dtype = torch.float32 if pred.dtype in _NARROW else torch.float64
         if eager:
             return _eager.evaluate(formula, operands, dtype)
@@ -112,6 +119,21 @@ class _OfDistribution(_Criterion):
         self, p: Any, *, sample_weight: Any = None, reduction: Reduction = "mean"
     ) -> Tensor:
         return self._evaluate(None, p, sample_weight, reduction)
+
+
+class _OfGroups(_Criterion):
+    def forward(
+        self,
+        y_true: Any,
+        y_pred: Any,
+        *,
+        sample_weight: Any = None,
+        groups: Any = None,
+        reduction: Reduction = "mean",
+    ) -> Tensor:
+        if groups is not None and not isinstance(groups, Tensor):
+            groups = torch.from_numpy(encode_groups(groups, len(y_true)).codes.astype(np.int64))
+        return self._evaluate(y_true, y_pred, sample_weight, reduction, groups)
 
 
 class _OfColumns(_Criterion):
@@ -177,7 +199,8 @@ def _as_tensor(data: Any, name: str) -> Tensor:
 def _as_tensors(formula: Wrapped, truth: Any, pred: Any, weight: Any) -> tuple:
     """Lists, frames and arrays as tensors. Masked entries become weights of 0."""
     given = {"y_true": truth, "y_pred": pred, "sample_weight": weight}
-    if not torch.compiler.is_dynamo_compiling() and any(map(np.ma.is_masked, given.values())):
+    plain = formula.spec.couples_rows or torch.compiler.is_dynamo_compiling()
+    if not plain and any(map(np.ma.is_masked, given.values())):
         shapes = [None if data is None else tuple(np.shape(data)) for data in given.values()]
         pairing = protocol.layout(formula.loss, *shapes)  # type: ignore[arg-type]
         axes = len(pairing.samples)

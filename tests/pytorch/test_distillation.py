@@ -17,7 +17,7 @@ def by_hand(
     student, teacher, *, temperature=1.0, divergence="forward", mask=None, reduction="mean"
 ):
     def kl(log_p, log_q):
-        return F.kl_div(log_q, log_p, reduction="none", log_target=True).sum(-1)
+        return (log_p.exp() * (log_p - log_q)).sum(-1)
 
     q, p = ((logits / temperature).log_softmax(-1) for logits in (student, teacher.detach()))
     middle = ((p.exp() + q.exp()) / 2).log()

@@ -254,12 +254,14 @@ def test_a_class_weight_changed_in_place_takes_effect():
         weight.data[y[0]] += 1
 
 
-def test_a_steady_upstream_gradient_takes_one_pass_and_a_guess_never_shows():
-    y, z = classification(dtype=torch.float32)
+@pytest.mark.parametrize(("classes", "dtype"), [(5, torch.bfloat16), (300_000, torch.float64)])
+def test_a_steady_upstream_gradient_takes_one_pass_and_a_guess_never_shows(classes, dtype):
+    y, z = classification(7, classes, dtype)
+    gradient(functional.cross_entropy(z, y), z)
     found = []
     for _ in range(2):
         with kernel_calls() as calls:
-            value = functional.cross_entropy(z, y, label_smoothing=0.125)
+            value = functional.cross_entropy(z, y)
             found.append((value, gradient(value / 3, z), len(calls)))
     assert [passes for *_, passes in found] == [2, 1]
     assert_close(found[0][:2], found[1][:2], rtol=0, atol=0)
@@ -273,10 +275,10 @@ def test_float16_under_a_gradient_scale_does_not_underflow():
     assert_close(got, gradient(F.cross_entropy(wide, y) * 32768, wide).half())
 
 
-@each_reduction
+@pytest.mark.parametrize(("reduction", "classes"), [("mean", 5), ("none", 5), ("sum", 300_000)])
 @pytest.mark.parametrize("factor", [1.0, 0.3])
-def test_logits_may_be_changed_after_the_cross_entropy(reduction, factor):
-    y, z = classification()
+def test_logits_may_be_changed_after_the_cross_entropy(reduction, classes, factor):
+    y, z = classification(7, classes)
 
     def changed(function):
         logits = 2 * z
