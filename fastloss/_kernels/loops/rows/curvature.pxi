@@ -14,8 +14,8 @@ from fastloss._kernels.loops.rows.softmax cimport (
     Softmax, complement, dominates, member_softmax, without_headroom,
 )
 from fastloss._kernels.loops.rows.walk cimport (
-    Rows, Walk, enter, evens_first, get, get_scratch, members, not_finite, of_member, put_result,
-    redo_samples, redo_steps, weighted,
+    Rows, Walk, enter, evens_first, get, get_scratch, members, not_finite, of_member, private_copy,
+    put_result, redo_samples, redo_steps, weighted,
 )
 from fastloss._kernels.loops.sums cimport Sum, empty_sum
 from fastloss._kernels.math.arithmetic cimport mul_add_or_redo, mul_or_redo
@@ -29,13 +29,12 @@ cdef cppclass Hessian[V]:
     const void* terms  # The scratch array of b, or NULL if only the true class has one:
     V label_term
     const void* exponentials  # As `normalise` kept them.
-    bint exponentials_in_scratch
 
 
 cdef inline Lanes kept_exponential(
     Walk* walk, Rows[Lanes]* rows, Hessian[Lanes]* h, Py_ssize_t step
 ) noexcept nogil:
-    if h.exponentials_in_scratch:
+    if EXPONENTIALS_IN_SCRATCH:
         return get_scratch(walk, rows, h.exponentials, step)
     return get(walk, rows, h.exponentials, step, rows.zero)
 
@@ -49,7 +48,7 @@ cdef inline Lanes class_term(
 
 
 cdef Lanes sum_minor_terms(
-    Walk* walk, Rows[Lanes]* rows, Softmax[Lanes]* s, Hessian[Lanes]* h, Lanes* total
+    Walk* walk, Rows[Lanes]* rows, Softmax[Lanes]* s, Hessian[Lanes] h, Lanes* total
 ) noexcept nogil:
     """The sum of b without the dominant class's, which would swamp it; in `total`, with it."""
     cdef Partials[Lanes] minors, majors
@@ -66,8 +65,8 @@ cdef Lanes sum_minor_terms(
         minor = major = empty_sum(b)
         classes = first_classes(walk, b)
         for step in range(rows.steps):
-            b = class_term(walk, rows, h, step, classes)
-            dominant = kept_exponential(walk, rows, h, step) > threshold
+            b = class_term(walk, rows, &h, step, classes)
+            dominant = kept_exponential(walk, rows, &h, step) > threshold
             add_step(walk, where(dominant, 0.0, b), &minor, step)
             major.head = major.head + folded_step(walk, where(dominant, b, 0.0))
             classes = next_classes(walk, classes)
@@ -79,8 +78,9 @@ cdef Lanes sum_minor_terms(
 
 
 cdef void put_diagonal(
-    Walk* walk, Rows[Lanes]* rows, Softmax[Lanes]* s, Hessian[Lanes]* h
+    Walk* walk, Rows[Lanes]* rows, Softmax[Lanes]* s, Hessian[Lanes] h
 ) noexcept nogil:
+    cdef Rows[Lanes] room
     cdef Lanes factors = weighted(rows, rows.zero + 1.0), inverses = 1.0 / s.total
     cdef Lanes totals = h.label_term, minors = rows.zero
     cdef Lanes factor, inverse, fisher, classes, x, p, not_p, hess, b, other_terms
@@ -90,7 +90,9 @@ cdef void put_diagonal(
         factors = factors * rows.block.class_factor
     if h.has_terms and h.terms:
         minors = sum_minor_terms(walk, rows, s, h, &totals)
-    redo_samples(rows, not_finite(totals))
+    if h.has_terms:
+        redo_samples(rows, not_finite(totals))
+    rows = private_copy(rows, &room)
     for member in range(members(walk, rows)):
         if not enter(walk, rows, member):
             continue
@@ -98,13 +100,13 @@ cdef void put_diagonal(
         factor, inverse = of_member(walk, rows, &factors), of_member(walk, rows, &inverses)
         fisher = of_member(walk, rows, &h.fisher)
         for step in range(rows.steps):
-            x = kept_exponential(walk, rows, h, step)
+            x = kept_exponential(walk, rows, &h, step)
             p, not_p = without_headroom(x) * inverse, complement(x, &part) * inverse
             hess = mul_or_redo(p * not_p, fisher)
             if h.outer != 0:
                 hess = mul_add(p * p, h.outer, hess)
             if h.has_terms:
-                b = class_term(walk, rows, h, step, classes)
+                b = class_term(walk, rows, &h, step, classes)
                 other_terms = of_member(walk, rows, &totals) - b
                 if h.terms:
                     other_terms = where(
@@ -121,6 +123,8 @@ cdef inline Lanes direction_at(Walk* walk, Rows[Lanes]* rows, Py_ssize_t step) n
 
 cdef Lanes direction_at_top(Walk* walk, Rows[Lanes]* rows, Softmax[Lanes]* s) noexcept nogil:
     """Measured from this entry of v, v - mean(v) keeps its digits in a confident row."""
+    cdef Rows[Lanes] room
+    rows = private_copy(rows, &room)
     cdef Partials[Lanes] anchors
     cdef Lanes top, anchor, z
     cdef Py_ssize_t member, step
@@ -136,9 +140,11 @@ cdef Lanes direction_at_top(Walk* walk, Rows[Lanes]* rows, Softmax[Lanes]* s) no
 
 
 cdef Lanes sum_along_direction(
-    Walk* walk, Rows[Lanes]* rows, Hessian[Lanes]* h, Lanes* anchors, Lanes* means
+    Walk* walk, Rows[Lanes]* rows, Hessian[Lanes] h, Lanes* anchors, Lanes* means
 ) noexcept nogil:
     """The sum of b (v - anchor - mean), or with no `means` that of exponential * (v - anchor)."""
+    cdef Rows[Lanes] room
+    rows = private_copy(rows, &room)
     cdef Partials[Lanes] sums
     cdef Sum[Lanes] total
     cdef Lanes anchor, v, classes
@@ -152,18 +158,19 @@ cdef Lanes sum_along_direction(
         for step in range(rows.steps):
             v = direction_at(walk, rows, step) - anchor
             if means:
-                v = (v - of_member(walk, rows, means)) * class_term(walk, rows, h, step, classes)
+                v = (v - of_member(walk, rows, means)) * class_term(walk, rows, &h, step, classes)
                 classes = next_classes(walk, classes)
             else:
-                v = v * without_headroom(kept_exponential(walk, rows, h, step))
+                v = v * without_headroom(kept_exponential(walk, rows, &h, step))
             add_step(walk, v, &total, step)
         store_partial_sum(walk, rows, &total, &sums)
     return sums_of(walk, rows, &sums)
 
 
 cdef void put_product(
-    Walk* walk, Rows[Lanes]* rows, Softmax[Lanes]* s, Hessian[Lanes]* h
+    Walk* walk, Rows[Lanes]* rows, Softmax[Lanes]* s, Hessian[Lanes] h
 ) noexcept nogil:
+    cdef Rows[Lanes] room
     cdef Lanes anchors = direction_at_top(walk, rows, s), inverses = 1.0 / s.total
     cdef Lanes means = sum_along_direction(walk, rows, h, &anchors, <Lanes*>NULL) / s.total
     cdef Lanes factors = weighted(rows, rows.zero + 1.0), drifts = (anchors + means) * h.outer
@@ -173,6 +180,7 @@ cdef void put_product(
     cdef Py_ssize_t member, step
     if h.has_terms:
         term_sums = sum_along_direction(walk, rows, h, &anchors, &means)
+    rows = private_copy(rows, &room)
     for member in range(members(walk, rows)):
         if not enter(walk, rows, evens_first(walk, rows, member)):
             continue
@@ -181,11 +189,11 @@ cdef void put_product(
         anchor, mean = of_member(walk, rows, &anchors), of_member(walk, rows, &means)
         fisher, drift = of_member(walk, rows, &h.fisher), of_member(walk, rows, &drifts)
         for step in range(rows.steps):
-            x = kept_exponential(walk, rows, h, step)
+            x = kept_exponential(walk, rows, &h, step)
             p, v = without_headroom(x) * inverse, direction_at(walk, rows, step) - anchor - mean
             result = mul_or_redo(p, mul_add_or_redo(v, fisher, drift))
             if h.has_terms:
-                v = v * class_term(walk, rows, h, step, classes)
+                v = v * class_term(walk, rows, &h, step, classes)
                 term_sum = of_member(walk, rows, &term_sums)
                 result = result + where(
                     dominates(x, &part),
@@ -203,6 +211,6 @@ cdef inline void put_curvature(
 ) noexcept nogil:
     """Writes HESS: the Hessian times DIRECTION if there is one, or else its diagonal."""
     if rows.block.at[<int>DIRECTION]:
-        put_product(walk, rows, s, h)
+        put_product(walk, rows, s, h[0])
     else:
-        put_diagonal(walk, rows, s, h)
+        put_diagonal(walk, rows, s, h[0])

@@ -1,22 +1,23 @@
 # Divergences between the softmaxes of a teacher's and a student's logits, and a softmax's entropy.
 #
-# Each logit's exponential is taken once, and kept in scratch. One more pass finds each class's term
-# and slope a, and the last gives the gradient, a - sum(a) q, for the student's probabilities q.
-# Until then probabilities keep the exponentials' headroom, which spares slow subnormal numbers.
+# Each logit's exponential is taken once, and kept in scratch. Three short passes follow, which a
+# CPU overlaps better than one long one: each class's log-ratio; its term and slope a; and the
+# gradient, a - sum(a) q, for the student's probabilities q. Until then probabilities keep the
+# exponentials' headroom, which spares slow subnormal numbers.
 
 from libc.float cimport DBL_EPSILON, FLT_EPSILON
 from libc.math cimport INFINITY, NAN
 
-from fastloss._kernels.driver.block cimport CHECK, GRAD, HESS, PRED, TRUTH, VALUE, Block
+from fastloss._kernels.driver.block cimport CHECK, GRAD, HESS, PRED, TRUTH, Block
 from fastloss._kernels.loops.rows.partials cimport (
     Partials, add_step, clear_partials, folded_step, store_partial, store_partial_sum, sums_of,
 )
 from fastloss._kernels.loops.rows.softmax cimport (
-    Softmax, gap, is_impossible, member_softmax, set_aside_undefined, take_logarithm,
+    Softmax, dominates, gap, is_impossible, member_softmax, set_aside_undefined, take_logarithm,
     without_headroom,
 )
 from fastloss._kernels.loops.rows.walk cimport (
-    Rows, Walk, accept_limit, enter, get, get_scratch, members, not_finite, of_member,
+    Rows, Walk, accept_limit, enter, get, get_scratch, members, not_finite, of_member, private_copy,
     put_result, put_scratch, redo_samples, redo_steps, scratch_array, weighted,
 )
 from fastloss._kernels.loops.sums cimport Sum, empty_sum
@@ -31,7 +32,10 @@ from fastloss._kernels.simd cimport *
 cdef enum:  # The scratch arrays, of which the first two also number the softmaxes.
     STUDENT  # Its exponentials.
     TEACHER  # Its exponentials, and then the slopes.
-    CURVATURES
+    RATIOS  # The logarithms of q/p, and then the Hessian's terms.
+
+cdef enum:
+    EXPONENTIALS_IN_SCRATCH = 1
 
 include "groups.pxi"
 include "normalise.pxi"
@@ -65,104 +69,134 @@ cdef inline Lanes log_ratio_of_totals(Softmax[Lanes]* q, Softmax[Lanes]* p) noex
     return times_sign(size, lead)
 
 
-cdef Totals[Lanes] sum_terms(
-    const Settings* settings, Walk* walk, Rows[Lanes]* rows, Softmax[Lanes]* softmaxes
+cdef cppclass Side[V]:
+    # One of the two distributions, p and q.
+    const void* logits
+    const void* exponentials
+    Softmax[V]* softmax
+
+
+cdef inline Side[Lanes] side_of(
+    Walk* walk, Rows[Lanes]* rows, Softmax[Lanes]* softmaxes, int which
 ) noexcept nogil:
-    """Reverse KL is forward KL with p and q exchanged: p is the student's there only."""
-    cdef Formula formula = settings.formula
-    cdef bint p_is_student = formula == REVERSE_KL or formula == SOFTMAX_ENTROPY
-    cdef int p_side = STUDENT if p_is_student else TEACHER
-    cdef int q_side = TEACHER if formula == REVERSE_KL else STUDENT
-    cdef const void* p_logits = rows.block.at[<int>(PRED if p_side == STUDENT else TRUTH)]
-    cdef const void* q_logits = rows.block.at[<int>(PRED if q_side == STUDENT else TRUTH)]
-    cdef const void* p_exponentials = scratch_array(walk, rows, p_side)
-    cdef const void* q_exponentials = scratch_array(walk, rows, q_side)
-    cdef void* slopes = scratch_array(walk, rows, TEACHER)
-    cdef Softmax[Lanes]* p_softmax = softmaxes + p_side
-    cdef Softmax[Lanes]* q_softmax = softmaxes + q_side
-    cdef Softmax[Lanes] of_p, of_q
+    cdef Side[Lanes] side
+    side.logits = rows.block.at[<int>PRED] if which == STUDENT else rows.block.at[<int>TRUTH]
+    side.exponentials, side.softmax = scratch_array(walk, rows, which), softmaxes + which
+    return side
+
+
+cdef Lanes put_log_ratios(
+    Settings settings, Walk* walk, Rows[Lanes]* rows, Side[Lanes] p, Side[Lanes] q
+) noexcept nogil:
+    """Leaves log(q/p) in scratch. Returns the count of the classes that make KL(p, q) infinite."""
+    cdef Rows[Lanes] room
+    rows = private_copy(rows, &room)
+    cdef void* ratios = scratch_array(walk, rows, RATIOS)
     cdef double inverse_temperature = 1 / settings.temperature
-    cdef Lanes p, q, x, z_p, z_q, p_scale, q_scale, shift, shift_error, offset, major, impossible
-    cdef Lanes p_scales = 1.0 / p_softmax.total, q_scales = 1.0 / q_softmax.total
-    cdef Lanes offsets = log_ratio_of_totals(q_softmax, p_softmax), threshold
-    cdef Mask[Lanes] infinite, dominant
-    cdef Partials[Lanes] values, minors, majors, impossibles
+    cdef Lanes offsets = log_ratio_of_totals(q.softmax, p.softmax)
+    cdef Lanes x, z_p, z_q, shift, shift_error, offset, count, by_gaps, of_p
+    cdef Softmax[Lanes] p_part, q_part
+    cdef Partials[Lanes] counts
+    cdef Mask[Lanes] infinite
+    cdef bint has_counted = False
+    cdef Py_ssize_t member, step
+    clear_partials(walk, rows, &counts)
+    for member in range(members(walk, rows)):
+        if not enter(walk, rows, member):
+            continue
+        p_part = member_softmax(walk, rows, p.softmax)
+        q_part = member_softmax(walk, rows, q.softmax)
+        shift, shift_error = q_part.top - p_part.top, subtraction_error(q_part.top, p_part.top)
+        offset, count = of_member(walk, rows, &offsets), rows.zero
+        for step in range(rows.steps):
+            # Past the last class the exponentials are 0, so any finite logit will do.
+            z_p = get(walk, rows, p.logits, step, p_part.top)
+            z_q = get(walk, rows, q.logits, step, q_part.top)
+            # These differences are exact, whatever offsets the logits have.
+            x = ((z_q - z_p) - shift) + (subtraction_error(z_q, z_p) - shift_error)
+            x = mul_add(x, inverse_temperature, -offset)
+            if unlikely(not all_lanes(magnitude(x) < huge_ratio(x))):
+                by_gaps = gap(z_p, &p_part) - gap(z_q, &q_part)
+                x = where(not_finite(x), mul_add(by_gaps, inverse_temperature, -offset), x)
+                # Any x that is not near serves where it is multiplied by 0, or not needed.
+                of_p = get_scratch(walk, rows, p.exponentials, step)
+                if settings.formula == JENSEN_SHANNON:
+                    x = where(not_finite(x), where(of_p == 0.0, 2.0, splat(x, -2.0)), x)
+                else:
+                    infinite = is_impossible(z_q, &q_part) & ~is_impossible(z_p, &p_part)
+                    redo_steps(walk, rows, (
+                        (magnitude(x) >= huge_ratio(x)) & ~infinite
+                        & (of_p < by_precision(x, 2.0 ** -100, 2.0 ** -990))
+                        & (gap(z_p, &p_part) * inverse_temperature < by_precision(x, 200, 1500))
+                    ))
+                    x = where(infinite | (of_p == 0.0), 2.0, x)
+                    count = count + folded_step(walk, where(infinite, 1.0, rows.zero))
+                    has_counted = True
+            put_scratch(walk, rows, ratios, step, x)
+        store_partial(walk, rows, count, &counts)
+    return sums_of(walk, rows, &counts) if has_counted else rows.zero
+
+
+cdef void sum_terms(
+    Formula formula, Walk* walk, Rows[Lanes]* rows, Side[Lanes] of_p, Side[Lanes] of_q,
+    Totals[Lanes]* totals,
+) noexcept nogil:
+    """Leaves the slopes in scratch, and for a Hessian its terms."""
+    cdef Rows[Lanes] room
+    rows = private_copy(rows, &room)
+    cdef bint p_is_student = formula == REVERSE_KL or formula == SOFTMAX_ENTROPY, has_dominant
+    cdef Side[Lanes] student = of_p if p_is_student else of_q
+    cdef void* slopes = scratch_array(walk, rows, TEACHER)
+    cdef void* ratios = scratch_array(walk, rows, RATIOS)
+    cdef Lanes p_scales = 1.0 / of_p.softmax.total, q_scales = 1.0 / of_q.softmax.total
+    cdef Lanes p, q, x, p_scale, q_scale, major
+    cdef Mask[Lanes] dominant
+    cdef Softmax[Lanes] part
+    cdef Partials[Lanes] values, minors, majors
     cdef Sum[Lanes] value, minor
     cdef DivergenceTerm[Lanes] t
-    cdef Totals[Lanes] totals
-    cdef bint has_impossible = False
     cdef Py_ssize_t member, step
     clear_partials(walk, rows, &values)
     clear_partials(walk, rows, &minors)
     clear_partials(walk, rows, &majors)
-    clear_partials(walk, rows, &impossibles)
     for member in range(members(walk, rows)):
         if not enter(walk, rows, member):
             continue
-        of_p, of_q = member_softmax(walk, rows, p_softmax), member_softmax(walk, rows, q_softmax)
+        part = member_softmax(walk, rows, student.softmax)
         p_scale, q_scale = of_member(walk, rows, &p_scales), of_member(walk, rows, &q_scales)
-        shift, shift_error = of_q.top - of_p.top, subtraction_error(of_q.top, of_p.top)
-        offset = of_member(walk, rows, &offsets)
-        threshold = of_p.dominant_threshold if p_is_student else of_q.dominant_threshold
+        has_dominant = any_lane(part.dominant_threshold < INFINITY)
         value = minor = empty_sum(x)
-        major = impossible = rows.zero
+        major = rows.zero
         for step in range(rows.steps):
-            # Past the last class the exponentials are 0, so any finite logit will do.
-            z_p = get(walk, rows, p_logits, step, of_p.top)
-            p = get_scratch(walk, rows, p_exponentials, step)
+            p = get_scratch(walk, rows, of_p.exponentials, step) * p_scale
             if formula == SOFTMAX_ENTROPY:
-                dominant = p > threshold
-                t.value = t.slope = mul_or_zero(p * p_scale, gap(z_p, &of_p))
+                x = gap(logit(walk, rows, of_p.logits, step), &part)
+                t.value = t.slope = mul_or_zero(p, x)
             else:
-                z_q = get(walk, rows, q_logits, step, of_q.top)
-                q = get_scratch(walk, rows, q_exponentials, step)
-                dominant = (p if p_is_student else q) > threshold
-                p, q = p * p_scale, q * q_scale
-                # log(q/p), from differences that are exact whatever offset the logits have.
-                x = ((z_q - z_p) - shift) + (subtraction_error(z_q, z_p) - shift_error)
-                x = mul_add(x, inverse_temperature, -offset)
-                if unlikely(not all_lanes(magnitude(x) < huge_ratio(x))):
-                    x = where(
-                        not_finite(x),
-                        mul_add(gap(z_p, &of_p) - gap(z_q, &of_q), inverse_temperature, -offset), x,
-                    )
-                    # Any x that is not near serves where it is multiplied by 0, or not needed.
-                    if formula == JENSEN_SHANNON:
-                        x = where(not_finite(x), where(q > p, 2.0, splat(x, -2.0)), x)
-                    else:
-                        infinite = is_impossible(z_q, &of_q) & ~is_impossible(z_p, &of_p)
-                        redo_steps(walk, rows, (
-                            (magnitude(x) >= huge_ratio(x)) & (p < smallest_normal(x)) & ~infinite
-                            & (gap(z_p, &of_p) * inverse_temperature < by_precision(x, 200, 1500))
-                        ))
-                        x = where(infinite | (p == 0.0), 2.0, x)
-                        impossible = impossible + folded_step(walk, where(infinite, 1.0, rows.zero))
-                        has_impossible = True
+                q = get_scratch(walk, rows, of_q.exponentials, step) * q_scale
+                x = get_scratch(walk, rows, ratios, step)
                 if formula == JENSEN_SHANNON:
                     t = jensen_shannon_term(p, q, x)
                 else:
                     t = kl_term(p, q, x, p_is_student)
-            add_step(walk, t.value, &value, step)
-            add_step(walk, where(dominant, 0.0, t.slope), &minor, step)
-            major = major + folded_step(walk, where(dominant, t.slope, 0.0))
-            if rows.block.order != VALUE:
-                put_scratch(walk, rows, slopes, step, t.slope)
+            put_scratch(walk, rows, slopes, step, t.slope)
             if unlikely(rows.block.at[<int>HESS] != NULL):
+                x = t.slope
                 if formula == JENSEN_SHANNON:
-                    t.slope = mul_add(div_or_zero(p, p + q) * 0.5, q, t.slope)
-                put_scratch(
-                    walk, rows, scratch_array(walk, rows, CURVATURES), step,
-                    without_headroom(t.slope),
-                )
+                    x = mul_add(div_or_zero(p, p + q) * 0.5, q, x)
+                put_scratch(walk, rows, ratios, step, without_headroom(x))
+            add_step(walk, t.value, &value, step)
+            if has_dominant:
+                dominant = dominates(get_scratch(walk, rows, student.exponentials, step), &part)
+                major = major + folded_step(walk, where(dominant, t.slope, 0.0))
+                t.slope = where(dominant, 0.0, t.slope)
+            add_step(walk, t.slope, &minor, step)
         store_partial_sum(walk, rows, &value, &values)
         store_partial_sum(walk, rows, &minor, &minors)
         store_partial(walk, rows, major, &majors)
-        store_partial(walk, rows, impossible, &impossibles)
     totals.value = without_headroom(sums_of(walk, rows, &values))
     totals.minor_slope = without_headroom(sums_of(walk, rows, &minors))
     totals.major_slope = without_headroom(sums_of(walk, rows, &majors))
-    totals.impossible = sums_of(walk, rows, &impossibles) if has_impossible else rows.zero
-    return totals
 
 
 cdef inline Lanes corrected_value(Formula formula, Lanes value, Lanes slope) noexcept nogil:
@@ -180,6 +214,8 @@ cdef void put_gradient(
     const Settings* settings, Walk* walk, Rows[Lanes]* rows, Softmax[Lanes]* s,
     Totals[Lanes]* totals,
 ) noexcept nogil:
+    cdef Rows[Lanes] room
+    rows = private_copy(rows, &room)
     cdef const void* exponentials = scratch_array(walk, rows, STUDENT)
     cdef const void* slopes = scratch_array(walk, rows, TEACHER)
     cdef Lanes factors = without_headroom(weighted(rows, rows.zero + settings.temperature))
@@ -237,8 +273,8 @@ cdef inline Hessian[Lanes] hessian_of(
     cdef Hessian[Lanes] h
     cdef double own_factor = 1 if formula == REVERSE_KL else -1 if formula == SOFTMAX_ENTROPY else 0
     h.outer, h.label_term = 0, rows.zero
-    h.exponentials, h.exponentials_in_scratch = scratch_array(walk, rows, STUDENT), True
-    h.terms = scratch_array(walk, rows, CURVATURES)
+    h.exponentials = scratch_array(walk, rows, STUDENT)
+    h.terms = scratch_array(walk, rows, RATIOS)
     h.has_terms = formula != FORWARD_KL and not rows.block.stand_in
     if h.has_terms:
         h.fisher = own_factor - (totals.minor_slope + totals.major_slope)
@@ -254,17 +290,24 @@ cdef Lanes group_losses(const Settings* settings, Walk* walk, Rows[Lanes]* rows)
     cdef Totals[Lanes] totals
     cdef Hessian[Lanes] h
     cdef Lanes value
+    cdef Side[Lanes] p, q
+    cdef bint has_teacher = settings.formula != SOFTMAX_ENTROPY
+    cdef bint is_reverse = settings.formula == REVERSE_KL
     cdef int side
     if rows.block.order == CHECK:
         return rows.zero
-    for side in range(1 if settings.formula == SOFTMAX_ENTROPY else 2):
+    for side in range(1 + has_teacher):
         normalise(
             walk, rows, rows.block.at[<int>(PRED if side == STUDENT else TRUTH)],
-            1 / settings.temperature, scratch_array(walk, rows, side), True, &softmaxes[side],
+            1 / settings.temperature, scratch_array(walk, rows, side), &softmaxes[side],
         )
         set_aside_undefined(rows, &softmaxes[side])
-    totals = sum_terms(settings, walk, rows, student)
-    if settings.formula == REVERSE_KL:  # There the value is a factor of every class's gradient.
+    # Reverse KL is forward KL with p and q exchanged. Entropy has only the one.
+    p = side_of(walk, rows, student, TEACHER if has_teacher and not is_reverse else STUDENT)
+    q = side_of(walk, rows, student, TEACHER if is_reverse else STUDENT)
+    totals.impossible = put_log_ratios(settings[0], walk, rows, p, q) if has_teacher else rows.zero
+    sum_terms(settings.formula, walk, rows, p, q, &totals)
+    if is_reverse:  # There the value is a factor of every class's gradient.
         redo_samples(rows, totals.value >= huge_ratio(value))
     if rows.block.at[<int>HESS]:
         h = hessian_of(settings.formula, walk, rows, &totals)
@@ -273,9 +316,9 @@ cdef Lanes group_losses(const Settings* settings, Walk* walk, Rows[Lanes]* rows)
         put_gradient(settings, walk, rows, student, &totals)
     if unlikely(any_lane((totals.impossible > 0.0) & rows.live)):
         accept_limit(rows, totals.impossible > 0.0, splat(value, INFINITY))
-        if settings.formula == REVERSE_KL and rows.block.at[<int>GRAD]:
+        if is_reverse and rows.block.at[<int>GRAD]:
             put_infinite_gradient(walk, rows, student, &totals.impossible)
-    if settings.formula == SOFTMAX_ENTROPY:  # The mean gap, and the largest class's surprisal.
+    if not has_teacher:  # The mean gap, and the largest class's surprisal.
         take_logarithm(value, student)
         return totals.value + student.excess
     value = corrected_value(settings.formula, totals.value, totals.minor_slope + totals.major_slope)

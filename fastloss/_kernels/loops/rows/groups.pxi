@@ -51,7 +51,7 @@ cdef inline bint read_weights_and_labels(Rows[Lanes]* rows, Lanes* ignored) noex
     if rows.block.labelled:
         # The nearest class, so that even a skipped sample's label is safe as an index.
         given = get_samples(rows, TRUTH, rows.zero)
-        rows.label = where(given > 0.0, rounded(smaller(given, rows.block.classes - 1)), 0.0)
+        rows.label = where(given > 0.0, rounded(smaller(given, rows.last_class)), 0.0)
         valid = rows.label == given
         if ignored:
             rows.weight, all_count = where(given == ignored[0], 0.0, rows.weight), False
@@ -100,8 +100,9 @@ cdef void finish_derivative(
 
 cdef inline void begin(Walk* walk, Lanes like, Rows[Lanes]* rows) noexcept nogil:
     rows.zero = rows.label = rows.limit = splat(like, 0.0)
-    rows.mass = splat(like, 1.0)
+    rows.mass, rows.last_class = splat(like, 1.0), splat(like, rows.block.classes - 1)
     rows.failed = rows.has_limits = False
+    rows.failure = &rows.failed
     rows.sample = rows.group_start = 0
     if Walk is ClassLanes:
         rows.stride = width(like)
@@ -134,6 +135,7 @@ cdef void run_groups(const Settings* given, Walk* walk, Lanes* tag, Block* block
     cdef Sum[Lanes] total = empty_sum(like), mass = empty_sum(like)
     cdef Py_ssize_t tile_end = block.pitch
     cdef bint ignores = block.ignore_index == block.ignore_index, lifted, met_limits = False
+    cdef bint has_masses = ignores or block.at[<int>WEIGHT] != NULL or block.class_weight != NULL
     cdef int slot
     while rows.sample < rows.block.count:
         rows.filled = min(width(like), rows.block.count - rows.sample)
@@ -162,9 +164,11 @@ cdef void run_groups(const Settings* given, Walk* walk, Lanes* tag, Block* block
         else:
             accumulate(folded(value), &total)
         put_samples(&rows, VALUES, value)
-        accumulate(folded(where(rows.weight != 0.0, rows.weight * rows.mass, 0.0)), &mass)
+        if has_masses:
+            accumulate(folded(where(rows.weight != 0.0, rows.weight * rows.mass, 0.0)), &mass)
         advance(walk, &rows, &tile_end)
-    block.total, block.mass = grand_total(like, &total), grand_total(like, &mass)
+    block.total = grand_total(like, &total)
+    block.mass = grand_total(like, &mass) if has_masses else block.count
     if met_limits and (Lanes is wide or (isfinite(block.total) and isfinite(block.mass))):
         block.total += first_lane(sum_of_lanes(folded(limits)))
         block.met_limits = True

@@ -1,4 +1,6 @@
 # The two passes that find a row's softmax: its largest logit, then its exponentials and their sum.
+#
+# The family sets EXPONENTIALS_IN_SCRATCH: whether they are kept there, or in one of its results.
 
 from libc.math cimport INFINITY, NAN, frexp
 
@@ -10,10 +12,10 @@ from fastloss._kernels.loops.rows.softmax cimport (
     Softmax, centre_on, exponential, member_softmax, without_headroom,
 )
 from fastloss._kernels.loops.rows.walk cimport (
-    ClassLanes, Rows, SampleLanes, Walk, enter, get, members, of_member, prefetch_upcoming, put,
-    put_scratch, redo_samples,
+    ClassLanes, Rows, SampleLanes, Walk, enter, get, members, of_member, prefetch_upcoming,
+    private_copy, put, put_scratch, redo_samples,
 )
-from fastloss._kernels.loops.sums cimport Sum, addition_error, empty_sum
+from fastloss._kernels.loops.sums cimport Sum, empty_sum
 from fastloss._kernels.simd cimport *
 
 
@@ -45,15 +47,29 @@ cdef Lanes largest_logits(Walk* walk, Rows[Lanes]* rows, const void* logits) noe
     return maxima_of(walk, rows, &tops)
 
 
+cdef inline void add_exponential(
+    Walk* walk, Lanes x, Lanes* largest, Lanes* ties, Sum[Lanes]* others, Py_ssize_t step
+) noexcept nogil:
+    cdef Lanes ahead = largest[0], count = ties[0]
+    if Walk is SampleLanes:  # A lane sees its whole row, so it adds whichever is not ahead.
+        add_step(walk, at_most(x, ahead), others, step)
+        largest[0] = larger(ahead, x)
+    else:
+        ties[0] = counted(count, x == ahead)
+        add_step(walk, where(x == ahead, 0.0, x), others, step)
+
+
 cdef void sum_exponentials(
     Walk* walk, Rows[Lanes]* rows, const void* logits, double inverse_temperature, void* kept,
-    bint kept_in_scratch, Softmax[Lanes]* s,
+    Softmax[Lanes]* s,
 ) noexcept nogil:
     """Sets `largest` and `others`."""
+    cdef Rows[Lanes] room
+    rows = private_copy(rows, &room)
     cdef Softmax[Lanes] part
     cdef Sum[Lanes] others
     cdef Partials[Lanes] all_others, all_ties
-    cdef Lanes largest = rows.zero, ties, x, its_largest
+    cdef Lanes largest = rows.zero, its_largest = largest, ties, x, previous
     cdef Py_ssize_t member, step
     if Walk is ClassLanes:
         largest = exponential(s.top, inverse_temperature, s)
@@ -64,22 +80,22 @@ cdef void sum_exponentials(
             continue
         part, others, ties = member_softmax(walk, rows, s), empty_sum(largest), rows.zero
         its_largest = of_member(walk, rows, &largest)
+        x = rows.zero
         for step in range(rows.steps):
             prefetch_upcoming(walk, rows, step)
+            # A step behind, so that these instructions do not crowd the CPU's queue as they wait.
+            previous = x
             x = exponential(logit(walk, rows, logits, step), inverse_temperature, &part)
-            if Walk is SampleLanes:  # A lane sees its whole row, so it adds whichever is not ahead.
-                add_step(walk, at_most(x, largest), &others, step)
-                largest = larger(largest, x)
-            else:
-                ties = counted(ties, x == its_largest)
-                add_step(walk, where(x == its_largest, 0.0, x), &others, step)
-            if kept_in_scratch:
+            add_exponential(walk, previous, &its_largest, &ties, &others, step)
+            if EXPONENTIALS_IN_SCRATCH:
                 put_scratch(walk, rows, kept, step, x)
             elif not unlikely(kept == NULL):
                 put(walk, rows, kept, step, x)
+        add_exponential(walk, x, &its_largest, &ties, &others, 0)
         store_partial_sum(walk, rows, &others, &all_others)
         store_partial(walk, rows, ties, &all_ties)
-    s.largest, s.others = largest, sums_of(walk, rows, &all_others)
+    s.largest = largest if Walk is ClassLanes else its_largest
+    s.others = sums_of(walk, rows, &all_others)
     if Walk is ClassLanes:
         ties = sums_of(walk, rows, &all_ties)
         if Lanes is f32:  # It stops counting there.
@@ -89,16 +105,14 @@ cdef void sum_exponentials(
 
 cdef inline void normalise(
     Walk* walk, Rows[Lanes]* rows, const void* logits, double inverse_temperature, void* kept,
-    bint kept_in_scratch, Softmax[Lanes]* s,
+    Softmax[Lanes]* s,
 ) noexcept nogil:
     """Leaves each class's `exponential` in the array `kept`, unless that is NULL."""
     cdef Mask[Lanes] confident
     cdef int exponent
     cdef bint is_exact = frexp(inverse_temperature, &exponent) == 0.5
     centre_on(largest_logits(walk, rows, logits), inverse_temperature if is_exact else NAN, s)
-    sum_exponentials(walk, rows, logits, inverse_temperature, kept, kept_in_scratch, s)
+    sum_exponentials(walk, rows, logits, inverse_temperature, kept, s)
     s.total = without_headroom(s.others + s.largest)
-    s.total_error = without_headroom(addition_error(s.others, s.largest))
     confident = s.others * 1.125 < s.largest
-    s.dominant_logit = where(confident, s.top, NAN)
     s.dominant_threshold = where(confident, (s.others + s.largest) * 0.5, INFINITY)

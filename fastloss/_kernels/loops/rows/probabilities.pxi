@@ -15,7 +15,7 @@ from fastloss._kernels.loops.rows.partials cimport (
 )
 from fastloss._kernels.loops.rows.walk cimport (
     Rows, Walk, accept_limit, enter, get, members, not_finite, of_member, prefetch_upcoming,
-    put_result, redo_samples, redo_steps, set_aside_as_nan, weighted,
+    private_copy, put_result, redo_samples, redo_steps, set_aside_as_nan, weighted,
 )
 from fastloss._kernels.loops.sums cimport Sum, accumulate, empty_sum
 from fastloss._kernels.math.arithmetic cimport by_precision, div_or_zero, mul_or_zero
@@ -36,11 +36,11 @@ cdef inline bint can_join(const Settings* settings, const Block* block) noexcept
     )
 
 
-cdef inline Mask[Lanes] is_clipped(const Settings* settings, Lanes p) noexcept nogil:
+cdef inline Mask[Lanes] is_clipped(Settings settings, Lanes p) noexcept nogil:
     return p < by_precision(p, settings.eps_single, settings.eps)
 
 
-cdef inline Lanes surprisal_of(const Settings* settings, Lanes p) noexcept nogil:
+cdef inline Lanes surprisal_of(Settings settings, Lanes p) noexcept nogil:
     cdef Lanes surprisal = 0.0 - log_unit(p)
     if settings.eps > 0:
         return where(is_clipped(settings, p), settings.minus_log_eps, surprisal)
@@ -48,7 +48,7 @@ cdef inline Lanes surprisal_of(const Settings* settings, Lanes p) noexcept nogil
 
 
 cdef inline Lanes cross_entropy_slope(
-    const Settings* settings, Lanes target, Lanes p
+    Settings settings, Lanes target, Lanes p
 ) noexcept nogil:
     cdef Lanes slope = div_or_zero(-target, p)
     return where(is_clipped(settings, p), 0.0, slope) if settings.eps > 0 else slope
@@ -60,7 +60,7 @@ cdef inline Lanes unless_at_zero(Lanes p, Lanes derivative) noexcept nogil:
 
 
 cdef void put_true_class_derivatives(
-    const Settings* settings, Walk* walk, Rows[Lanes]* rows, Lanes* p
+    Settings settings, Walk* walk, Rows[Lanes]* rows, Lanes* p
 ) noexcept nogil:
     cdef Lanes x = cross_entropy_slope(settings, rows.mass, p[0])
     cdef int slot
@@ -78,7 +78,7 @@ cdef void put_true_class_derivatives(
         )
 
 
-cdef Lanes true_class_loss(const Settings* settings, Walk* walk, Rows[Lanes]* rows) noexcept nogil:
+cdef Lanes true_class_loss(Settings settings, Walk* walk, Rows[Lanes]* rows) noexcept nogil:
     """Reads, and checks, only the probability of each sample's true class."""
     cdef Lanes p = at_label(walk, rows, rows.block.at[<int>PRED])
     if unlikely(not all_lanes((p >= 0.0) & (p <= 1.0))):
@@ -95,10 +95,14 @@ cdef Lanes true_class_loss(const Settings* settings, Walk* walk, Rows[Lanes]* ro
     return mul_or_zero(rows.mass, surprisal_of(settings, p))
 
 
-cdef Lanes all_classes_loss(const Settings* settings, Walk* walk, Rows[Lanes]* rows) noexcept nogil:
+cdef inline Lanes sum_terms(
+    Formula formula, Settings settings, Walk* walk, Rows[Lanes]* rows
+) noexcept nogil:
+    cdef Rows[Lanes] room
+    rows = private_copy(rows, &room)
     cdef Lanes factors = weighted(rows, rows.zero + 1.0), overflow = rows.zero
     cdef Lanes factor, classes, target, p, logarithm, x
-    cdef bint is_entropy = settings.formula == ENTROPY
+    cdef bint is_entropy = formula == ENTROPY
     cdef Sum[Lanes] total
     cdef Partials[Lanes] values
     cdef Py_ssize_t member, step
@@ -114,7 +118,7 @@ cdef Lanes all_classes_loss(const Settings* settings, Walk* walk, Rows[Lanes]* r
             target = p if is_entropy else target_at(walk, rows, settings.smoothing, step, classes)
             classes, logarithm = next_classes(walk, classes), rows.zero
             if is_entropy or (rows.block.order != CURVATURE and any_lane(target != 0.0)):
-                if settings.formula == KL_DIVERGENCE:
+                if formula == KL_DIVERGENCE:
                     logarithm = log_ratio_unit(target, p)
                 else:
                     logarithm = surprisal_of(settings, p)
@@ -140,20 +144,32 @@ cdef Lanes all_classes_loss(const Settings* settings, Walk* walk, Rows[Lanes]* r
     return sums_of(walk, rows, &values)
 
 
+cdef Lanes all_classes_loss(Settings settings, Walk* walk, Rows[Lanes]* rows) noexcept nogil:
+    """The loop is short, so tests for the formula inside it would show in its time."""
+    if Lanes is wide:
+        return sum_terms(settings.formula, settings, walk, rows)
+    elif settings.formula == CATEGORICAL_CROSS_ENTROPY:
+        return sum_terms(CATEGORICAL_CROSS_ENTROPY, settings, walk, rows)
+    settings.smoothing = settings.eps = 0  # As they are, but now the compiler knows.
+    if settings.formula == ENTROPY:
+        return sum_terms(ENTROPY, settings, walk, rows)
+    return sum_terms(KL_DIVERGENCE, settings, walk, rows)
+
+
 cdef Lanes group_losses(const Settings* settings, Walk* walk, Rows[Lanes]* rows) noexcept nogil:
     cdef Lanes value
     cdef Mask[Lanes] has_nan = rows.zero != 0.0
     if not read_targets(walk, rows) or not rows.block.at[<int>PRED]:
         return rows.zero
     if rows.block.labelled and settings.smoothing == 0:
-        value = true_class_loss(settings, walk, rows)
+        value = true_class_loss(settings[0], walk, rows)
     else:
         has_nan = check_probabilities(walk, rows, PRED, PROBABILITY) == 1.0
         if rows.failed or rows.block.order == CHECK:
             return rows.zero
         if not can_join(settings, &rows.block):
             set_aside_as_nan(rows, has_nan)
-        value = all_classes_loss(settings, walk, rows)
+        value = all_classes_loss(settings[0], walk, rows)
     # No sum of finite terms overflows here, so what is not finite met a probability of 0 or NaN.
     if unlikely(any_lane(not_finite(value) | has_nan)):
         accept_limit(rows, not_finite(value) | has_nan, where(has_nan, NAN, splat(value, INFINITY)))

@@ -25,11 +25,9 @@ cdef cppclass Softmax[V]:
     V floor  # Where the power of two becomes 0: a class this small cannot matter.
     V largest  # The largest exponential,
     V others  # and the sum of the others.
-    V total  # Of all, without headroom,
-    V total_error  # and what rounding took from it.
+    V total  # Of all, without headroom.
     V excess  # logsumexp - top, once `take_logarithm` has run.
     # A class dominates if its p > 1/2 by more than rounding: then 1 - p must come from `others`.
-    V dominant_logit  # NaN if none does.
     V dominant_threshold  # Only that class's exponential is above it.
 
 
@@ -41,7 +39,6 @@ cdef inline Softmax[Lanes] member_softmax(
     part.offset, part.origin = of_member(walk, rows, &s.offset), of_member(walk, rows, &s.origin)
     part.floor, part.others = of_member(walk, rows, &s.floor), of_member(walk, rows, &s.others)
     part.total, part.excess = of_member(walk, rows, &s.total), of_member(walk, rows, &s.excess)
-    part.dominant_logit = of_member(walk, rows, &s.dominant_logit)
     part.dominant_threshold = of_member(walk, rows, &s.dominant_threshold)
     return part
 
@@ -89,8 +86,7 @@ cdef inline void centre_on(Lanes top, double exact_factor, Softmax[Lanes]* s) no
     cdef Mask[Lanes] moderate
     s.top = s.offset = top
     s.has_infinite_top = any_lane(magnitude(top) == INFINITY)
-    s.origin = s.floor = s.others = s.total = s.excess = splat(top, 0.0)
-    s.dominant_logit = s.dominant_threshold = s.total
+    s.origin = s.floor = s.others = s.total = s.excess = s.dominant_threshold = splat(top, 0.0)
     if Lanes is not wide:
         moderate = magnitude(scaled_top) < by_precision(top, 256, 2048)
         s.offset, top = where(moderate, 0.0, top), where(moderate, scaled_top, 0.0)

@@ -4,7 +4,7 @@
 # term's first and second derivatives, and A the sum of a over the classes, the gradient is A p - a,
 # and the Hessian is that of curvature.pxi with A as its Fisher factor.
 
-from libc.math cimport INFINITY
+from libc.math cimport INFINITY, NAN
 
 from fastloss._kernels.driver.block cimport (
     CHECK, CURVATURE, DIRECTION, GRAD, HESS, PRED, VALUE, Block,
@@ -21,8 +21,9 @@ from fastloss._kernels.loops.rows.softmax cimport (
     member_softmax, scaled, scaling_by, set_aside_undefined, take_logarithm, without_headroom,
 )
 from fastloss._kernels.loops.rows.walk cimport (
-    Rows, Walk, accept_limit, enter, evens_first, get, get_scratch, members, not_finite, of_member,
-    put_result, put_scratch, redo_samples, scratch_array, weighted,
+    Rows, SampleLanes, Walk, accept_limit, enter, evens_first, get, get_scratch, members,
+    not_finite, of_member, private_copy, put_result, put_scratch, redo_samples, scratch_array,
+    weighted,
 )
 from fastloss._kernels.loops.sums cimport Sum, addition_error, empty_sum
 from fastloss._kernels.losses.softmax cimport ClassTerm, cross_entropy_term, focal_term, kl_term
@@ -33,6 +34,10 @@ from fastloss._kernels.simd cimport *
 cdef enum:  # The scratch arrays of the focal loss.
     SLOPES
     CURVATURES
+
+cdef enum:
+    EXPONENTIALS_IN_SCRATCH = 0
+    MOST_CLASSES_TO_SEARCH = 6  # With more, taking the true class's exponential again is quicker.
 
 include "groups.pxi"
 include "targets.pxi"
@@ -60,7 +65,9 @@ cdef inline Lanes true_class_loss(
     cdef Lanes z = at_label(walk, rows, rows.block.at[<int>PRED])
     cdef Lanes surprisal = gap(z, s) + s.excess
     cdef ClassTerm[Lanes] t
-    if rows.block.at[<int>GRAD] or settings.formula == SOFTMAX_FOCAL:
+    if Walk is SampleLanes and rows.block.at[<int>GRAD] and rows.steps <= MOST_CLASSES_TO_SEARCH:
+        a.label_exponential = at_label(walk, rows, rows.block.at[<int>GRAD])
+    elif rows.block.at[<int>GRAD] or settings.formula == SOFTMAX_FOCAL:
         a.label_exponential = exponential(z, 1, s)
     if unlikely(any_lane(surprisal == INFINITY)):
         accept_limit(rows, is_impossible(z, s) & (rows.mass > 0.0), splat(z, INFINITY))
@@ -73,9 +80,11 @@ cdef inline Lanes true_class_loss(
 
 
 cdef Lanes all_classes_loss(
-    const Settings* settings, Walk* walk, Rows[Lanes]* rows, Softmax[Lanes]* s, Slopes[Lanes]* a
+    Settings settings, Walk* walk, Rows[Lanes]* rows, Softmax[Lanes]* s, Slopes[Lanes]* a
 ) noexcept nogil:
-    cdef Lanes classes, major, z, surprisal, target
+    cdef Rows[Lanes] room
+    rows = private_copy(rows, &room)
+    cdef Lanes classes, major, z, surprisal, target, dominant_logit
     cdef Partials[Lanes] values, minors, majors
     cdef Sum[Lanes] value, minor
     cdef Softmax[Lanes] part
@@ -88,6 +97,7 @@ cdef Lanes all_classes_loss(
         if not enter(walk, rows, member):
             continue
         part, classes, major = member_softmax(walk, rows, s), first_classes(walk, z), rows.zero
+        dominant_logit = where(part.dominant_threshold < INFINITY, part.top, NAN)
         value = minor = empty_sum(z)
         for step in range(rows.steps):
             z = logit(walk, rows, rows.block.at[<int>PRED], step)
@@ -108,8 +118,8 @@ cdef Lanes all_classes_loss(
             if rows.block.order != CURVATURE:
                 add_step(walk, t.value, &value, step)
             if rows.block.order != VALUE:
-                add_step(walk, where(z == part.dominant_logit, 0.0, t.slope), &minor, step)
-                major = where(z == part.dominant_logit, t.slope, major)
+                add_step(walk, where(z == dominant_logit, 0.0, t.slope), &minor, step)
+                major = where(z == dominant_logit, t.slope, major)
             classes = next_classes(walk, classes)
         store_partial_sum(walk, rows, &value, &values)
         store_partial_sum(walk, rows, &minor, &minors)
@@ -150,11 +160,12 @@ cdef inline Lanes slope_per_exponential(
     Smoothing, class weights and z_loss each add roundings to it. To stay within 4 eps, those of
     the sums are put back.
     """
-    cdef Lanes slope = a.total + a.of_z_loss, error
+    cdef Lanes slope = a.total + a.of_z_loss, error, total_error
     if Lanes is wide or (has_one_target(settings, &rows.block) and settings.z_loss == 0):
         return weighted(rows, slope) / s.total
+    total_error = without_headroom(addition_error(s.others, s.largest))
     error = a.total_error + addition_error(a.total, a.of_z_loss)
-    error = minus_mul_add(slope, s.total_error / s.total, error)
+    error = minus_mul_add(slope, total_error / s.total, error)
     error = mul_add(slope, rows.factor_error, error * rows.factor)
     return mul_add(slope, rows.factor, error) / s.total
 
@@ -182,7 +193,11 @@ cdef void put_gradient(
     const Settings* settings, Walk* walk, Rows[Lanes]* rows, Softmax[Lanes]* s, Slopes[Lanes]* a
 ) noexcept nogil:
     """From the exponentials in GRAD. A dominant class has A p = A - A (1 - p)."""
+    cdef Rows[Lanes] room
+    rows = private_copy(rows, &room)
     cdef void* array = rows.block.at[<int>GRAD]
+    cdef double smoothing = settings.smoothing
+    cdef bint is_focal = settings.formula == SOFTMAX_FOCAL
     cdef Lanes rate = slope_per_exponential(settings, rows, s, a)
     cdef Lanes at_dominants = mul_add_or_redo(
         -without_headroom(s.others), rate, weighted(rows, a.minor + a.of_z_loss)
@@ -204,10 +219,10 @@ cdef void put_gradient(
         factor, at_dominant = of_member(walk, rows, &factors), of_member(walk, rows, &at_dominants)
         threshold = of_member(walk, rows, &s.dominant_threshold)
         for step in range(rows.steps):
-            if settings.formula == SOFTMAX_FOCAL:
+            if is_focal:
                 grad = factor * get_scratch(walk, rows, scratch_array(walk, rows, SLOPES), step)
             else:
-                grad = factor * target_at(walk, rows, settings.smoothing, step, classes)
+                grad = factor * target_at(walk, rows, smoothing, step, classes)
             # Beside a second term this small, a subnormal first one still shows.
             shows = (grad > 0.0) & (grad < smallest_normal(x) * by_precision(x, 2e7, 1e16))
             x = get(walk, rows, array, step, rows.zero)
@@ -226,7 +241,7 @@ cdef inline Hessian[Lanes] hessian_of(
     cdef Hessian[Lanes] h
     h.fisher, h.outer, h.label_term = a.total + a.of_z_loss, 2 * settings.z_loss, a.label_curvature
     h.has_terms, h.terms = settings.formula == SOFTMAX_FOCAL, NULL
-    h.exponentials, h.exponentials_in_scratch = exponentials, False
+    h.exponentials = exponentials
     if h.has_terms and not has_one_target(settings, &rows.block):
         h.terms = scratch_array(walk, rows, CURVATURES)
     if rows.block.stand_in:  # A negative logsumexp makes the slope of z_loss negative.
@@ -242,7 +257,7 @@ cdef Lanes group_losses(const Settings* settings, Walk* walk, Rows[Lanes]* rows)
     cdef Lanes value, logsumexp
     if not read_targets(walk, rows) or rows.block.order == CHECK:
         return rows.zero
-    normalise(walk, rows, rows.block.at[<int>PRED], 1, exponentials, False, &s)
+    normalise(walk, rows, rows.block.at[<int>PRED], 1, exponentials, &s)
     set_aside_undefined(rows, &s)
     if rows.block.order != CURVATURE or settings.formula == SOFTMAX_FOCAL or settings.z_loss != 0:
         take_logarithm(value, &s)
@@ -251,7 +266,7 @@ cdef Lanes group_losses(const Settings* settings, Walk* walk, Rows[Lanes]* rows)
     if has_one_target(settings, &rows.block):
         value = true_class_loss(settings, walk, rows, &s, &a)
     else:
-        value = all_classes_loss(settings, walk, rows, &s, &a)
+        value = all_classes_loss(settings[0], walk, rows, &s, &a)
         if unlikely(any_lane(not_finite(value) & rows.live)):
             accept_impossible_targets(settings, walk, rows, &s)
     if settings.z_loss != 0:

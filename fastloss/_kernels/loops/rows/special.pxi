@@ -12,18 +12,23 @@ from fastloss._kernels.loops.rows.softmax cimport (
 )
 from fastloss._kernels.loops.rows.walk cimport (
     Rows, Walk, accept_limit, enter, evens_first, get, members, not_finite, prefetch_upcoming,
-    put_result, put_samples, redo_samples,
+    private_copy, put_result, put_samples, redo_samples,
 )
 from fastloss._kernels.loops.sums cimport Sum, empty_sum
 from fastloss._kernels.math.log cimport log1p_or_redo, log_or_redo
 from fastloss._kernels.simd cimport *
 
 
+cdef enum:
+    EXPONENTIALS_IN_SCRATCH = 0
+
 include "groups.pxi"
 include "normalise.pxi"
 
 
 cdef void put_softmax(Walk* walk, Rows[Lanes]* rows, Softmax[Lanes]* s) noexcept nogil:
+    cdef Rows[Lanes] room
+    rows = private_copy(rows, &room)
     cdef void* array = rows.block.at[<int>GRAD]
     cdef Lanes x = 1.0 / s.total
     cdef Scaling[Lanes] scalings = scaling_by(x), scaling
@@ -37,6 +42,8 @@ cdef void put_softmax(Walk* walk, Rows[Lanes]* rows, Softmax[Lanes]* s) noexcept
 
 
 cdef void put_log_softmax(Walk* walk, Rows[Lanes]* rows, Softmax[Lanes]* s) noexcept nogil:
+    cdef Rows[Lanes] room
+    rows = private_copy(rows, &room)
     cdef Softmax[Lanes] part
     cdef Py_ssize_t member, step
     cdef Lanes x
@@ -123,7 +130,7 @@ cdef Lanes group_losses(const Settings* settings, Walk* walk, Rows[Lanes]* rows)
         if not rows.block.at[<int>SIGNS]:
             result = where(total < 0.0, NAN, result)
     else:
-        normalise(walk, rows, rows.block.at[<int>PRED], 1, exponentials, False, &s)
+        normalise(walk, rows, rows.block.at[<int>PRED], 1, exponentials, &s)
         if settings.formula != SOFTMAX:
             take_logarithm(result, &s)
         if settings.formula != LOGSUMEXP:
@@ -134,7 +141,7 @@ cdef Lanes group_losses(const Settings* settings, Walk* walk, Rows[Lanes]* rows)
                 put_log_softmax(walk, rows, &s)
             return rows.zero
         result = s.top + s.excess
-        total = where(result > -INFINITY, 1.0, rows.zero)
+        total = where(result > -INFINITY, 1.0, rows.zero) if rows.block.at[<int>SIGNS] else result
     if unlikely(any_lane(not_finite(result))):
         accept_limit(rows, not_finite(result), result)
     if rows.block.at[<int>SIGNS]:

@@ -13,7 +13,7 @@
 from libc.math cimport INFINITY, NAN
 from libc.stdint cimport uint64_t
 
-from fastloss._kernels.driver.block cimport Block, Slot
+from fastloss._kernels.driver.block cimport DIRECTION, GRAD, HESS, PRED, TRUTH, Block, Slot
 from fastloss._kernels.simd cimport *
 
 
@@ -31,11 +31,13 @@ ctypedef fused Walk:
 cdef cppclass Rows[V]:
     Block block
     V zero
+    V last_class
     Py_ssize_t steps
     Py_ssize_t whole_steps  # Those that fill every lane,
     Py_ssize_t tail  # and the lanes in use in the others.
     Py_ssize_t stride  # Elements from one step to the next.
     bint failed  # The block holds a bad value, or must be redone on wider lanes.
+    bint* failure  # Where `failed` is, for a `private_copy`.
 
     Py_ssize_t sample  # The group's place in per-sample arrays,
     Py_ssize_t group_start  # and in per-class arrays.
@@ -52,6 +54,27 @@ cdef cppclass Rows[V]:
 
     Py_ssize_t member
     Py_ssize_t start  # The member's place in per-class arrays.
+
+
+cdef inline Rows[Lanes]* private_copy(Rows[Lanes]* rows, Rows[Lanes]* room) noexcept nogil:
+    """For a hot pass: the compiler must assume that each store to an array changes the original.
+
+    It holds what a pass over classes may read, field by field, so that unused ones cost nothing.
+    """
+    cdef Block* block = &rows.block
+    room.block.at[<int>TRUTH], room.block.at[<int>PRED] = block.at[<int>TRUTH], block.at[<int>PRED]
+    room.block.at[<int>GRAD], room.block.at[<int>HESS] = block.at[<int>GRAD], block.at[<int>HESS]
+    room.block.at[<int>DIRECTION], room.block.scratch = block.at[<int>DIRECTION], block.scratch
+    room.block.order, room.block.classes = block.order, block.classes
+    room.block.labelled, room.block.class_weight = block.labelled, block.class_weight
+    room.block.upcoming[0], room.block.upcoming[1] = block.upcoming[0], block.upcoming[1]
+    room.block.upcoming_pitch, room.failure = block.upcoming_pitch, rows.failure
+    room.steps, room.whole_steps, room.tail = rows.steps, rows.whole_steps, rows.tail
+    room.stride, room.group_start, room.filled = rows.stride, rows.group_start, rows.filled
+    room.zero, room.label, room.limit = splat(rows.zero, 0.0), rows.label, rows.limit
+    room.factor, room.factor_error = rows.factor, rows.factor_error
+    room.live, room.live_bits = rows.live, rows.live_bits
+    return room
 
 
 cdef inline Py_ssize_t members(Walk* walk, Rows[Lanes]* rows) noexcept nogil:
@@ -186,7 +209,7 @@ cdef inline void set_aside_as_nan(Rows[Lanes]* rows, Mask[Lanes] which) noexcept
 
 cdef inline void redo_samples(Rows[Lanes]* rows, Mask[Lanes] which) noexcept nogil:
     if Lanes is not wide:
-        rows.failed |= any_lane(which & rows.live)
+        rows.failure[0] |= any_lane(which & rows.live)
 
 
 cdef inline void redo_steps(Walk* walk, Rows[Lanes]* rows, Mask[Lanes] which) noexcept nogil:
@@ -194,7 +217,7 @@ cdef inline void redo_steps(Walk* walk, Rows[Lanes]* rows, Mask[Lanes] which) no
     if Walk is SampleLanes:
         redo_samples(rows, which)
     elif Lanes is not wide:
-        rows.failed |= any_lane(which)
+        rows.failure[0] |= any_lane(which)
 
 
 cdef inline Lanes weighted(Rows[Lanes]* rows, Lanes x) noexcept nogil:
