@@ -147,8 +147,10 @@ def softmax_focal_exponent(y, z, gamma=2.0, class_weight=1):
 
 
 def distillation_exponent(teacher, student, temperature=1.0, divergence="forward"):
-    of_cancellation = 8  # At a log(q/p) just too large for the series, a term is a difference.
+    # At a log(q/p) just too large for the series, a term is a difference of p and q. That
+    # magnifies their errors, which grow with the exponent unless dividing by T is exact.
+    of_cancellation = 8
     if np.frexp(temperature)[0] == 0.5:
         return of_cancellation
     spread = np.maximum(np.ptp(teacher, axis=-1), np.ptp(student, axis=-1))
-    return of_cancellation + 2 * np.minimum(spread / temperature, 750)
+    return of_cancellation * (1 + np.minimum(spread / temperature, 750))
