@@ -12,8 +12,9 @@ from fastloss._core.extras import needs_extra
 from fastloss._core.groups import encode_groups
 from fastloss._linear.arguments import by_feature, check_loss
 from fastloss._linear.objective import MAX_ITER, TOL, LinearObjective, Objective
-from fastloss._losses.base import Loss
+from fastloss._losses.base import BaseLoss, Loss
 from fastloss._losses.binary import SigmoidCrossEntropy
+from fastloss._losses.ordering import is_judged_by_order, order_score
 from fastloss._losses.regression import MSE
 from fastloss._losses.softmax import SoftmaxCrossEntropy
 
@@ -47,7 +48,7 @@ class _FitObjective(LinearObjective):
 class _LinearModel(BaseEstimator):
     def __init__(
         self,
-        loss: Loss | None = None,
+        loss: BaseLoss | None = None,
         *,
         l1: ArrayLike = 0.0,
         l2: ArrayLike = 0.0,
@@ -105,7 +106,7 @@ class _LinearModel(BaseEstimator):
                 f"{type(self).__name__} requires y to be passed, but the target y is None"
             )
         if self.loss is not None:
-            check_loss(self.loss, groups)
+            check_loss(self.loss, groups, whole_data=True)
         X = self._matrix(X, reset=reset)
         y, weight, options = self._targets(y, weight, reset=reset)
         return (_FitObjective if reset else LinearObjective)(
@@ -197,8 +198,10 @@ class LinearRegressor(RegressorMixin, _LinearModel):
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        spec = (self.loss if isinstance(self.loss, Loss) else MSE()).spec
-        tags.target_tags.multi_output = len(spec.predictions) == len(spec.truths) == 1
+        spec = (self.loss if isinstance(self.loss, BaseLoss) else MSE()).spec
+        tags.target_tags.multi_output = (
+            len(spec.predictions) == len(spec.truths) == 1 and not spec.couples_rows
+        )
         tags.target_tags.positive_only = spec.truth_domain in ("positive", "non_negative")
         return tags
 
@@ -225,8 +228,15 @@ class LinearRegressor(RegressorMixin, _LinearModel):
         y: ArrayLike,
         sample_weight: ArrayLike | None = None,
         offset: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
     ) -> float:
-        """R² of `predict`. Of a loss with several columns, the first is judged."""
+        """R² of `predict`. Of a loss with several columns, the first is judged.
+
+        A survival model's score is its concordance, and a ranking's its mean NDCG over `groups`.
+        """
+        check_is_fitted(self)
+        if is_judged_by_order(self.loss_.spec):
+            return order_score(self.loss_.spec, y, self._scores(X, offset), sample_weight, groups)
         predicted, spec = self.predict(X, offset), self.loss_.spec
         predicted = predicted[:, 0] if len(spec.predictions) > 1 else predicted
         y = np.asarray(y)[:, 0] if len(spec.truths) > 1 else y
@@ -247,7 +257,7 @@ class LinearClassifier(ClassifierMixin, _LinearModel):
 
     def __init__(
         self,
-        loss: Loss | None = None,
+        loss: BaseLoss | None = None,
         *,
         l1: ArrayLike = 0.0,
         l2: ArrayLike = 0.0,
@@ -293,7 +303,7 @@ class LinearClassifier(ClassifierMixin, _LinearModel):
             default = SigmoidCrossEntropy if count == 2 else SoftmaxCrossEntropy
             self.loss_ = default() if self.loss is None else self.loss
         spec = self.loss_.spec
-        single = len(spec.predictions) == len(spec.truths) == 1
+        single = len(spec.predictions) == len(spec.truths) == 1 and not spec.couples_rows
         if not single or spec.predicts == "probability" or spec.links == ("log",):
             raise ValueError(
                 f"a classifier needs a loss of logits or margins, such as SigmoidCrossEntropy, "

@@ -13,6 +13,7 @@ from fastloss._core import stored
 from fastloss._core.inputs import as_array
 from fastloss._losses.base import Array, BaseLoss
 from fastloss._losses.binary import SigmoidCrossEntropy
+from fastloss._losses.ordering import is_judged_by_order, order_score
 from fastloss._losses.regression import MSE
 from fastloss._losses.softmax import SoftmaxCrossEntropy
 
@@ -37,6 +38,13 @@ def for_eval_set(values: Any, index: int) -> Any:
     if values is None:
         return None
     return (values if isinstance(values, dict) else dict(enumerate(values))).get(index)
+
+
+def groups_for_eval_set(groups: Any, eval_groups: Any, index: int) -> Any:
+    own = for_eval_set(eval_groups, index)
+    if own is None and groups is not None:
+        raise ValueError(f"there are groups, so evaluation set {index} needs its eval_groups")
+    return own
 
 
 def _by_class(classes: Any, y: Any, class_weight: Any) -> Array:
@@ -97,17 +105,22 @@ class Regression(_Stored):
         self.loss_ = MSE() if self.loss is None else self.loss
 
     def _truth(self, y: Any, sample_weight: Any, class_weight: Any) -> Truth:
-        y = as_array(_required(y), "y")
-        labels = as_labels(np.ma.filled(y, 0))
+        y, spec = as_array(_required(y), "y"), self.loss_.spec
+        labels = as_labels(np.ma.filled(y, 0), spec)
         by_class = None
         if class_weight is not None:
             by_class = _by_class(np.unique(labels), labels, class_weight)
         return Truth(labels, _weights(y, sample_weight, by_class))
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """R². Of a truth or a prediction with several columns, the first counts."""
+    def score(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> float:
+        """R². Of a truth or a prediction with several columns, the first counts.
+
+        A survival model's score is its concordance, and a ranking's its mean NDCG over `groups`.
+        """
         from fastloss.metrics import r2_score
 
+        if is_judged_by_order(self.loss_.spec):
+            return order_score(self.loss_.spec, y, self._raw(X), sample_weight, groups)  # type: ignore[attr-defined]
         pred, spec = self.predict(X), self.loss_.spec  # type: ignore[attr-defined]
         y = as_array(y, "y")[:, 0] if len(spec.truths) > 1 else y
         pred = pred[:, 0] if len(spec.predictions) > 1 else pred

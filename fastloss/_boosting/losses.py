@@ -10,8 +10,13 @@ from fastloss._losses.base import BaseLoss, Loss
 
 
 def check_metric(loss: BaseLoss) -> Spec:
-    spec = protocol.checked_spec(loss)
-    if not isinstance(protocol.per_sample(loss), Loss):
+    spec = protocol.checked_spec(loss, whole_data=True)
+    if spec.coupling == "overlap":
+        raise TypeError(
+            f"{type(loss).__name__} is one ratio for all the rows, and gives trees no curvature to "
+            "step by; train with a cross-entropy"
+        )
+    if not (spec.couples_rows or isinstance(protocol.per_sample(loss), Loss)):
         raise TypeError(f"a booster needs a loss of a truth and a prediction, got {loss!r}")
     if spec.class_axis not in (None, -1, 1):
         raise ValueError(f"a booster's classes are along axis 1, got {loss!r}")
@@ -43,6 +48,10 @@ def has_outputs(spec: Spec, y: NDArray[Any]) -> bool:
 def count_scores(loss: BaseLoss, y: NDArray[Any], weight: Any, asked: int | None = None) -> int:
     """The scores for one row. `asked` is the caller's `num_class`, which must agree."""
     spec, name = loss.spec, type(loss).__name__
+    if spec.couples_rows:
+        if has_outputs(spec, y) or asked not in (None, 1):
+            raise ValueError(f"{name} takes one score per row; fit a model for each output")
+        return 1
     if spec.per_class:
         if y.ndim == 2 and y.shape[1] > 1 and asked not in (None, y.shape[1]):
             raise ValueError(f"y_true has {y.shape[1]} columns for {asked} classes")

@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
+from fastloss._boosting.coupled import Bindings, fill_derivatives
 from fastloss._boosting.losses import check_scores, trainable
 from fastloss._boosting.steps import Control, control_for, sampled_rows
 from fastloss._boosting.truth import Truth
@@ -29,6 +30,7 @@ class Objective:
     loss: BaseLoss
     _stepped: Any = field(init=False, repr=False, compare=False)
     _spare: list[Array] = field(default_factory=list, init=False, repr=False, compare=False)
+    _bindings: Bindings = field(default_factory=Bindings, init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         vars(self)["_stepped"] = trainable(self.loss)
@@ -41,11 +43,16 @@ class Objective:
         """A factor for both derivatives, for a library that overlooks small ones."""
         return 1.0
 
-    def derivatives(self, truth: Truth, raw: Array, *, reuse: bool = False) -> Derivatives:
+    def derivatives(
+        self, truth: Truth, raw: Array, groups: Any = None, *, reuse: bool = False
+    ) -> Derivatives:
         """Weighted and not averaged, in the float32 and the memory order that the library keeps."""
         loss, (y, weight) = self._stepped, truth
         check_scores(loss, raw)
         spec, (grad, hess) = loss.spec, self._two_like(raw, reuse)
+        if spec.couples_rows:
+            fill_derivatives(self._bindings.of(loss, truth, groups), raw, grad, hess)
+            return grad, hess
         if spec.predicts == "score" and len(spec.predictions) == 1:
             factor = self.softmax_factor(raw.shape[1]) if spec.per_class else 1
             protocol.fill_for_boosting(loss, y, raw, weight, grad, hess, class_factor=factor)

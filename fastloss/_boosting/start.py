@@ -25,7 +25,8 @@ def starting_score(
 
     It is a float, or an array with an entry for each class, output or column of the prediction.
     """
-    trainable(loss)
+    if trainable(loss).spec.ignores_shift:
+        return 0.0
     best: Any = loss
     spec, y = loss.spec, as_array(y_true, "y_true")
     if spec.predicts == "target":

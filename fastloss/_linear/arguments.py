@@ -11,11 +11,14 @@ from fastloss._core.inputs import as_array
 from fastloss._linear.matrix import Vector, hold
 from fastloss._linear.samples import Samples
 from fastloss._losses import parameters, protocol
-from fastloss._losses.base import Loss
+from fastloss._losses.base import BaseLoss, Loss
 from fastloss._losses.targets import Targets, prediction_shape
 
 
-def check_loss(loss: Any, groups: Any = None) -> None:
+def check_loss(loss: Any, groups: Any = None, *, whole_data: bool = False) -> None:
+    if isinstance(loss, BaseLoss) and loss.spec.coupling in ("groups", "risk_sets"):
+        protocol.checked_spec(loss, whole_data=whole_data)
+        return
     spec = protocol.checked_spec(loss) if isinstance(loss, Loss) else None
     if spec is None or spec.coupling != "none" or not spec.truths:
         raise TypeError(
@@ -101,11 +104,11 @@ def read_samples(
 
     table = None if offset is None else read_offset(offset, loss, count, shape[1:])
     if table is not None and not np.isfinite(table).all():
-        table = _without_skipped(table, targets.counted())
+        table = without_skipped(table, targets.counted())
     return Samples(matrix, targets, table, mass)
 
 
-def _without_skipped(offset: Vector, counted: NDArray[np.bool_]) -> Vector:
+def without_skipped(offset: Vector, counted: NDArray[np.bool_]) -> Vector:
     offending = ~np.isfinite(offset).all(axis=1) & counted
     if offending.any():
         row = offending.argmax()

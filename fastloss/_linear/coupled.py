@@ -11,6 +11,7 @@ from fastloss._core import errors
 from fastloss._core.inputs import as_array
 from fastloss._kernels.linear import fused, gram
 from fastloss._kernels.linear.algebra import dot
+from fastloss._linear import solver
 from fastloss._linear.arguments import read_offset, without_skipped
 from fastloss._linear.matrix import (
     Csr,
@@ -36,6 +37,7 @@ class CoupledSamples:
     """X by reference, with the bound loss. Its sums are means, and an intercept has no effect."""
 
     outputs, overhead = 1, 40_000.0
+    largest_sample = 0  # A fit cannot start from some of the rows.
 
     def __init__(self, loss: Any, X: Any, y: Any, weight: Any, offset: Any, groups: Any) -> None:
         self.matrix, skipped = hold(X)
@@ -47,7 +49,7 @@ class CoupledSamples:
             len(loss.spec.truths) == 1 and given.size != self.count
         ):
             raise ValueError(f"X has {self.count} rows, but y has shape {given.shape}")
-        for mask in skipped, getattr(offset, "mask", None) if np.ma.isMA(offset) else None:
+        for mask in skipped, np.ma.getmaskarray(offset) if np.ma.is_masked(offset) else None:
             if mask is not None:
                 y = given = masked_like(loss.spec, given, mask)
         try:
@@ -67,7 +69,9 @@ class CoupledSamples:
 
     @property
     def row_entries(self) -> float:
-        return len(self.matrix.values) / self.count if isinstance(self.matrix, Csr) else self.features
+        return (
+            len(self.matrix.values) / self.count if isinstance(self.matrix, Csr) else self.features
+        )
 
     def scores(self, w: Vector, *, offset: bool = True) -> Vector:
         result = scores(self.matrix, None, w[: self.features], 1, False)
@@ -90,6 +94,18 @@ class CoupledSamples:
         else:
             value, slopes = 0.0, self.bound.hessp(z, self.scores(v, offset=False), out=z)
         return Totals(float(value), 1.0, self.pull_back(slopes).ravel()[: len(w)])
+
+    def fit(self, l1: Any, l2: Vector, x0: Any, tol: float, max_iter: int) -> solver.Fit:
+        """Of the coefficients alone."""
+        if not self.mass:
+            raise ValueError("there is nothing to fit: every row is skipped or has zero weight")
+        if not self.loss.spec.smooth:
+            raise ValueError(
+                f"{self.loss!r} jumps where two scores cross, so a descent finds no minimum; fit "
+                "without ndcg, or step along this objective's gradient"
+            )
+        start = None if x0 is None else x0[: self.features]
+        return solver.minimise(CoupledProblem(self, l1, l2), start, tol, max_iter)
 
     def _within_groups(self, table: Vector) -> Vector:
         """Each row less one row of its group. That changes no result, but it saves the digits of
@@ -117,7 +133,7 @@ class CoupledSamples:
         matrix: Matrix = self.matrix
         for piece in pieces(self.features, _FEATURES_AT_ONCE):
             if isinstance(matrix, Csr):
-                width = min(piece.stop, self.features) - piece.start
+                width = piece.stop - piece.start
                 units = np.eye(self.features, width, -piece.start).ravel()
                 block = self._within_groups(scores(matrix, None, units, width, False))
             else:
@@ -162,7 +178,8 @@ class CoupledProblem(Problem):
 
     def _gram(self, function: Any, by_row: Vector, *more: Any) -> Any:
         rows = self.data.rows
-        return function(self.data.matrix, rows, None, by_row[:, None] if rows is None else by_row[rows, None], *more)
+        factors = by_row if rows is None else by_row[rows]
+        return function(self.data.matrix, rows, None, factors[:, None], *more)
 
     def design(self) -> Vector:
         if self._design is None:

@@ -3,14 +3,12 @@
 import numpy as np
 
 from fastloss._kernels.linear import algebra
-from fastloss._linear import units
 from fastloss._linear.matrix import Vector
 from fastloss._linear.problem import Problem
-from fastloss._linear.samples import Data
 
 
-def covariance(data: Data, intercept: bool, l2: Vector, w: Vector, kind: str) -> Vector:
-    loss, spec = data.loss, data.loss.spec
+def covariance(problem: Problem, w: Vector, kind: str) -> Vector:
+    data, loss, spec = problem.data, problem.data.loss, problem.spec
     if not (isinstance(kind, str) and kind in ("robust", "model")):
         raise ValueError(f"kind must be 'robust' or 'model', got {kind!r}")
     if not spec.smooth:
@@ -21,7 +19,6 @@ def covariance(data: Data, intercept: bool, l2: Vector, w: Vector, kind: str) ->
         reason = "leaves its dispersion out" if spec.likelihood == "free" else "is no likelihood"
         raise ValueError(f"{loss!r} {reason}, so it has no kind='model'; use kind='robust'")
 
-    problem = Problem(data, intercept, None, l2, units.centre_of(data.sample(256)))
     hessian, _ = problem.hessian(w)
     if not np.isfinite(hessian).all():
         raise ValueError("the Hessian is not finite at w")

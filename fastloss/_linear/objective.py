@@ -11,6 +11,7 @@ from fastloss._core.inputs import as_array, check_columns, column_names
 from fastloss._kernels.linear import fused
 from fastloss._linear import solver
 from fastloss._linear.arguments import by_feature, check_loss, read_offset, read_samples
+from fastloss._linear.coupled import CoupledProblem, CoupledSamples
 from fastloss._linear.covariance import covariance
 from fastloss._linear.matrix import (
     Rows,
@@ -23,8 +24,9 @@ from fastloss._linear.matrix import (
 )
 from fastloss._linear.problem import Problem
 from fastloss._linear.samples import Data, Totals, is_finite, scores, unit_scale
+from fastloss._linear.units import centre_of
 from fastloss._losses import parameters
-from fastloss._losses.base import Array, Loss
+from fastloss._losses.base import Array, BaseLoss
 
 TOL, MAX_ITER = 1e-10, 5000
 
@@ -54,11 +56,11 @@ def _plain(data: Any, name: str) -> NDArray[Any]:
 class Objective:
     """The parameters' layout and penalty. A subclass has the data and sums the loss over them."""
 
-    _data: Data
+    _data: Data | CoupledSamples
 
     def __init__(
         self,
-        loss: Loss,
+        loss: BaseLoss,
         shape: tuple[int, int],
         output_shape: tuple[int, ...],
         l2: ArrayLike,
@@ -99,7 +101,7 @@ class Objective:
         return flat
 
     @property
-    def loss(self) -> Loss:
+    def loss(self) -> Any:
         return self._loss
 
     @property
@@ -164,8 +166,19 @@ class Objective:
 
     def hessian(self, w: ArrayLike) -> Vector:
         """The exact Hessian at `w`, as a dense float64 matrix."""
-        problem = Problem(self._data, self._fit_intercept, None, self._by_parameter(self._l2), None)
-        return problem.hessian(self._flat(w, "w")[0])[0]
+        problem = self._problem(centred=False)
+        return self._whole(problem.hessian(self._flat(w, "w")[0][: problem.size])[0])
+
+    def _problem(self, *, centred: bool) -> Problem:
+        l2 = self._by_parameter(self._l2)
+        if isinstance(self._data, CoupledSamples):
+            return CoupledProblem(self._data, None, l2)
+        centre = centre_of(self._data.sample(256)) if centred else None
+        return Problem(self._data, self._fit_intercept, None, l2, centre)
+
+    def _whole(self, array: Vector) -> Vector:
+        """With zeros for an intercept that the loss ignores."""
+        return array if len(array) == self._size else np.pad(array, (0, 1))
 
     def covariance(self, w: ArrayLike, *, kind: Literal["robust", "model"] = "robust") -> Vector:
         """The covariance of the fitted parameters `w`, in their order. A weight is a frequency.
@@ -176,8 +189,8 @@ class Objective:
         point = self._flat(w, "w")[0]
         if self._l1_fit is not None and np.array_equal(point, self._l1_fit):
             raise ValueError("w is a fit with an L1 penalty, which has no such covariance")
-        l2 = self._by_parameter(self._l2)
-        return covariance(self._data, self._fit_intercept, l2, point, kind)
+        problem = self._problem(centred=True)
+        return self._whole(covariance(problem, point[: problem.size], kind))
 
     def _fit(self, l1: ArrayLike, x0: Any, tol: float, max_iter: int) -> tuple[solver.Fit, Any]:
         """Also returns the L1 penalty on each parameter, or None."""
@@ -188,6 +201,9 @@ class Objective:
         if (max_iter := parameters.integer("max_iter", max_iter)) < 1:
             raise ValueError(f"max_iter must be at least 1, got {max_iter}")
         tol, l2 = parameters.positive("tol", tol), self._by_parameter(self._l2)
+        if isinstance(self._data, CoupledSamples):
+            fit = self._data.fit(each, l2, x0, tol, max_iter)
+            return fit._replace(x=self._whole(fit.x)), each
         return solver.fit(self._data, self._fit_intercept, each, l2, x0, tol, max_iter), each
 
     def solve(
@@ -271,6 +287,7 @@ class LinearObjective(Objective):
     used where they lie. `y` has a value, a class index or a row of either targets or class
     probabilities for each row of X. `n_classes` is `max(y) + 1` unless given. `offset` is added to
     the scores, and `l2` is a number or one for each feature. `solve` finds the minimum.
+    `groups` are the strata of Cox's loss or the queries of a ranking loss, whose intercept stays 0.
 
     >>> objective = fastloss.LinearObjective(fastloss.MSE(), [[0.0], [1.0]], [1.0, 3.0])
     >>> objective(objective.x0)
@@ -283,7 +300,7 @@ class LinearObjective(Objective):
 
     def __init__(
         self,
-        loss: Loss,
+        loss: BaseLoss,
         X: Any,
         y: ArrayLike,
         *,
@@ -294,7 +311,13 @@ class LinearObjective(Objective):
         fit_intercept: bool = True,
         n_classes: int | None = None,
     ) -> None:
-        check_loss(loss, groups)
+        check_loss(loss, groups, whole_data=True)
+        if loss.spec.couples_rows:
+            if n_classes is not None:
+                raise ValueError(f"n_classes is for losses with a class axis, not for {loss!r}")
+            self._data = coupled = CoupledSamples(loss, X, y, sample_weight, offset, groups)
+            super().__init__(loss, coupled.matrix.shape, (), l2, fit_intercept, column_names(X))
+            return
         samples = read_samples(loss, X, y, sample_weight, offset, n_classes)
         if self._checks_matrix_first or samples.targets.weight is not None:
             samples.check_matrix()
@@ -306,6 +329,10 @@ class LinearObjective(Objective):
     def _totals(
         self, w: Vector, v: Vector | None, derivative: bool, rows: Rows | slice | None, narrow: bool
     ) -> Totals:
+        if isinstance(self._data, CoupledSamples):
+            if rows is not None:
+                raise TypeError(f"{type(self.loss).__name__} compares rows, so it takes no rows=")
+            return self._data.totals(w, v, derivative)
         return self._samples.checked_totals(
             rows, w, v, derivative=derivative, narrow=narrow, scale=self._scale
         )

@@ -6,7 +6,15 @@ from typing import Any
 import lightgbm
 import numpy as np
 
-from fastloss._boosting.truth import Truth, as_labels, keep_columns, label_for, whole_truth
+from fastloss._boosting.truth import (
+    Truth,
+    as_labels,
+    group_codes,
+    keep_columns,
+    label_for,
+    whole_truth,
+)
+from fastloss._core.spec import Spec
 
 
 def _is_subset(data: lightgbm.Dataset) -> bool:
@@ -22,17 +30,27 @@ def truth_of(data: Any) -> Truth:
     return Truth(y, None if weight is None else np.asarray(weight, np.float32))
 
 
-def prepare(data: Any, params: dict[str, Any]) -> Truth:
+def groups_of(spec: Spec, data: Any) -> Any:
+    """Each row's group, for a loss that reads them."""
+    if not spec.couples_rows:
+        return None
+    if _is_subset(data):
+        whole = groups_of(spec, data.reference)
+        return None if whole is None else whole[data.used_indices]
+    return group_codes(data, data.group if data._handle is None else data.get_group())
+
+
+def prepare(data: Any, params: dict[str, Any], spec: Spec) -> Truth:
     """Make the truth readable before training, and leave LightGBM a label that it takes."""
     if _is_subset(data):
-        prepare(data.reference, params)
+        prepare(data.reference, params, spec)
     if data.label is None:  # A file or a subset has its labels only once it is binned.
         data.params = {**(data.params or {}), **params}
         if isinstance(data.data, str | Path):
             data.free_raw_data = False  # An init_model must read the file again.
         data.construct().get_label()
         data.get_init_score()
-    elif (y := as_labels(data.label)).ndim > 1:
+    elif (y := as_labels(data.label, spec)).ndim > 1:
         keep_columns(data, y)
         data.label = label_for(y)
     elif np.isnan(y if data.weight is None else y[np.asarray(data.weight) != 0]).any():

@@ -8,10 +8,11 @@ import lightgbm
 
 from fastloss._boosting import estimators
 from fastloss._boosting.estimators import Classification, Regression, for_eval_set
+from fastloss._boosting.truth import keep_groups
 from fastloss._core.stored import public
 from fastloss._losses.base import Array, BaseLoss
 from fastloss.lightgbm import _params
-from fastloss.lightgbm._data import truth_of
+from fastloss.lightgbm._data import groups_of, truth_of
 from fastloss.lightgbm._training import as_list, train
 
 
@@ -47,8 +48,14 @@ class _Estimator:
         *,
         eval_X: Any = None,
         eval_y: Any = None,
+        groups: Any = None,
+        eval_groups: Any = None,
     ) -> Any:
-        """As LightGBM's `fit`. A function in `eval_metric` gets raw scores."""
+        """As LightGBM's `fit`. A function in `eval_metric` gets raw scores.
+
+        `groups` has each row's stratum or query, in any order, and `eval_groups` has one such
+        array for each evaluation set.
+        """
         estimators.refuse_nested(given := self.get_params())
         del given["loss"]
         self._choose_loss(y)
@@ -64,13 +71,18 @@ class _Estimator:
             raise ValueError(f"X has {features.shape[0]} rows, but y has {len(truth.y)}")
         data = lightgbm.Dataset(features, truth.y, weight=truth.weight, init_score=init_score)
         data.set_feature_name(feature_name).categorical_feature = categorical_feature
+        keep_groups(data, self.loss_, groups, len(truth.y))
         valid_sets = []
         for i, (X_valid, y_valid) in enumerate(_pairs(eval_set, eval_X, eval_y)):
             weights = (for_eval_set(eval_sample_weight, i), for_eval_set(eval_class_weight, i))
             labels, weight = self._truth(y_valid, *weights)
             valid = lightgbm.Dataset(X_valid, labels, weight=weight)
             valid.set_init_score(for_eval_set(eval_init_score, i))
-            valid_sets.append(data if X_valid is X and y_valid is y else valid)
+            is_training = X_valid is X and y_valid is y
+            if not is_training:
+                own = estimators.groups_for_eval_set(groups, eval_groups, i)
+                keep_groups(valid, self.loss_, own, len(labels), "eval_groups")
+            valid_sets.append(data if is_training else valid)
 
         history: dict[str, Any] = {}
         booster = train(
@@ -80,7 +92,9 @@ class _Estimator:
             self.n_estimators,
             valid_sets=valid_sets,
             valid_names=eval_names,
-            feval=[_on_data_set(function) for function in metrics if callable(function)],
+            feval=[
+                _on_data_set(function, self.loss_) for function in metrics if callable(function)
+            ],
             init_model=getattr(init_model, "booster_", init_model),
             callbacks=[*as_list(callbacks), lightgbm.record_evaluation(history)],
         )
@@ -105,6 +119,9 @@ class _Estimator:
     def _num_class(self) -> dict[str, int]:
         return {}
 
+    def _raw(self: Any, X: Any) -> Array:
+        return self.predict(X, raw_score=True)
+
     def _predict(
         self: Any, convert: Callable[[Array], Any], X: Any, *args: Any, **options: Any
     ) -> Any:
@@ -124,13 +141,16 @@ def _pairs(eval_set: Any, eval_X: Any, eval_y: Any) -> list[tuple[Any, Any]]:
     return [eval_set] if isinstance(eval_set, tuple) else as_list(eval_set)
 
 
-def _on_data_set(function: Callable[..., Any]) -> Callable[..., Any]:
-    """An estimator's metric takes the first two, three or four of these arguments."""
+def _on_data_set(function: Callable[..., Any], loss: BaseLoss) -> Callable[..., Any]:
+    """An estimator's metric takes the first two, three or four of these arguments.
+
+    The groups are a number for each row, as they need not be runs.
+    """
     count = len(signature(function).parameters)
 
     def feval(raw: Array, data: lightgbm.Dataset) -> Any:
         y, weight = truth_of(data)
-        return function(*(y, raw, weight, None)[:count])
+        return function(*(y, raw, weight, groups_of(loss.spec, data))[:count])
 
     feval.__name__ = getattr(function, "__name__", "")
     return feval

@@ -6,10 +6,10 @@ import lightgbm
 import numpy as np
 
 from fastloss._boosting.losses import first_link
-from fastloss._boosting.metrics import built_in_scores, built_in_truth
+from fastloss._boosting.metrics import built_in_scores, built_in_truth, by_group
 from fastloss._losses.base import Array
 from fastloss.lightgbm import _params
-from fastloss.lightgbm._data import truth_of
+from fastloss.lightgbm._data import groups_of, truth_of
 from fastloss.lightgbm._parts import Evaluation
 
 _OBJECTIVES = {"identity": "none", "log": "poisson", "logit": "binary", "softmax": "multiclass"}
@@ -36,7 +36,8 @@ class BuiltInMetrics:
         self.params.update(num_leaves=2, force_col_wise=True)
         # An objective checks the labels it trains on, so it gets two rows that suit all of them.
         self.two_rows = lightgbm.Dataset(np.array([[0.0], [1.0]]), [0, 1], params=self.binning)
-        self.labels: dict[lightgbm.Dataset, lightgbm.Dataset] = {}
+        self.two_rows.set_group([2])
+        self.labels: dict[lightgbm.Dataset, tuple[Any, lightgbm.Dataset]] = {}
 
     def __call__(self, raw: Array, data: lightgbm.Dataset) -> list[Evaluation]:
         spec = self.loss.spec
@@ -44,19 +45,22 @@ class BuiltInMetrics:
         params = {**self.params, "num_class": scores.shape[1] if spec.per_class else 1}
         if data not in self.labels:
             self.labels[data] = self._labels_alone(data)
-        labels = self.labels[data].set_init_score(scores.ravel(order="F"))
+        order, labels = self.labels[data]
+        labels.set_init_score(scores[order].ravel(order="F"))
         judge = lightgbm.Booster(params, self.two_rows).add_valid(labels, "")
         results = [(name, value, higher) for _, name, value, higher, *_ in judge.eval_valid()]
         judge.reset_parameter({"verbosity": self.verbosity})  # It is one level for all boosters.
         return results
 
-    def _labels_alone(self, data: lightgbm.Dataset) -> lightgbm.Dataset:
-        """Several outputs go one after another, as rows."""
-        y, weight = built_in_truth(self.loss, truth_of(data))
+    def _labels_alone(self, data: lightgbm.Dataset) -> tuple[Any, lightgbm.Dataset]:
+        """With the order of their rows. Several outputs go one after another, as rows."""
+        spec, truth = self.loss.spec, built_in_truth(self.loss, truth_of(data))
+        order, (y, weight), group = by_group(spec, truth, groups_of(spec, data))
         weight = None if weight is None else np.resize(weight, y.size)
         features, y = np.zeros((y.size, 1), np.float32), y.ravel(order="F")
-        group = data.get_group() if y.size == data.num_data() else None
-        return self.two_rows.create_valid(features, y, weight, group, params=self.binning)
+        if group is None and y.size == data.num_data():
+            group = data.get_group()
+        return order, self.two_rows.create_valid(features, y, weight, group, params=self.binning)
 
 
 class HideFromStopping:

@@ -7,10 +7,10 @@ import lightgbm
 
 from fastloss._boosting.metrics import Metric
 from fastloss._boosting.objective import Derivatives, Objective
-from fastloss._boosting.truth import Truth
+from fastloss._boosting.truth import Truth, codes_of_runs
 from fastloss._core.stored import public
 from fastloss._losses.base import Array, BaseLoss
-from fastloss.lightgbm._data import truth_of
+from fastloss.lightgbm._data import groups_of, truth_of
 
 Evaluation = tuple[str, float, bool]
 
@@ -24,16 +24,18 @@ class _Objective(Objective):
 
 class _NativeObjective(_Objective):
     def __call__(self, raw: Array, data: lightgbm.Dataset) -> Derivatives:
-        return self.derivatives(truth_of(data), raw, reuse=True)
+        return self.derivatives(truth_of(data), raw, groups_of(self.loss.spec, data), reuse=True)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return objective, (self.loss,)
 
 
 class _EstimatorObjective(_Objective):
-    # LightGBM counts the parameters, and passes the weights only if there are three.
-    def __call__(self, y_true: Array, raw: Array, sample_weight: Any = None) -> Derivatives:
-        return self.derivatives(Truth(y_true, sample_weight), raw)
+    # LightGBM counts the parameters, and passes the weights and groups only if there are four.
+    def __call__(
+        self, y_true: Array, raw: Array, sample_weight: Any = None, group: Any = None
+    ) -> Derivatives:
+        return self.derivatives(Truth(y_true, sample_weight), raw, codes_of_runs(group))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return sklearn_objective, (self.loss,)
@@ -41,15 +43,22 @@ class _EstimatorObjective(_Objective):
 
 class _NativeMetric(Metric):
     def __call__(self, raw: Array, data: lightgbm.Dataset) -> Evaluation:
-        return self.__name__, self.value(truth_of(data), raw), False
+        return (
+            self.__name__,
+            self.value(truth_of(data), raw, groups_of(self.loss.spec, data)),
+            False,
+        )
 
     def __reduce__(self) -> tuple[Any, ...]:
         return metric, (self.loss,)
 
 
 class _EstimatorMetric(Metric):
-    def __call__(self, y_true: Array, raw: Array, sample_weight: Any = None) -> Evaluation:
-        return self.__name__, self.value(Truth(y_true, sample_weight), raw), False
+    def __call__(
+        self, y_true: Array, raw: Array, sample_weight: Any = None, group: Any = None
+    ) -> Evaluation:
+        truth = Truth(y_true, sample_weight)
+        return self.__name__, self.value(truth, raw, codes_of_runs(group)), False
 
     def __reduce__(self) -> tuple[Any, ...]:
         return sklearn_metric, (self.loss,)

@@ -15,7 +15,13 @@ from fastloss._boosting.start import starting_score
 from fastloss._boosting.truth import Truth
 from fastloss._losses.base import BaseLoss
 from fastloss.lightgbm import _params
-from fastloss.lightgbm._data import forget_init_model, prepare, replace_init_score, truth_of
+from fastloss.lightgbm._data import (
+    forget_init_model,
+    groups_of,
+    prepare,
+    replace_init_score,
+    truth_of,
+)
 from fastloss.lightgbm._metrics import BuiltInMetrics, HideFromStopping
 from fastloss.lightgbm._parts import objective
 from fastloss.lightgbm._start import HoldStart, boosters_of, init_score
@@ -54,7 +60,7 @@ class _Run:
                 "LightGBM would replace init_score by init_model's scores; give their sum as "
                 "init_score, and no init_model"
             )
-        truth, asked = prepare(data, params), _params.get(params, "num_class")
+        truth, asked = prepare(data, params, loss.spec), _params.get(params, "num_class")
         self.loss = loss
         self.scores = count_scores(loss, *truth, None if asked is None else int(asked))
         self.start = self.best_start(truth)  # Also where it is not used, as it checks the labels.
@@ -90,12 +96,13 @@ class _Run:
 
     def _metrics(self, names: list[str], functions: list[Any]) -> list[Any]:
         own, feval = Metric(self.loss), list(functions)
-        if names and first_link(self.loss.spec) == "identity" and self.scores == 1:
+        spec = self.loss.spec
+        if names and first_link(spec) == "identity" and self.scores == 1 and not spec.couples_rows:
             self.params["metric"] = names
         elif names:
             feval.insert(0, BuiltInMetrics(self.loss, names, self.params))
         if not own.is_among(names, functions):
-            name, value = own.__name__, own.for_one_run(truth_of)
+            name, value = own.__name__, own.for_one_run(truth_of, groups_of)
             feval.append(lambda raw, data: (name, value(raw, data), False))
             if names or functions:
                 self.callbacks.append(self.hide)
@@ -144,7 +151,7 @@ def train(
         if not run.continues:
             forget_init_model(data)
             data.set_reference(train_set)
-        prepare(data, params)
+        prepare(data, params, loss.spec)
     with ExitStack() as restore:
         if starts:
             run.hold.starts[train_set] = run.start
@@ -191,8 +198,8 @@ def cv(
     def start_fold(fold: Any, held_out: Any, params: dict[str, Any]) -> tuple[Any, ...]:
         if preprocess is not None:
             fold, held_out, params = preprocess(fold, held_out, params)
-        truth = prepare(fold, params)
-        prepare(held_out, params)
+        truth = prepare(fold, params, loss.spec)
+        prepare(held_out, params, loss.spec)
         if run.starts_itself(fold):
             run.hold.starts[fold] = start = run.best_start(truth)
             run.add_start(fold, start)

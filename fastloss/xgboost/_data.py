@@ -1,16 +1,24 @@
 """The truth of an `xgboost.DMatrix`."""
 
 from contextlib import ExitStack
+from typing import Any
 
 import xgboost
 
-from fastloss._boosting.truth import Truth, keep_columns, label_for, whole_truth
+from fastloss._boosting.truth import Truth, group_codes, keep_columns, label_for, whole_truth
 from fastloss._core.spec import Spec
 
 
 def truth_of(data: xgboost.DMatrix) -> Truth:
     weight = data.get_weight()
+    if 0 < weight.size < data.num_row():  # XGBoost has one for each of its groups.
+        weight = weight.repeat(data.get_group())
     return Truth(whole_truth(data, data.get_label()), weight if weight.size else None)
+
+
+def groups_of(spec: Spec, data: xgboost.DMatrix) -> Any:
+    """Each row's group, for a loss that reads them."""
+    return group_codes(data, data.get_group()) if spec.couples_rows else None
 
 
 def hide_columns(spec: Spec, data: xgboost.DMatrix, restore: ExitStack) -> None:

@@ -10,7 +10,7 @@ from xgboost.sklearn import _wrap_evaluation_matrices, get_model_categories
 
 from fastloss._boosting import estimators
 from fastloss._boosting.estimators import Classification, Regression, for_eval_set
-from fastloss._boosting.truth import keep_columns, label_for
+from fastloss._boosting.truth import keep_columns, keep_groups, label_for
 from fastloss._core.stored import public
 from fastloss._losses.base import Array, BaseLoss
 from fastloss.xgboost import _params
@@ -47,8 +47,14 @@ class _Estimator:
         sample_weight_eval_set: Any = None,
         base_margin_eval_set: Any = None,
         feature_weights: Any = None,
+        groups: Any = None,
+        eval_groups: Any = None,
     ) -> Any:
-        """As XGBoost's `fit`. A function in `eval_metric` gets raw scores."""
+        """As XGBoost's `fit`. A function in `eval_metric` gets raw scores.
+
+        `groups` has each row's stratum or query, in any order, and `eval_groups` has one such
+        array for each evaluation set.
+        """
         params = self.get_xgb_params()
         estimators.refuse_nested(params)
         metrics = _params.as_list(self.eval_metric)
@@ -88,6 +94,13 @@ class _Estimator:
                 feature_types=feature_types,
                 **dict.fromkeys(("group", "qid", "eval_group", "eval_qid")),
             )
+            keep_groups(data, self.loss_, groups, len(labels))
+            for i, (valid, _) in enumerate(evals):
+                if not (eval_set[i][0] is X and eval_set[i][1] is y):
+                    own = estimators.groups_for_eval_set(groups, eval_groups, i)
+                    keep_groups(valid, self.loss_, own, valid.num_row(), "eval_groups")
+                elif valid is not data:
+                    keep_groups(valid, self.loss_, groups, len(labels))
             run = Run(self.loss_, params, data, linked=True)
             functions = [_on_matrix(function) for function in metrics if callable(function)]
             options = {
@@ -137,6 +150,9 @@ class _Estimator:
                 f"the model was trained with {saved.get('loss', 'no estimator of fastloss')}; load "
                 "it into an estimator with that loss, or into XGBoost's own"
             )
+
+    def _raw(self: Any, X: Any) -> Array:
+        return self.predict(X, output_margin=True)
 
     def _predict(self: Any, convert: Callable[[Array], Any], X: Any, options: Any) -> Any:
         raw = xgboost.XGBModel.predict(self, X, **{**options, "output_margin": True})

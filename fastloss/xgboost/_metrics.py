@@ -12,10 +12,10 @@ import numpy as np
 import xgboost
 
 from fastloss._boosting.losses import first_link
-from fastloss._boosting.metrics import built_in_scores, built_in_truth
+from fastloss._boosting.metrics import built_in_scores, built_in_truth, by_group
 from fastloss._losses.base import Array
 from fastloss.xgboost import _params
-from fastloss.xgboost._data import truth_of
+from fastloss.xgboost._data import groups_of, truth_of
 
 # From the raw scores and their data: a name and a value, or a list of those.
 Function = Callable[[Array, xgboost.DMatrix], Any]
@@ -29,19 +29,23 @@ class BuiltInMetrics:
         options = (*_params.READ_BY_METRICS, "nthread", "n_jobs")
         self.params = {name: params[name] for name in options if name in params}
         self.params.update(objective=_params.OBJECTIVES[first_link(loss.spec)], eval_metric=names)
-        self.judges: dict[xgboost.DMatrix, tuple[xgboost.Booster, xgboost.DMatrix]] = {}
+        self.judges: dict[xgboost.DMatrix, tuple[xgboost.Booster, xgboost.DMatrix, Any]] = {}
 
     def __call__(self, raw: Array, data: xgboost.DMatrix) -> list[tuple[str, float]]:
         scores = built_in_scores(self.loss.spec, raw)
         if data not in self.judges:
-            y, weight = built_in_truth(self.loss, truth_of(data))
+            spec, truth = self.loss.spec, built_in_truth(self.loss, truth_of(data))
+            order, (y, weight), sizes = by_group(spec, truth, groups_of(spec, data))
+            sizes = data.get_group() if sizes is None else sizes
+            if sizes.size and weight is not None:  # XGBoost has one for each group.
+                weight = weight[sizes.cumsum() - 1]
             labels = xgboost.DMatrix(np.zeros((len(y), 1), np.float32), y, weight=weight, nthread=1)
-            if (groups := data.get_group()).size:
-                labels.set_group(groups)
+            if sizes.size:
+                labels.set_group(sizes)
             classes = {"num_class": raw.shape[1]} if self.loss.spec.per_class else {}
-            self.judges[data] = xgboost.Booster(self.params | classes, [labels]), labels
-        judge, labels = self.judges[data]
-        labels.set_base_margin(scores)
+            self.judges[data] = xgboost.Booster(self.params | classes, [labels]), labels, order
+        judge, labels, order = self.judges[data]
+        labels.set_base_margin(scores[order])
         results = (text.rpartition(":") for text in judge.eval(labels, "").split()[1:])
         return [(name.removeprefix("-"), float(value)) for name, _, value in results]
 

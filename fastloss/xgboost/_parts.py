@@ -14,7 +14,7 @@ from fastloss._boosting.truth import Truth
 from fastloss._core.stored import public
 from fastloss._losses import parameters
 from fastloss._losses.base import Array, BaseLoss
-from fastloss.xgboost._data import truth_of
+from fastloss.xgboost._data import groups_of, truth_of
 
 # XGBoost makes no split that gains less than 1e-6, which is one row's worth at this step.
 SMALLEST_STEP = 1e-3
@@ -36,7 +36,7 @@ class MagnifiedObjective(Objective):
 
 class _NativeObjective(MagnifiedObjective):
     def __call__(self, raw: Array, data: xgboost.DMatrix) -> Derivatives:
-        return self.derivatives(truth_of(data), raw, reuse=True)
+        return self.derivatives(truth_of(data), raw, groups_of(self.loss.spec, data), reuse=True)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return objective, (self.loss,)
@@ -56,10 +56,11 @@ class ScaledMetric(Metric):
     scale: float
 
     def exact(self, raw: Array, data: xgboost.DMatrix) -> tuple[str, float]:
-        return self.__name__, self.scale * self.value(truth_of(data), raw)
+        groups = groups_of(self.loss.spec, data)
+        return self.__name__, self.scale * self.value(truth_of(data), raw, groups)
 
-    def _for_xgboost(self, truth: Truth, raw: Array) -> float:
-        value = self.scale * self.value(truth, raw)
+    def _for_xgboost(self, truth: Truth, raw: Array, groups: Any = None) -> float:
+        value = self.scale * self.value(truth, raw, groups)
         if 0 < abs(value) < _SMALLEST_METRIC:
             warnings.warn(
                 f"{self.__name__} is below {_SMALLEST_METRIC}, and XGBoost keeps six decimals of a "
@@ -73,7 +74,8 @@ class ScaledMetric(Metric):
 
 class _NativeMetric(ScaledMetric):
     def __call__(self, raw: Array, data: xgboost.DMatrix) -> tuple[str, float]:
-        return self.__name__, self._for_xgboost(truth_of(data), raw)
+        groups = groups_of(self.loss.spec, data)
+        return self.__name__, self._for_xgboost(truth_of(data), raw, groups)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return partial(metric, scale=self.scale), (self.loss,)

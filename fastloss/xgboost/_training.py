@@ -18,7 +18,7 @@ from fastloss._boosting.start import starting_score
 from fastloss._boosting.truth import Truth
 from fastloss._losses.base import BaseLoss
 from fastloss.xgboost import _params
-from fastloss.xgboost._data import hide_columns, truth_of
+from fastloss.xgboost._data import groups_of, hide_columns, truth_of
 from fastloss.xgboost._metrics import BuiltInMetrics, Evaluate, Function
 from fastloss.xgboost._parts import MagnifiedObjective, ScaledMetric
 
@@ -106,6 +106,10 @@ class Run:
             start = special.expit(np.clip(start, -_WIDEST_LOGIT, _WIDEST_LOGIT))
         return {"base_score": np.ravel(np.exp(start) if self.link == "log" else start).tolist()}
 
+    def _derivatives(self, raw: Any, data: xgboost.DMatrix) -> Any:
+        groups = groups_of(self.loss.spec, data)
+        return self.objective.derivatives(self.truth_of(data), raw, groups, reuse=True)
+
     def options(
         self, options: Any, *, report_loss: bool = True, attributes: Any = None
     ) -> dict[str, Any]:
@@ -114,13 +118,12 @@ class Run:
         if options.pop("obj", None) is not None:
             raise another_objective("obj")
         if not self.built_in:
-            derivatives = self.objective.derivatives
-            options["obj"] = lambda raw, data: derivatives(self.truth_of(data), raw, reuse=True)
+            options["obj"] = self._derivatives
         # XGBoost stops by the last metric, so the loss goes first.
         functions: list[Function] = []
         own, custom = Metric(self.loss), options.pop("custom_metric", None)
         if report_loss and custom is None and not own.is_among(self.metrics, []):
-            name, value = own.__name__, own.for_one_run(self.truth_of)
+            name, value = own.__name__, own.for_one_run(self.truth_of, groups_of)
             functions.append(lambda raw, data: (name, value(raw, data)))
         if self.metrics:
             functions.append(BuiltInMetrics(self.loss, self.metrics, self.metric_params))
