@@ -34,22 +34,26 @@ def look_up(metric: Metric, table: dict[Any, Any]) -> Any:
     return table.get(metric) if inspect.isfunction(metric) else None
 
 
-def as_loss(metric: Metric, options: dict[str, Any]) -> Any:
-    """The loss object that this call amounts to, if that is a mean or a sum over samples."""
+def loss_object(metric: Metric, options: dict[str, Any]) -> BaseLoss | None:
+    """The loss object that this call amounts to, but for its `reduction`."""
     parameters = {name: value for name, value in options.items() if name != "reduction"}
     if inspect.isfunction(metric) and getattr(fastloss, metric.__name__, None) is metric:
         spelled = metric.__name__.replace("_", "")  # Its class has these letters.
         names = (name for name in fastloss.__all__ if name[0].isupper() and name.lower() == spelled)
-        if (name := next(names, None)) is None:
-            return None
-        metric, parameters = getattr(fastloss, name)(**parameters), {}
-    if parameters or options.get("reduction", "mean") not in ("mean", "sum"):
+        name = next(names, None)
+        return None if name is None else getattr(fastloss, name)(**parameters)
+    return metric if isinstance(metric, BaseLoss) and not parameters else None
+
+
+def as_loss(metric: Metric, options: dict[str, Any]) -> Any:
+    """`loss_object`, if the call is a mean or a sum over samples that lie along the rows."""
+    if options.get("reduction", "mean") not in ("mean", "sum"):
         return None
+    loss = loss_object(metric, options)
     try:
-        spec = protocol.checked_spec(metric)
+        return loss if protocol.checked_spec(loss).class_axis != 0 else None
     except TypeError:  # No loss; or one with an override or coupled rows, which must be called.
         return None
-    return metric if spec.class_axis != 0 else None
 
 
 def check_rows_are_samples(loss: BaseLoss, pred: tuple[int, ...], samples: tuple[int, ...]) -> None:

@@ -59,6 +59,22 @@ def test_a_model_does_not_differ_from_itself(metric):
     assert not result.distribution.any()
 
 
+def test_groups_as_queries():
+    y, models = CLASSES.reshape(20, 20), SCORES.reshape(2, 20, 20)
+    weights, strata = np.arange(20) % 4, np.arange(20) % 3
+    options = {"k": 3, "n_resamples": 20, "rng": 0}
+    wide = metrics.bootstrap(
+        metrics.ndcg_score, y, models[0], baseline=models[1], sample_weight=weights,
+        stratify=strata, **options,
+    )  # fmt: skip
+    long = metrics.bootstrap(
+        metrics.ndcg_score, CLASSES, SCORES[0], baseline=SCORES[1], groups=np.arange(N) // 20,
+        sample_weight=weights.repeat(20), stratify=strata.repeat(20), **options,
+    )  # fmt: skip
+    assert long.estimate == pytest.approx(wide.estimate)
+    np.testing.assert_allclose(long.distribution, wide.distribution, atol=1e-14)
+
+
 def test_groups_stay_whole_and_strata_keep_their_size():
     def check(groups, strata):
         counts = np.bincount(groups, minlength=25) / np.bincount(GROUPS)

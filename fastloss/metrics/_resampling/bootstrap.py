@@ -7,8 +7,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastloss.metrics._callables import Metric, row_count, unwrapped, weighted
-from fastloss.metrics._checks import Floats, Score, as_numbers, check_whole, is_real, reject
+from fastloss._core.groups import encode_groups
+from fastloss.metrics._by_group.by_group import by_group
+from fastloss.metrics._callables import Metric, look_up, loss_object, row_count, unwrapped, weighted
+from fastloss.metrics._checks import (
+    Floats,
+    Score,
+    as_frequencies,
+    as_numbers,
+    check_whole,
+    is_real,
+    reject,
+)
+from fastloss.metrics._queries import KERNEL_NAMES
 from fastloss.metrics._resampling.draws import Draws
 from fastloss.metrics._resampling.scoring import Scoring, resampled_scores
 from fastloss.metrics._warnings import warn_undefined
@@ -50,7 +61,8 @@ def bootstrap(
     rng
         A seed or a `numpy.random.Generator`.
     groups
-        A label for each sample. Whole groups are drawn, for samples that are not independent.
+        A label for each sample. Whole groups are drawn, for samples that are not independent. For
+        NDCG and its kin on vectors, and for a ranking loss, each group is one query.
     stratify
         A label for each sample. Each stratum keeps its number of samples, or of groups.
     baseline
@@ -61,6 +73,11 @@ def bootstrap(
     check_whole("n_resamples", n_resamples, 1)
     if not (is_real(confidence_level) and 0 < confidence_level < 1):
         reject("confidence_level", confidence_level, "above 0 and below 1")
+    if groups is not None and _groups_are_queries(metric, y_pred, options):
+        y_pred, baseline, sample_weight, stratify = _by_query(
+            metric, y_true, [y_pred, baseline], groups, sample_weight, stratify, options
+        )
+        metric, y_true, groups, options = _mean_of_scores, y_pred, None, {}
     estimate = metric(y_true, y_pred, **weighted(sample_weight), **options)
     if isinstance(estimate, (tuple, str, dict)):
         raise TypeError(f"metric must return a number or an array, got {type(estimate).__name__}")
@@ -82,6 +99,46 @@ def bootstrap(
     with np.errstate(invalid="ignore"):
         differences = values[0] if baseline is None else values[0] - values[1]
     return _summarised(estimate, differences, confidence_level)
+
+
+def _groups_are_queries(metric: Metric, y_pred: Any, options: dict[str, Any]) -> bool:
+    if look_up(metric, KERNEL_NAMES):
+        return np.shape(y_pred)[1:] in ((), (1,))
+    loss = loss_object(metric, options)
+    return loss is not None and loss.spec.coupling == "groups"
+
+
+def _by_query(
+    metric: Metric,
+    y_true: Any,
+    models: list[Any],
+    groups: Any,
+    sample_weight: Any,
+    stratify: Any,
+    options: dict[str, Any],
+) -> list[Any]:
+    """Each model's score, the weight and the stratum, of the queries that have a score."""
+    if options.get("reduction", "mean") != "mean":
+        reject("reduction", options["reduction"], "'mean' where the groups are queries")
+    n = row_count(models[0])
+    queries, weights = encode_groups(groups, n), as_frequencies(sample_weight, n)
+    columns = [
+        None if model is None else by_group(metric, y_true, model, queries.codes, **options)[1]
+        for model in models
+    ]
+    strata = None if stratify is None else encode_groups(stratify, n, "stratify").codes
+    for by_row, name in (weights, "a query's sample_weight"), (strata, "stratify"):
+        columns.append(None if by_row is None else queries.shared_values(by_row, name))
+    defined = ~np.isnan(np.asarray(columns[0]))
+    if not defined.any():
+        raise ValueError("the metric is undefined on every query")
+    return [None if column is None else column[defined] for column in columns]
+
+
+def _mean_of_scores(_: Any, scores: Any, sample_weight: Any = None) -> float:
+    if sample_weight is not None and not sample_weight.any():
+        return math.nan
+    return float(np.average(scores, weights=sample_weight))
 
 
 def _summarised(estimate: Any, values: Floats, confidence_level: float) -> BootstrapResult:
