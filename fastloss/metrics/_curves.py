@@ -206,7 +206,7 @@ def auc(x: ArrayLike, y: ArrayLike) -> float:
     x, y = as_vector(as_numbers(x, "x"), "x"), as_vector(as_numbers(y, "y"), "y")
     if len(x) != len(y) or len(x) < 2:
         raise ValueError(f"x and y need one length of at least 2, got {len(x)} and {len(y)}")
-    area = kernels("metrics.ranking.trapezoids").trapezoid_area(x, y)
+    area = kernels("metrics.ranking.ranks").trapezoid_area(x, y)
     if area is None:
         raise ValueError("x both rises and falls, so there is no area under the curve")
     return area

@@ -1,3 +1,0 @@
-import numpy as np
-
-def trapezoid_area(x: np.ndarray, y: np.ndarray) -> float | None: ...
