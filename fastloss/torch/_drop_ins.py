@@ -223,7 +223,7 @@ class CrossEntropy(DropIn):
         )
 
 
-DIVERGENCES = ("forward", "reverse", "js")
+DIVERGENCES: tuple[Any, ...] = ("forward", "reverse", "js")
 
 
 class Distillation(DropIn):

@@ -27,7 +27,7 @@ _ORDINARY = (Tensor, torch.nn.Parameter, FakeTensor, FunctionalTensor)
 _NARROW = (torch.float32, torch.bfloat16, torch.float16)
 _FLOATS = (*_NARROW, torch.float64)
 _NUMBERS = (float, int)
-_FEWEST_ELEMENTS = 8192
+_FEWEST_ELEMENTS = 16384
 _LARGEST_POS_WEIGHT = 1 << 17  # It is copied into the loss object.
 
 
@@ -41,11 +41,12 @@ def __dir__() -> list[str]:
     return __all__
 
 
-def _is_small(input: Any) -> bool:
+def _is_small(input: Any, cost: int = 1) -> bool:
     """PyTorch is done with it in the time that an autograd function in Python takes to start."""
     if type(input) is not Tensor or is_dynamo_compiling() or input.layout is not torch.strided:
         return False
-    return input.nbytes < _FEWEST_ELEMENTS * input.itemsize  # `jit.trace` would record `numel`.
+    # `jit.trace` would record `numel`.
+    return cost * input.nbytes < _FEWEST_ELEMENTS * input.itemsize
 
 
 def _is_readable(tensor: Any) -> bool:
@@ -78,8 +79,10 @@ def _result_dtype(reduction: Any, input: Any, *constants: Any) -> torch.dtype | 
     return torch.float32 if widened else dtype
 
 
-def _elementwise_dtype(reduction: Any, input: Any, target: Any, *others: Any) -> torch.dtype | None:
-    if _is_small(input):
+def _elementwise_dtype(
+    reduction: Any, input: Any, target: Any, *others: Any, cost: int = 1
+) -> torch.dtype | None:
+    if _is_small(input, cost):
         return None
     dtype = _result_dtype(reduction, input, target, *others)
     return dtype if dtype and target is not None and target.shape == input.shape else None
@@ -214,7 +217,7 @@ def binary_cross_entropy(
     reduce: bool | None = None,
     reduction: str = "mean",
 ) -> Tensor:
-    dtype = _elementwise_dtype(reduction, input, target, weight)
+    dtype = _elementwise_dtype(reduction, input, target, weight, cost=4)
     if dtype and size_average is None and reduce is None and _broadcasts(weight, input):
         return _fused("binary_cross_entropy", (), reduction, dtype, input, target, weight, None)
     return theirs.binary_cross_entropy(input, target, weight, size_average, reduce, reduction)
@@ -230,7 +233,7 @@ def binary_cross_entropy_with_logits(
     reduction: str = "mean",
     pos_weight: Tensor | None = None,
 ) -> Tensor:
-    dtype = _elementwise_dtype(reduction, input, target, weight, pos_weight)
+    dtype = _elementwise_dtype(reduction, input, target, weight, pos_weight, cost=4)
     if (
         dtype
         and size_average is None

@@ -200,7 +200,7 @@ def test_broadcasting_and_old_arguments_warn_as_pytorchs_do():
 
 def test_small_tensors_go_to_pytorch_and_large_ones_to_the_kernels(monkeypatch):
     monkeypatch.undo()
-    for rows, fused in (10, False), (1000, True):
+    for rows, fused in (10, False), (2000, True):
         y, z = classification(rows, 10)
         assert assert_same(*pair("cross_entropy"), z, y) == fused
         assert assert_same(*pair("mse_loss"), z, torch.randn_like(z)) == fused
