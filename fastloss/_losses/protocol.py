@@ -117,7 +117,7 @@ def fill(
     sample_weight: Any,
     reduction: str,
     *,
-    values: Array | None = None,
+    values: Any = None,
     grad: Array | None = None,
     upstream: Any = None,
 ) -> Any:

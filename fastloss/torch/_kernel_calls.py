@@ -42,7 +42,7 @@ def fill(
         view(pred),
         view(weight),
         reduction,
-        values=view(values),
+        values=False if values is None and reduction == "none" else view(values),
         grad=view(grad),
         upstream=view(upstream),
     )

@@ -67,7 +67,8 @@ cdef class Kernel(Formula):
         self, y_true, y_pred, sample_weight, reduction, bint return_grad, out, upstream=None,
         values=None,
     ):
-        """The value, or the value and the gradient. `values` takes an unreduced value."""
+        """The value, or the value and the gradient. `values` takes an unreduced value, or is False
+        if only the gradient is wanted."""
         cdef Job job
         if out is not None and not return_grad:
             raise ValueError("out takes the gradient, so it needs return_grad=True")
@@ -77,7 +78,8 @@ cdef class Kernel(Formula):
         if return_grad and out is None:
             call.new_results = arrays_per_derivative(call)
             call.new_results += call.reduction == NONE and values is None and call.pred_axis < 0
-        values = add_values(call, VALUES, values) if call.reduction == NONE else None
+        wants_values = call.reduction == NONE and values is not False
+        values = add_values(call, VALUES, values) if wants_values else None
         grad = add_derivative(call, GRAD, out) if return_grad else None
         cdef double reduced = run(call, GRADIENT if return_grad else VALUE)
         value = scalar_of(&reduced, cnp.NPY_DOUBLE) if values is None else unwrapped(values)
