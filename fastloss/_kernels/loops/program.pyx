@@ -165,6 +165,8 @@ cdef void execute(
     cdef const Instruction* instructions = <const Instruction*>(program + 1)
     cdef Step step = Step(NULL, slots, count, NULL)
     cdef int i, operation
+    if program.instructions < n_upcoming:  # The CPU looks far enough ahead in so short a program.
+        n_upcoming = 0
     for i in range(program.instructions):
         step.instruction = &instructions[i]
         step.upcoming = upcoming[i] if i < n_upcoming else NULL
