@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 import fastloss
-from benchmarks.harness import Call, Case, Form, near, speed_test
+from benchmarks.harness import Call, Case, near, speed_test
 
 
 def asymmetric(m, y, p):
@@ -91,7 +91,7 @@ def defined(formula: Callable, y: np.ndarray, pred: np.ndarray) -> Call:
     return partial(loss.value_and_grad, y, pred)
 
 
-def jitted(formula: Callable, y: np.ndarray, pred: np.ndarray) -> Form:
+def jitted(formula: Callable, y: np.ndarray, pred: np.ndarray) -> Call:
     import jax
 
     m = library("jax.numpy", "jax.scipy.special")
@@ -100,16 +100,14 @@ def jitted(formula: Callable, y: np.ndarray, pred: np.ndarray) -> Form:
     def mean(pred: Any, y: Any) -> Any:
         return formula(m, y, *(pred.T if pred.ndim > 1 else [pred])).mean()
 
-    compiled, precision = jax.jit(jax.value_and_grad(mean)), partial(jax.enable_x64, True)
-    with precision():
-        arguments = jax.device_put((pred, y))
+    compiled, arguments = jax.jit(jax.value_and_grad(mean)), jax.device_put((pred, y))
 
     def call() -> Any:
         result = compiled(*arguments)
         result[1].block_until_ready()
         return result
 
-    return Form(call, precision)
+    return call
 
 
 def compiled_twin(name: str, y: np.ndarray, pred: np.ndarray) -> Call:
