@@ -11,6 +11,7 @@ from fastloss._linear.models import LEAST_DAMPING, Dense, Model, Partial, Step, 
 from fastloss._linear.problem import Point, Problem
 
 _DENSE_AT_ONCE = 25  # The most passes that a Hessian may cost, before cheaper models are tried.
+FIRST_DAMPING = 3e-3
 _SEPARATED_STEPS = 3
 _SEPARATED_SCORE = 0.1  # Where the loss decays exponentially, each Newton step is about 1.
 
@@ -50,7 +51,7 @@ class Descent:
     def __init__(self, problem: Problem, point: Point, goal: Goal, model: Model | None) -> None:
         self.problem, self.point, self.goal = problem, point, goal
         self.steps, self.cost = 0, problem.hessian_cost()
-        self.damping, self.must_damp, self.must_resolve = 1e-2, False, False
+        self.damping, self.must_damp, self.must_resolve = FIRST_DAMPING, False, False
         self.age = 0  # Steps since the model was made.
         self.dense = isinstance(model, Dense) or self.cost <= _DENSE_AT_ONCE
         self.model = model or self._new_model()
@@ -120,7 +121,7 @@ class Descent:
                 continue
 
             goal = self.goal.at(self.point)
-            if step.gap < 0.7 * least_gap or self.point.value < least_value - goal.usual:
+            if step.gap < 0.7 * least_gap or self.point.value < least_value - self.goal.usual:
                 least_gap, least_value, idle = min(step.gap, least_gap), self.point.value, 0
             stuck = idle >= (50 if not self.dense else 2 if step.gap <= goal.enough else 12)
             if problem.units.quadratic and self._is_exact() and self.dense and last < math.inf:
@@ -165,6 +166,11 @@ class Descent:
 
     def _adapt_damping(self, length: float, far: bool) -> None:
         if not isinstance(self.model, Dense):
+            return
+        if self.problem.width is not None and self.problem.spec.convex:
+            # A short step is normal here: it ends where another row reaches its kink.
+            self.must_damp = far and not length
+            self.damping = 100 * self.damping if self.must_damp else FIRST_DAMPING
             return
         if self.model.damping:
             factor = 0.2 if length == 1 else 1 / max(length, 1e-2)

@@ -69,5 +69,5 @@ def search(
         share = low_slope / (low_slope - high_slope) if high_slope > 0 else 0.5
         if (rise := high_value - low_point.value) > noise:  # The minimum of a parabola.
             share = min(share, 0.5 / (1 + rise / (-low_slope * (high - low) or 1e-300)))
-        t = low + (high - low) * min(max(share, 0.1), 0.9)
+        t = low + (high - low) * min(max(share, 0.1 if problem.width is None or low else 0.03), 0.9)
     return (low_point, low) if low else None

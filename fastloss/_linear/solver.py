@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastloss._linear import units
-from fastloss._linear.descent import Ending, Goal, Outcome, descend
+from fastloss._linear.descent import FIRST_DAMPING, Ending, Goal, Outcome, descend
 from fastloss._linear.matrix import Vector
 from fastloss._linear.models import Dense
 from fastloss._linear.problem import MOST_DENSE_PARAMETERS, Problem
@@ -15,9 +15,8 @@ from fastloss._linear.samples import Data, Samples
 KINKED_FACTOR = 1e4  # On `tol`: smoothing's error falls only as fast as the width does.
 _SAMPLE_SHARE = 12
 _SAMPLE_STEPS = 25
-_NARROWING = 0.2
-_STAGE = 0.02
-_FIRST_WIDTH = 1.0
+_NARROWING = 0.3
+_EXCESS_SHARE = 0.05  # How much finer than its smoothing a stage is solved.
 _FIRST_WORKING_SET = 50
 
 
@@ -78,7 +77,7 @@ def _fit_smooth(problem: Problem, x0: Vector | None, goal: Goal, most_steps: int
         rough = max(goal.usual, 1e-4 * problem.units.value)
         outcome = _fit_smooth(sample, x0, Goal(rough, rough, rough), _SAMPLE_STEPS)
         if outcome.ending is Ending.CONVERGED:
-            model = Dense(sample, outcome.point._replace(x=outcome.x), 1e-2, False)
+            model = Dense(sample, outcome.point._replace(x=outcome.x), FIRST_DAMPING, False)
             model.problem = problem
             if model.finite and not model.damping:
                 return descend(problem, outcome.x if x0 is None else x0, goal, most_steps, model)
@@ -144,7 +143,7 @@ def _fit_kinked(
     """Follow the minimum of the smoothed loss while the smoothing narrows."""
     measured, steps = problem.units, 0
     x = problem.constant() if x0 is None else x0
-    direction, width = measured.score, _FIRST_WIDTH
+    direction, width = measured.score, 1.0
     if problem.spec.per_class:  # Kinks lie where two classes tie, so no two may move together.
         direction = direction * np.linspace(-1, 1, problem.outputs)
     elif len(problem.spec.predictions) > 1:
@@ -153,7 +152,7 @@ def _fit_kinked(
     while True:
         problem.width = width * direction
         outcome = _fit_smooth(
-            problem, x, Goal(floor, floor, goal.enough, _STAGE), most_steps - steps
+            problem, x, Goal(floor, floor, goal.enough, _EXCESS_SHARE), most_steps - steps
         )
         steps += outcome.steps
         point = outcome.point
