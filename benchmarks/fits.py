@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
+from threadpoolctl import threadpool_limits
 
 import fastloss
 from benchmarks.harness import wait_until_idle
@@ -143,7 +144,7 @@ def fits() -> Iterator[Fit]:
         peers = "skglm" + " glum" * (shape[0] > 500)
         yield synthetic("elastic net", "logistic", shape, peers, l1=0.04, l2=0.004)
     first_order = "lbfgs newton-cg"
-    yield synthetic("sparse", "logistic", (100_000, 50_000), f"{first_order} liblinear", l2=1e-5)
+    yield synthetic("sparse", "logistic", (100_000, 50_000), "newton-cg", l2=1e-5)
     yield synthetic("sparse", "Poisson", (50_000, 20_000), "lbfgs", l2=1e-3)
     yield synthetic("sparse", "multinomial", (20_000, 20_000), first_order, l2=1e-3)
     for l1 in 1e-3, 1e-4:
@@ -158,6 +159,8 @@ def scikit_learn(solver: str, fit: Fit, rows: int, module: str = "sklearn") -> A
     models = __import__(f"{module}.linear_model", fromlist=["*"])
     family, total = fit.family, fit.l1 + fit.l2
     options = {"tol": 1e-5 if solver == "newton-cholesky" else 1e-6, "max_iter": 2000}
+    if fit.group == "sparse" and solver == "newton-cg":
+        options["tol"] = 1e-5
     if family in ("logistic", "multinomial"):
         if solver == "liblinear":  # It penalises the intercept, less so when that is scaled.
             options |= {"intercept_scaling": 100}
@@ -211,6 +214,7 @@ class Statsmodels:
     def fit(self, X: Any, y: np.ndarray) -> "Statsmodels":
         import statsmodels.api as sm
 
+        warnings.simplefilter("ignore")  # Importing it turns its own warnings on.
         X = np.column_stack([np.asarray(X, float), np.ones(len(y))])
         if self.family == "quantile":
             result = sm.QuantReg(y, X).fit(0.9, p_tol=1e-3)
@@ -259,7 +263,10 @@ def compare(fit: Fit, with_peers: bool) -> str:
         given = X.tocsc() if name == "skglm" and sparse.issparse(X) else X
         if name == "skglm":  # Numba compiles.
             model.fit(given[:200, :20].copy(), y[:200])
-        taken, gap = seconds(model, given, y), (value(model) - least) / abs(least)
+        # SciPy's sparse products use no BLAS, whose idle threads would only get in the way.
+        with threadpool_limits(1 if sparse.issparse(X) else None, "blas"):
+            taken = seconds(model, given, y)
+        gap = (value(model) - least) / abs(least)
         notes.append(f"{name} {1e3 * taken:.1f} ({gap:.0e})")
         if gap <= SAME["smooth" if loss.spec.smooth else "kinked"]:
             best = min(best, (taken, name))

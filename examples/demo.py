@@ -1,12 +1,17 @@
-"""Train a softmax classifier on handwritten digits in plain NumPy, with fastloss as the loss."""
+"""Train a classifier in plain NumPy with fastloss as the loss, then fit a table as it comes."""
 
 import timeit
+import warnings
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
-from sklearn.datasets import load_digits
+from sklearn.datasets import load_breast_cancer, load_digits
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import LogisticRegression
 
 import fastloss
+from fastloss.linear_model import LinearClassifier
 
 
 def numpy_loss(y: np.ndarray, logits: np.ndarray) -> tuple[float, np.ndarray]:
@@ -25,7 +30,27 @@ def microseconds(call: Callable[[], object]) -> float:
     return 1e6 * min(timeit.repeat(call, number=100, repeat=10)) / 100
 
 
-def main() -> None:
+def fit_a_table() -> dict[str, float]:
+    """Returns the objective that each estimator reaches."""
+    X, y = load_breast_cancer(return_X_y=True)
+    l2 = 1 / len(y)  # The same penalty as scikit-learn's C=1.
+    objective = fastloss.LinearObjective(fastloss.SigmoidCrossEntropy(), X, y, l2=l2)
+    models = {
+        "fastloss": LinearClassifier(l2=l2),
+        "scikit-learn, newton-cholesky": LogisticRegression(solver="newton-cholesky"),
+        "scikit-learn, default": LogisticRegression(),
+    }
+    print(f"\nLogistic regression on the breast cancer table, {len(y)} x {X.shape[1]}, unscaled")
+    values = {}
+    for name, model in models.items():
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            seconds = min(timeit.repeat(partial(model.fit, X, y), number=1, repeat=10))
+        values[name] = objective.value(objective.pack(model.coef_[0], model.intercept_[0]))
+        print(f"  {name:30} {1e3 * seconds:5.1f} ms   objective {values[name]:.10f}")
+    return values
+
+
+def main() -> dict[str, float]:
     fastloss.show_config()
     pixels, labels = load_digits(return_X_y=True)
     features = np.column_stack([pixels / 16, np.ones(len(pixels))]).astype(np.float32)
@@ -48,6 +73,7 @@ def main() -> None:
     print(f"\nLoss and gradient of {len(y):,} x 10 logits")
     print(f"  fastloss  {ours:6.1f} microseconds")
     print(f"  NumPy     {by_hand:6.1f} microseconds ({by_hand / ours:.1f}x as long)")
+    return fit_a_table()
 
 
 if __name__ == "__main__":

@@ -38,7 +38,7 @@ def maximum_likelihood() -> tuple[np.ndarray, float]:
 
 def fitted(loss: fastloss.Loss, targets: np.ndarray) -> np.ndarray:
     objective = fastloss.LinearObjective(loss, X, targets)
-    return objective.predict(minimize(objective, objective.x0, jac=True).x, X)
+    return objective.predict(objective.solve().x, X)
 
 
 def main() -> tuple[dict[str, float], dict[str, float]]:

@@ -87,8 +87,10 @@ def product(samples: Samples, w: Vector, width: Vector | None, scale: float, v: 
         curvature = _curvature(block, w, width, scale)
         change = block.scores(v, offset=False)
         slopes = np.zeros_like(change)
-        np.add.at(slopes.T, first, (curvature * change[:, second]).T)
-        np.add.at(slopes.T, second, (curvature * change[:, first] * (first != second)).T)
+        for k, m, column in zip(first, second, curvature.T, strict=True):
+            slopes[:, k] += column * change[:, m]
+            if k != m:
+                slopes[:, m] += column * change[:, k]
         result += fused.pull_back(block.matrix, block.rows, slopes)[: len(w)]
     return result
 

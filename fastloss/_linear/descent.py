@@ -48,13 +48,23 @@ class Outcome(NamedTuple):
 
 
 class Descent:
+    """`model` may come from a sample of the rows, or from an earlier descent."""
+
     def __init__(self, problem: Problem, point: Point, goal: Goal, model: Model | None) -> None:
         self.problem, self.point, self.goal = problem, point, goal
         self.steps, self.cost = 0, problem.hessian_cost()
         self.damping, self.must_damp, self.must_resolve = FIRST_DAMPING, False, False
-        self.age = 0  # Steps since the model was made.
-        self.dense = isinstance(model, Dense) or self.cost <= _DENSE_AT_ONCE
+        self._last, self._length = math.inf, 1.0  # The last step's decrement, and its multiple.
+        self._least_gap, self._least_value, self._idle = math.inf, math.inf, 0
+        affordable = _DENSE_AT_ONCE * (1 if problem.width is None else 20)
+        if problem.l1 is not None and problem.width is None:
+            # Without a Hessian, L1 is slow on correlated features, and sparse ones seldom are.
+            is_large = self.cost * problem.pass_nanoseconds() > 3e6
+            affordable = 8 if problem.data.sparse and is_large else 3 * affordable
+        self.dense = isinstance(model, Dense) or self.cost <= affordable
+        self.age = 1  # Steps since the model was made.
         self.model = model or self._new_model()
+        self.age = 0 if self._is_sampled() else self.age
 
     def _new_model(self) -> Model:
         problem, self.age = self.problem, 0
@@ -78,7 +88,7 @@ class Descent:
     def _is_sampled(self) -> bool:
         return isinstance(self.model, Dense) and self.model.rows != self.problem.data.count
 
-    def _renewal_pays(self, gap: float, rate: float, length: float) -> bool:
+    def _renewal_pays(self, gap: float, rate: float) -> bool:
         if not self.dense:
             # Turn to the Hessian once as much has gone on doing without it as it will take.
             self.dense = self.steps >= 3 * self.cost
@@ -92,7 +102,7 @@ class Descent:
             return True
         if not self.age or self.age < max(self.cost / 4, 2 * self._is_sampled()):
             return False
-        if length != 1 or rate >= 1:
+        if self._length != 1 or rate >= 1:
             return True
         if gap <= self.goal.aim or not rate:
             return rate > 0.1
@@ -105,72 +115,90 @@ class Descent:
         gap = math.inf if step is None else step.gap
         return Outcome(ending, x, self.point, self.steps, self.model, heading, gap)
 
+    def _has_reached(self, goal: Goal, gap: float, rate: float) -> bool:
+        if not self.dense:
+            return gap <= goal.usual
+        # The last step is not checked, and is to leave far less: coefficients err by the root.
+        left = 1e3 * gap * min(rate, 1) if self.problem.width is None else 0
+        # An older Hessian is believed only after a step that did as it said.
+        return (rate <= 0.1 or self._is_exact()) and max(gap, left) <= goal.aim
+
+    def _may_jump(self) -> bool:
+        """Whether a tiny step may take away a row's curvature, as it may a squared hinge's."""
+        units, plain = self.problem.units, self.dense and self.problem.width is None
+        return plain and not (units.quadratic or units.linked.any() or self._is_sampled())
+
+    def _is_stuck(self, goal: Goal, gap: float, rate: float) -> bool:
+        if gap < 0.7 * self._least_gap or self.point.value < self._least_value - self.goal.usual:
+            self._least_gap, self._least_value = min(gap, self._least_gap), self.point.value
+            self._idle = 0
+        if not self.dense:
+            return self._idle >= 50
+        if gap > goal.enough * self.problem.units.light_share:
+            return self._idle >= 12
+        is_rounding = self.problem.units.quadratic and self._is_exact() and rate > 0.1
+        return self._idle >= 2 or (is_rounding and self._last < math.inf)
+
     def run(self, most_steps: int) -> Outcome:
-        problem = self.problem
-        last, length = math.inf, 1.0
-        least_gap, least_value, idle, escaping = math.inf, math.inf, 0, 0
-        while True:
-            if self.age and self.dense and problem.width is not None:
-                self.model = self._new_model()
-            if not self.model.finite:
-                return self._outcome(Ending.NOT_FINITE)
+        escaping = second_looks = 0
+        arrived = False
+        while self.model.finite:
             step = self.model.step(self.point)
-            rate = step.decrement / last if 0 < last < math.inf else 1.0
-            if not self._is_exact() and self._renewal_pays(step.gap, rate, length):
+            rate = step.decrement / self._last if 0 < self._last < math.inf else 1.0
+            goal = self.goal.at(self.point)
+            reached = self._has_reached(goal, step.gap, rate)
+            stuck = not reached and self._is_stuck(goal, step.gap, rate)
+            if not self._is_exact() and (
+                self._renewal_pays(step.gap, rate) or (stuck and self.dense)
+            ):
                 self.model = self._new_model()
                 continue
 
-            goal = self.goal.at(self.point)
-            if step.gap < 0.7 * least_gap or self.point.value < least_value - self.goal.usual:
-                least_gap, least_value, idle = min(step.gap, least_gap), self.point.value, 0
-            stuck = idle >= (50 if not self.dense else 2 if step.gap <= goal.enough else 12)
-            if problem.units.quadratic and self._is_exact() and self.dense and last < math.inf:
-                stuck |= rate > 0.1 and step.gap <= goal.enough
-            if not self.dense:
-                reached = step.gap <= goal.usual
-            else:
-                # Only a step that did as the model said shows that the model can be believed.
-                trusted = rate <= 0.1 or self._is_exact()
-                left = step.gap * (1 if goal is not self.goal else 1e3 * min(rate, 1))
-                reached = trusted and max(step.gap, left) <= goal.aim
-            if stuck and not reached and not self._is_exact() and self.dense:
-                self.model = self._new_model()
+            arrived, had_arrived = reached, arrived
+            if reached and not had_arrived and self._may_jump() and step.gap:
+                self._take(step, far=False)
+                self.model = self._new_model() if self.age else self.model
                 continue
             if reached or (stuck and step.gap <= goal.enough):
                 ending = self._judge(step)
                 if ending is None:
-                    least_gap, last, idle = math.inf, math.inf, 0
+                    self._least_gap, self._last, self._idle = math.inf, math.inf, 0
+                    if (second_looks := second_looks + 1) > 100:
+                        return self._outcome(Ending.STALLED, step)
                     continue
                 escaping += ending is Ending.SEPARATED and not self._is_held(step)
                 if ending is not Ending.SEPARATED or escaping >= _SEPARATED_STEPS:
                     return self._outcome(ending, step)
-            if stuck and not reached:
+            if stuck:
                 return self._outcome(Ending.SEPARATED if escaping else Ending.STALLED, step)
             if self.steps >= most_steps:
                 return self._outcome(Ending.OUT_OF_STEPS, step)
+            self._take(step, far=step.gap > goal.enough)
+        return self._outcome(Ending.NOT_FINITE)
 
-            flat = 0.3 if self.dense else 0.9
-            stop_at_zero = not self.dense and problem.l1 is not None
-            found = search(problem, self.point, step.change, flat, stop_at_zero=stop_at_zero)
-            length = 0.0 if found is None else found[1]
-            self._adapt_damping(length, step.gap > goal.enough)
-            idle += 1
-            if found is None:
-                idle += 0 if self.dense else 24
-                self.model = self._new_model()
-                continue
+    def _take(self, step: Step, *, far: bool) -> None:
+        problem, flat = self.problem, 0.3 if self.dense else 0.9
+        stop_at_zero = not self.dense and problem.l1 is not None
+        found = search(problem, self.point, step.change, flat, stop_at_zero=stop_at_zero)
+        self._length = 0.0 if found is None else found[1]
+        self._adapt_damping(self._length, far)
+        self._idle += 1 if found or self.dense else 25
+        if found:
             self.model.learn(self.point, found[0])
-            self.point, last = found[0], step.decrement
+            self.point, self._last = found[0], step.decrement
             self.steps += 1
             self.age += 1
+        if not found or (self.dense and problem.width is not None):
+            self.model = self._new_model()
 
     def _adapt_damping(self, length: float, far: bool) -> None:
         if not isinstance(self.model, Dense):
             return
-        if self.problem.width is not None and self.problem.spec.convex:
+        if self.problem.width is not None and self.problem.spec.convex and self.problem.l1 is None:
             # A short step is normal here: it ends where another row reaches its kink.
             self.must_damp = far and not length
-            self.damping = 100 * self.damping if self.must_damp else FIRST_DAMPING
+            factor = 100 if self.must_damp else 3 if self.model.damping and length < 0.01 else 0.5
+            self.damping = max(factor * self.damping, FIRST_DAMPING)
             return
         if self.model.damping:
             factor = 0.2 if length == 1 else 1 / max(length, 1e-2)
@@ -184,8 +212,20 @@ class Descent:
             return True
         return dot(self.problem.l2 * change, change) > 1e-3 * step.decrement
 
+    def _has_every_direction(self, model: Dense) -> bool:
+        """Whether all that the factor dropped truly has no curvature."""
+        problem = self.problem
+        if not model.dropped or model.dropped == problem.free_shifts().sum():
+            return True
+        if model.dropped == problem.collinear and not self._is_sampled():
+            return True
+        if model.drops_curvature():
+            return False
+        problem.collinear = 0 if model.is_resolved else model.dropped
+        return True
+
     def _judge(self, step: Step) -> Ending | None:
-        """What a small gap means here. None if it took a better model to tell, which is made."""
+        """What a small gap means here. None if it takes a better model to tell, which is made."""
         problem, model = self.problem, self.model
         if isinstance(model, Dense):
             is_smooth = problem.l1 is None and problem.width is None
@@ -195,8 +235,7 @@ class Descent:
                 self.must_damp = False
                 self.model = self._new_model()
                 return None
-            only_shifts = model.dropped == problem.free_shifts().sum()
-            if not only_shifts and model.drops_curvature():
+            if not self._has_every_direction(model):
                 if self._is_sampled():
                     self.model = self._new_model()
                     return None

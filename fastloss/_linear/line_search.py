@@ -34,8 +34,9 @@ def search(
     first = _slope(problem, start, step, 1)
     if not first < 0:
         return None
-    # Smoothing gets a curved loss's slopes right, and its values only nearly.
-    noise = _ROUNDING * (abs(start.value) + problem.units.value) + 0.1 * start.excess
+    noise = _ROUNDING * (abs(start.value) + problem.units.value)
+    if not problem.spec.convex:  # Smoothing gets a curved loss's values only nearly right.
+        noise += 0.02 * start.excess
     if problem.intercept:  # A large one cancels the columns' means, and the scores lose digits.
         size = abs(start.x[-1]) / problem.units.score[-1]
         noise += 0.01 * _ROUNDING * size * problem.units.value

@@ -68,8 +68,7 @@ class Dense(Model):
         self._resolved: Vector | None = None
         self._lasso: Lasso | None = None
         self.damping, self.hessian = 0.0, exact
-        if problem.l1 is not None and problem.width is not None and not forced:
-            damping, forced = LEAST_DAMPING, True
+        forced |= problem.l1 is not None and problem.width is not None
         if forced or not self._factorise(point):
             design, by_output = problem.design(), np.diag(self._curvature)
             reference = (design[:, None, :, None] * by_output[:, None]).reshape(exact.shape)
@@ -269,8 +268,7 @@ class Partial(Model):
             change[(point.x == 0) & (l1 > 0) & (change * gradient >= 0)] = 0
             centred *= self._free
         decrement = abs(dot(gradient, change))
-        # The second is a bound rather than an estimate, so it needs no margin.
-        gap = max(decrement, 0.1 * dot(centred * self._inverse_least, centred)) / 2
+        gap = max(decrement, dot(centred * self._inverse_least, centred)) / 2
         return Step(change, decrement, gap)
 
 

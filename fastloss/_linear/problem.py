@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastloss._kernels.linear import gram
-from fastloss._kernels.linear.algebra import dot
+from fastloss._kernels.linear.algebra import add_multiple, dot
 from fastloss._linear import derivatives
 from fastloss._linear.matrix import Vector
 from fastloss._linear.samples import Data, Samples, ScoreRefusedError, unit_scale
@@ -46,6 +46,7 @@ class Problem:
         self.data, self.features = data, data.features
         self.coefficients = self.features * self.outputs
         self.size = self.coefficients + self.intercept * self.outputs
+        self.collinear = 0  # Directions that were found to have no curvature at all.
         self._design: Vector | None = None
         self._row_products: tuple[Vector, Vector] | None = None
         # The first factor keeps the sums in range, and the second makes them means.
@@ -68,7 +69,7 @@ class Problem:
     def parameters_of(self, features: Any) -> Any:
         """The places of these features' coefficients, and of the intercept."""
         rows = np.append(features, self.features) if self.intercept else features
-        return np.arange(self.size).reshape(-1, self.outputs)[rows].ravel()
+        return (rows[:, None] * self.outputs + np.arange(self.outputs)).ravel()
 
     def constant(self) -> Vector:
         x = np.zeros(self.size)
@@ -138,6 +139,10 @@ class Problem:
     def moments(self, x: Vector) -> Vector:
         return self._mean(derivatives.moments, x, self.width, self._scale, self.centre)
 
+    def is_sparse(self) -> bool:
+        """Whether X is mostly zeros, and not only stored as if it were."""
+        return self.data.sparse and self.data.row_entries < self.features / 5
+
     def is_wide(self) -> bool:
         """Whether a matrix with a row for each sample is a better way than the Hessian."""
         data, single = self.data, len(self.spec.predictions) == 1
@@ -175,11 +180,12 @@ class Problem:
 
     def centred(self, gradient: Vector) -> Vector:
         """A new array: the gradient for the centred parameters."""
-        if self.centre is None:
-            return gradient.copy()
         result = gradient.copy()
-        table = result.reshape(-1, self.outputs)
-        table[:-1] -= self.centre[:, None] * table[-1]
+        if self.centre is not None and self.outputs == 1:
+            add_multiple(-result[-1], self.centre, result)
+        elif self.centre is not None:
+            table = result.reshape(-1, self.outputs)
+            table[:-1] -= self.centre[:, None] * table[-1]
         return result
 
     def uncentred(self, step: Vector) -> Vector:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastloss._linear import units
+from fastloss._linear import units, working_sets
 from fastloss._linear.descent import FIRST_DAMPING, Ending, Goal, Outcome, descend
 from fastloss._linear.matrix import Vector
 from fastloss._linear.models import Dense
@@ -17,7 +17,6 @@ _SAMPLE_SHARE = 12
 _SAMPLE_STEPS = 25
 _NARROWING = 0.3
 _EXCESS_SHARE = 0.05  # How much finer than its smoothing a stage is solved.
-_FIRST_WORKING_SET = 50
 
 
 _quietly = np.errstate(all="ignore")  # Trial points overflow, and are then refused.
@@ -81,60 +80,22 @@ def _fit_smooth(problem: Problem, x0: Vector | None, goal: Goal, most_steps: int
             model.problem = problem
             if model.finite and not model.damping:
                 return descend(problem, outcome.x if x0 is None else x0, goal, most_steps, model)
-    is_wide = problem.features > 3 * _FIRST_WORKING_SET and problem.hessian_cost() > 8
-    if is_wide and problem.l1 is not None and isinstance(problem.data, Samples):
-        return _fit_by_working_sets(problem, x, goal, most_steps)
+    if working_sets.suits(problem):
+        return working_sets.fit(problem, x, goal, most_steps)
     return descend(problem, x, goal, most_steps)
 
 
 def _sample_rows(problem: Problem) -> int:
     """The size of a sample whose fit and Hessian are worth having, or 0."""
     data = problem.data
-    has_rare_columns = data.sparse and data.row_entries < data.features / 5
-    if has_rare_columns or problem.size > MOST_DENSE_PARAMETERS or problem.units.light_share < 1:
+    would_miss = problem.is_sparse() or problem.units.light_share < 1  # Rare columns, heavy rows.
+    if would_miss or problem.size > MOST_DENSE_PARAMETERS:
         return 0
     if problem.units.quadratic and problem.l1 is None and problem.hessian_cost() < 12:
         return 0  # One Hessian is the whole job.
     least = 20 * problem.size + 600
     rows = min(max(data.count // _SAMPLE_SHARE, least), data.largest_sample)
     return rows if least <= rows <= data.count // 4 else 0
-
-
-def _fit_by_working_sets(problem: Problem, x: Vector, goal: Goal, most_steps: int) -> Outcome:
-    """With an L1 penalty, most features stay at 0: fit the likeliest, and then check the others."""
-    data, l1, steps = problem.data, problem.l1, 0
-    assert isinstance(data, Samples) and l1 is not None
-    table_shape = (problem.features, problem.outputs)
-    strength = l1[: problem.coefficients : problem.outputs]
-    working, outcome, finished = np.zeros(problem.features, bool), None, False
-    rough = max(goal.usual, 1e-3 * problem.units.value)
-    while True:
-        point = problem.at(x)
-        if point.value == math.inf:
-            break
-        pull = abs(problem.centred(point.gradient))[: problem.coefficients]
-        pull = pull.reshape(table_shape).max(axis=1) / strength
-        entering = np.count_nonzero((pull > 1 + 1e-9) & ~working)
-        if outcome and ((finished and not entering) or outcome.ending is Ending.OUT_OF_STEPS):
-            return Outcome(outcome.ending, x, point, steps)
-        used = x[: problem.coefficients].reshape(table_shape).any(axis=1) | (strength == 0)
-        count = np.count_nonzero(used)
-        if finished := outcome is not None and (finished or entering <= count / 10):
-            used |= working | (pull > 0.9)  # From now on the set only grows, so this ends.
-        pull[used] = np.inf
-        count = max(np.count_nonzero(used), _FIRST_WORKING_SET, 0 if finished else 2 * count)
-        if count > problem.features / (2 if data.sparse else 3):
-            break
-        features = np.sort(np.argpartition(-np.nan_to_num(pull), count)[:count])
-        working[:], working[features] = False, True
-        places = problem.parameters_of(features)
-        part = problem.on(data.columns(features), features)
-        own_goal = goal if finished else Goal(rough, rough, rough, 0.1)
-        outcome = descend(part, x[places], own_goal, most_steps - steps)
-        x, steps = np.zeros(problem.size), steps + outcome.steps
-        x[places] = outcome.x
-    outcome = descend(problem, x, goal, most_steps - steps)
-    return outcome._replace(steps=steps + outcome.steps)
 
 
 def _fit_kinked(
@@ -161,7 +122,7 @@ def _fit_kinked(
             return outcome._replace(steps=steps, point=problem.at(outcome.x))
         wanted = goal.usual
         if not problem.spec.smooth:
-            wanted = max(KINKED_FACTOR * tol * min(abs(point.value), measured.value), wanted)
+            wanted = max(KINKED_FACTOR * tol * min(abs(point.value), measured.value), 100 * wanted)
 
         # Once the same rows stay on the kinks, the path is straight and ends at the exact minimum.
         end, narrow = _path_end(problem, outcome), point.excess <= wanted or width < 1e-13

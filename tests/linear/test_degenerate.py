@@ -10,8 +10,7 @@ from pytest import approx
 from scipy import sparse
 
 import fastloss
-from fastloss import MSE, LinearObjective, PoissonNLL, SigmoidCrossEntropy
-from fastloss._linear.objective import ConvergenceWarning
+from fastloss import MSE, ConvergenceWarning, LinearObjective, PoissonNLL, SigmoidCrossEntropy
 
 pytestmark = pytest.mark.filterwarnings("error")
 small_and_sampled = pytest.mark.parametrize("rows", [300, 12_000])

@@ -15,6 +15,11 @@ def run(tmp_path, monkeypatch):
     return lambda name: runpy.run_path(str(ROOT / "examples" / name))["main"]()
 
 
+def test_demo(run):
+    values = run("demo.py")
+    assert values["fastloss"] <= min(values.values()) + 1e-12
+
+
 def test_iris(run, capsys):
     f1 = run("iris.py")
     assert f1["gradient descent"] > 0.93 and f1["SGD"] > 0.93

@@ -11,7 +11,7 @@ import fastloss
 def evaluate(loss, options, X, y, weight, w, rows):
     objective = fastloss.LinearObjective(loss, X, y, sample_weight=weight, l2=0.1, **options)
     whole = objective(w), objective.value(w), objective.hessp(w, w), objective.predict(w, X)
-    return *whole, objective(w, rows=rows)
+    return *whole, objective(w, rows=rows), objective.hessian(w) if len(w) < 300 else 0.0
 
 
 def evaluate_sparse(loss, options, like, data, indices, indptr, *rest):
