@@ -111,7 +111,9 @@ class Descent:
     def _outcome(self, ending: Ending, step: Step | None = None) -> Outcome:
         x, heading = self.point.x, None if step is None else step.change
         if ending is Ending.CONVERGED and heading is not None and self.dense:
-            x, self.steps = x + heading, self.steps + 1
+            end, slack = x + heading, self.goal.usual
+            if not self._may_jump() or self.problem.at(end).value <= self.point.value + slack:
+                x, self.steps = end, self.steps + 1
         gap = math.inf if step is None else step.gap
         return Outcome(ending, x, self.point, self.steps, self.model, heading, gap)
 
@@ -228,13 +230,13 @@ class Descent:
         """What a small gap means here. None if it takes a better model to tell, which is made."""
         problem, model = self.problem, self.model
         if isinstance(model, Dense):
-            is_smooth = problem.l1 is None and problem.width is None
-            if is_smooth and model.damping > LEAST_DAMPING and not problem.spec.convex:
-                if not self.must_damp:
+            if problem.width is None and model.damping > LEAST_DAMPING:
+                if self.must_damp:  # Damping shortens the step, and so hides some of the gap.
+                    self.must_damp = False
+                    self.model = self._new_model()
+                    return None
+                if problem.l1 is None and not problem.spec.convex:
                     return Ending.SADDLE
-                self.must_damp = False
-                self.model = self._new_model()
-                return None
             if not self._has_every_direction(model):
                 if self._is_sampled():
                     self.model = self._new_model()

@@ -58,7 +58,8 @@ def search(
             lower = True
         if lower and (abs(slope) <= -flat * first or (slope < 0 and t >= longest)):
             return point, t
-        if lower and problem.l1 is not None and point.value < start.value + 0.2 * t * first:
+        crosses = problem.l1 is not None and (stop_at_zero or (x * start.x * problem.l1 < 0).any())
+        if lower and crosses and point.value < start.value + 0.2 * t * first:
             return point, t  # The penalty's slope jumps, so that of the sum need never be small.
         if lower and slope < 0:
             low, low_point, low_slope = t, point, slope

@@ -16,7 +16,7 @@ from fastloss._linear.problem import Point, Problem
 
 LEAST_DAMPING = 1e-7
 _MOST_DAMPING = 1e12
-_MOST_RESOLVED = 200  # Each takes three passes.
+_MOST_RESOLVED = 200  # Each takes three passes. If those are quick, there may be more.
 _LASSO_RIDGE = 1e-9
 
 
@@ -172,7 +172,8 @@ class Dense(Model):
 
     def resolve(self) -> bool:
         """Take the nearly collinear directions back, if they are few enough."""
-        if not self.dropped or self.dropped > _MOST_RESOLVED:
+        most = max(_MOST_RESOLVED, 3e8 / self.problem.pass_nanoseconds())
+        if not self.dropped or self.dropped > min(most, 5 * _MOST_RESOLVED):
             return not self.dropped
         vectors, roundings = self.null_vectors()
         vectors = vectors[roundings > 0] / np.sqrt(roundings[roundings > 0])[:, None]

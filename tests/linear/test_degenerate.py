@@ -212,3 +212,11 @@ def test_x_is_not_copied(loss):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 5e6  # X has 19 MB.
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_rows_on_the_edge_of_a_squared_hinge(seed):
+    """With room to spare, the minimum is near 0, and every row is about to lose its curvature."""
+    X, _, signal, _ = unscaled(40, 200, seed)
+    result = LinearObjective(fastloss.SquaredHinge(), X, signal > 0, l2=1e-4).solve()
+    assert result.converged and result.value < 1e-8
