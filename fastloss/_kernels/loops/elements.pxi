@@ -365,12 +365,15 @@ cdef void find_domains(Loss* loss, Domain* of_truth, Domain* of_pred) noexcept n
 
 cdef void sweep_to_order(Loss* loss, FastLanes* tag, Block* block) noexcept nogil:
     cdef Domain truth_domain, pred_domain
-    if block.order == CHECK:
+    if Loss in OnlyValues:  # A metric refuses NaN and infinities, so they may go the slow way.
+        if FastLanes is f64:
+            sweep_to(loss, tag, <ToValue*>NULL, block)
+    elif block.order == CHECK:
         find_domains(loss, &truth_domain, &pred_domain)
         check(tag, block, truth_domain, pred_domain)
     elif block.with_limits:
         sweep_to(loss, tag, <ToLimits*>NULL, block)
-    elif block.order == VALUE or ONLY_FLOAT64_VALUES:
+    elif block.order == VALUE:
         sweep_to(loss, tag, <ToValue*>NULL, block)
     elif block.order == GRADIENT:
         sweep_to(loss, tag, <ToGradient*>NULL, block)
@@ -434,7 +437,7 @@ cdef void sweep_any_count(Loss* loss, FastLanes* tag, Block* block) noexcept nog
 cdef void run(Loss* loss, Block* block) noexcept nogil:
     if not block.at[<int>TRUTH]:  # A function of one array ignores its y.
         block.at[<int>TRUTH] = block.at[<int>PRED]
-    if not ONLY_FLOAT64_VALUES and block.precision == SINGLE:
+    if Loss not in OnlyValues and block.precision == SINGLE:
         sweep_any_count(loss, <f32*>NULL, block)
     elif block.precision == DOUBLE:
         sweep_any_count(loss, <f64*>NULL, block)

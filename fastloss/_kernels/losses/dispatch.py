@@ -27,12 +27,12 @@ def _for_elements(family: Any) -> Iterator[str]:
         "WithColumns": [f for f in formulas if f.predictions > 1],
         "OnLogit": [f for f in formulas if f.on_logit],
         "Short": [f for f in formulas if f.short],
+        "OnlyValues": formulas if family.only_float64_values else [],
     }
     for name, members in groups.items():
         yield _fused(name, ["NoLoss", *map(_struct, members)])
     yield "cdef enum:"
-    yield f"    MOST_PREDICTIONS = {max(f.predictions for f in formulas)}"
-    yield f"    ONLY_FLOAT64_VALUES = {family.only_float64_values:d}\n"
+    yield f"    MOST_PREDICTIONS = {max(f.predictions for f in formulas)}\n"
 
     yield "cdef inline int further_predictions(Loss* loss) noexcept nogil:"
     for f in formulas:
