@@ -37,12 +37,22 @@ from fastloss._losses.coupled.ranking import (
     listwise_softmax,
     pairwise_logistic,
 )
+from fastloss._losses.ctc import CTC, ctc
 from fastloss._losses.distillation import (
     Distillation,
     SoftmaxEntropy,
     distillation,
     softmax_entropy,
 )
+from fastloss._losses.embeddings import (
+    CosineDistance,
+    InfoNCE,
+    Triplet,
+    cosine_distance,
+    info_nce,
+    triplet,
+)
+from fastloss._losses.ensembles import EnsembleCRPS, ensemble_crps
 from fastloss._losses.likelihood import (
     GammaNLL,
     GaussianNLL,
@@ -53,6 +63,7 @@ from fastloss._losses.likelihood import (
     poisson_nll,
     tweedie_nll,
 )
+from fastloss._losses.margins import MulticlassHinge, multiclass_hinge
 from fastloss._losses.probabilities import (
     CategoricalCrossEntropy,
     Entropy,
@@ -87,24 +98,29 @@ from fastloss._losses.softmax import (
 )
 
 __all__ = [
+    "CTC",
     "MAE",
     "MSE",
     "RMSE",
     "BinaryCrossEntropy",
     "CategoricalCrossEntropy",
     "ConvergenceWarning",
+    "CosineDistance",
     "CoxNLL",
     "Distillation",
+    "EnsembleCRPS",
     "Entropy",
     "GammaNLL",
     "GaussianNLL",
     "Hinge",
     "Huber",
+    "InfoNCE",
     "KLDivergence",
     "LinearObjective",
     "ListwiseSoftmax",
     "LogCosh",
     "Loss",
+    "MulticlassHinge",
     "PairwiseLogistic",
     "Pinball",
     "PoissonNLL",
@@ -119,24 +135,30 @@ __all__ = [
     "SoftmaxKLDivergence",
     "Solution",
     "SquaredHinge",
+    "Triplet",
     "TweedieNLL",
     "binary_cross_entropy",
     "categorical_cross_entropy",
+    "cosine_distance",
     "cox_nll",
+    "ctc",
     "define",
     "distillation",
+    "ensemble_crps",
     "entropy",
     "gamma_nll",
     "gaussian_nll",
     "get_num_threads",
     "hinge",
     "huber",
+    "info_nce",
     "kl_divergence",
     "linear_softmax_cross_entropy",
     "listwise_softmax",
     "log_cosh",
     "mae",
     "mse",
+    "multiclass_hinge",
     "pairwise_logistic",
     "pinball",
     "poisson_nll",
@@ -154,5 +176,6 @@ __all__ = [
     "softmax_kl_divergence",
     "special",
     "squared_hinge",
+    "triplet",
     "tweedie_nll",
 ]

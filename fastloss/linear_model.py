@@ -12,6 +12,7 @@ from fastloss._core.extras import needs_extra
 from fastloss._core.groups import encode_groups
 from fastloss._linear.arguments import by_feature, check_loss
 from fastloss._linear.objective import MAX_ITER, TOL, LinearObjective, Objective
+from fastloss._losses import protocol
 from fastloss._losses.base import BaseLoss, Loss
 from fastloss._losses.binary import SigmoidCrossEntropy
 from fastloss._losses.ordering import is_judged_by_order, order_score
@@ -209,6 +210,7 @@ class LinearRegressor(RegressorMixin, _LinearModel):
         if reset:
             self.loss_ = MSE() if self.loss is None else self.loss
         spec = self.loss_.spec
+        protocol.refuse_rows_without_classes(self.loss_)
         if spec.per_class or spec.truth_domain == "sign":
             raise ValueError(f"{self.loss_!r} is a loss of classes; use LinearClassifier")
         if not (np.ma.is_masked(y) or (_is_plain(y) and np.isfinite(y).all())):

@@ -36,12 +36,16 @@ def check_long(base, n, weighted):
         problem.check(expected, sample_weight=given, reduction=reduction)
 
 
+# Their arrays do not fit the table, so tests/families has them.
+OWN_TESTS = {"ctc", "cosine_distance", "ensemble_crps", "info_nce", "multiclass_hinge", "triplet"}
+
+
 def test_table_and_oracle_cover_every_loss():
     names = [name for name in fastloss.__all__ if inspect.isroutine(getattr(fastloss, name))]
     losses = [n for n in names if "reduction" in inspect.signature(getattr(fastloss, n)).parameters]
     losses = {"rmse", *losses} - {"linear_softmax_cross_entropy"}
     coupled = {n for n in losses if ".coupled." in getattr(fastloss, n).__module__}  # tests/coupled
-    assert losses == {loss.name for loss in LOSSES} | coupled == set(reference.__all__)
+    assert losses == {loss.name for loss in LOSSES} | coupled | OWN_TESTS == set(reference.__all__)
 
 
 @pytest.mark.parametrize("name", reference.__all__)

@@ -16,6 +16,10 @@ FAMILIES = {
     "fastloss._losses.coupled.cox": "Survival",
     "fastloss._losses.coupled.ranking": "Ranking",
     "fastloss._losses.coupled.dice": "Overlap",
+    "fastloss._losses.margins": "Classes, from scores",
+    "fastloss._losses.ensembles": "Ensemble forecasts",
+    "fastloss._losses.embeddings": "Embeddings",
+    "fastloss._losses.ctc": "Sequences",
     "fastloss.special": "`fastloss.special`",
 }
 SHARED = ("sample_weight", "reduction", "return_grad", "out")

@@ -10,6 +10,7 @@ from fastloss._losses.base import BaseLoss, Loss
 
 
 def check_metric(loss: BaseLoss) -> Spec:
+    protocol.refuse_rows_without_classes(loss)
     spec = protocol.checked_spec(loss, whole_data=True)
     if spec.coupling == "overlap":
         raise TypeError(

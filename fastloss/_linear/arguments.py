@@ -16,6 +16,7 @@ from fastloss._losses.targets import Targets, prediction_shape
 
 
 def check_loss(loss: Any, groups: Any = None, *, whole_data: bool = False) -> None:
+    protocol.refuse_rows_without_classes(loss)
     if isinstance(loss, BaseLoss) and loss.spec.coupling in ("groups", "risk_sets"):
         protocol.checked_spec(loss, whole_data=whole_data)
         return

@@ -43,7 +43,7 @@ def blocks(
         yield piece, X[piece if rows is None else rows[piece]].astype(layer.coef.dtype, copy=False)
 
 
-def _add_gradient(sums: Layer, block: NDArray[Any], slopes: NDArray[Any]) -> None:
+def add_gradient(sums: Layer, block: NDArray[Any], slopes: NDArray[Any]) -> None:
     # matmul cannot add to its output, so the terms are made in parts that stay in cache.
     outputs, features = sums.coef.shape
     for part in pieces(outputs, max(256, _CACHED_BYTES // (features * block.itemsize))):
@@ -94,7 +94,7 @@ def sweep(
             else:
                 values[place] = value
             if sums is not None:
-                _add_gradient(sums, block, slopes)
+                add_gradient(sums, block, slopes)
             if input_gradient is not None:  # Last, as it may be X itself.
                 input_gradient[place] = slopes @ layer.coef
     return float(total)

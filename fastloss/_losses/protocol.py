@@ -54,6 +54,15 @@ def checked_spec(loss: object, *, whole_data: bool = False, any_call: bool = Fal
     return loss.spec
 
 
+def refuse_rows_without_classes(loss: object) -> None:
+    """For a fit, which reads a row of scores as one for each class."""
+    if isinstance(loss, Loss) and loss.spec.row_holds in ("members", "coordinates"):
+        raise TypeError(
+            f"{type(loss).__name__} takes a row of {loss.spec.row_holds}, which no linear model or "
+            "booster here predicts; to train on it, use its gradient or fastloss.torch.wrap"
+        )
+
+
 def without_subclass(loss: BaseLoss) -> Any:
     """The same loss, of the built-in or defined class that a user's subclass derives from."""
     own = loss._own_class()

@@ -14,6 +14,7 @@ from ._binary import (
     squared_hinge,
 )
 from ._coupled import cox_nll, listwise_softmax, pairwise_logistic, sigmoid_dice, softmax_dice
+from ._distances import cosine_distance, ensemble_crps, info_nce, multiclass_hinge, triplet
 from ._distillation import distillation, softmax_entropy
 from ._multiclass import (
     categorical_cross_entropy,
@@ -36,22 +37,28 @@ from ._regression import (
     rmse,
     tweedie_nll,
 )
+from ._sequences import ctc
 
 __all__ = [
     "binary_cross_entropy",
     "categorical_cross_entropy",
+    "cosine_distance",
     "cox_nll",
+    "ctc",
     "distillation",
+    "ensemble_crps",
     "entropy",
     "gamma_nll",
     "gaussian_nll",
     "hinge",
     "huber",
+    "info_nce",
     "kl_divergence",
     "listwise_softmax",
     "log_cosh",
     "mae",
     "mse",
+    "multiclass_hinge",
     "pairwise_logistic",
     "pinball",
     "poisson_nll",
@@ -66,5 +73,6 @@ __all__ = [
     "softmax_focal",
     "softmax_kl_divergence",
     "squared_hinge",
+    "triplet",
     "tweedie_nll",
 ]

@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 from catalogue_coupled import coupled_calls
 from catalogue_defined import defined_calls
+from catalogue_families import ctc_calls, distance_calls
 from catalogue_linear import dense_calls, sparse_calls
 from catalogue_metrics import label_calls, regression_calls, score_calls
 from problems import PLAIN, VARIANTS
@@ -92,6 +93,8 @@ OTHERS = [
     Family("constants", constant_calls),
     Family("coupled", coupled_calls),
     Family("defined", defined_calls),
+    Family("ctc", ctc_calls),
+    Family("distances", distance_calls),
     Family("linear", dense_calls),
     Family("sparse", sparse_calls),
     Family("regression metrics", regression_calls),

@@ -7,8 +7,8 @@ from libc.math cimport INFINITY
 from fastloss._kernels.arrays.kinds cimport kind_of
 from fastloss._kernels.arrays.planes cimport UNMASKED, UNSUPPORTED
 from fastloss._kernels.driver.block cimport (
-    CLASS_LABEL, DECLARED, DIRECTION, DOUBLE, MASK, NON_NEGATIVE, POSITIVE, PRED, PROBABILITY,
-    SIGN_LABEL, SINGLE, TARGET_PROBABILITY, TRUTH, UPSTREAM, WEIGHT, WEIGHT_VALUE,
+    CLASS_LABEL, DECLARED, DIRECTION, DOUBLE, MASK, NON_NEGATIVE, PARAMETER, POSITIVE, PRED,
+    PROBABILITY, SIGN_LABEL, SINGLE, TARGET_PROBABILITY, TRUTH, UPSTREAM, WEIGHT, WEIGHT_VALUE,
 )
 from fastloss._kernels.driver.job cimport SPARE_OPERANDS, has
 from fastloss._kernels.driver.operands cimport (
@@ -98,6 +98,49 @@ cdef int refuse_binary_problem(Call call) except -1:
     return 0
 
 
+cdef int add_masked_members(Call call) except -1:
+    """The kernel leaves them out. Only an ensemble with no other member is skipped."""
+    mask = np.ma.getmaskarray(call.pred)
+    empty = np.asarray(mask.all(call.pred_axis))
+    call.keep((mask, empty))
+    call.add_array(PRED, call.pred, call.pred_axis, True)
+    call.add_array(PARAMETER, mask, call.pred_axis, True)
+    return call.add_array(MASK, empty, -1, False)
+
+
+cdef int add_other_rows(Call call) except -1:
+    names = call.formula.pred_names
+    for name, rows in zip(names[1:], call.separate[1:]):
+        if not same_shape(rows, call.pred):
+            raise ValueError(
+                f"{name} has shape {shape_of(rows)}, but {names[0]} has {shape_of(call.pred)}"
+            )
+        call.add_input(PRED, rows, call.pred_axis, True)
+    return 0
+
+
+cdef int add_one_truth_per_row(Call call) except -1:
+    cdef cnp.ndarray truth = call.truth
+    call.job.block.labelled = call.formula.has_rivals
+    if call.formula.has_rivals and call.job.block.classes == 1:
+        raise ValueError(
+            f"y_pred has shape {shape_of(call.pred)}, so there is one class along axis "
+            f"{call.formula.axis}, and it has no rival; for one score per sample, use hinge"
+        )
+    if not (
+        truth.ndim == 0 or (truth.ndim == call.job.axes and call.leads_samples(truth, -1, False))
+        or call.is_sample_column(truth)
+    ):
+        if not call.keeps_class_axis(truth, False):
+            raise ValueError(
+                f"y_true has shape {shape_of(truth)}, but y_pred has shape {shape_of(call.pred)}; "
+                f"give one {'class index' if call.formula.has_rivals else 'number'} for each row "
+                f"along axis={call.formula.axis}, in the shape {call.sample_shape()}"
+            )
+        call.truth_axis = call.pred_axis
+    return call.add_input(TRUTH, truth, call.truth_axis, False)
+
+
 @cython.final
 @cython.no_gc
 @cython.freelist(8)
@@ -126,6 +169,7 @@ cdef class Call:
             last = last.next
         last.next = self.spare_operand()
         describe(self.job, last.next, array, axis, 0)
+        last.next.per_class = per_class
         return 0
 
     cdef int add_input(self, Slot slot, cnp.ndarray array, int axis, bint per_class) except -1:
@@ -196,12 +240,22 @@ cdef class Call:
         if pred.shape[self.pred_axis] == 0:
             raise errors.no_classes(self.formula.pred_names[0], shape_of(pred), wanted)
         self.full, self.narrow, self.truth_axis = pred, is_narrow(pred), -1
+        others = () if self.separate is None else self.separate[1:]
+        for other in others:
+            self.narrow &= is_narrow(other)
         self.formula.prepare(job, pred.shape[self.pred_axis], SINGLE if self.narrow else DOUBLE)
         job.axes = pred.ndim - 1
         for axis in range(job.axes):
             job.shape[axis] = pred.shape[axis + (axis >= self.pred_axis)]
-        self.add_input(PRED, pred, self.pred_axis, True)
-        if self.truth is not None:
+        if self.formula.has_members and not cnp.PyArray_CheckExact(pred):
+            add_masked_members(self)
+        else:
+            self.add_input(PRED, pred, self.pred_axis, True)
+        if others:
+            add_other_rows(self)
+        if self.formula.has_members or self.formula.has_rivals:
+            add_one_truth_per_row(self)
+        elif self.truth is not None:
             self.add_class_truth(self.truth)
         if self.formula.is_softmax_loss:
             refuse_binary_problem(self)
@@ -261,7 +315,7 @@ cdef class Call:
         """From the arguments, as a job that has run has merged its axes."""
         shape = shape_of(self.full)
         axis = self.pred_axis if self.full is self.pred else self.truth_axis
-        if self.separate is not None and self.full is not self.truth:
+        if self.separate is not None and self.full is not self.truth and not self.formula.per_class:
             axis = -1
         return shape if axis < 0 else shape[:axis] + shape[axis + 1:]
 

@@ -7,7 +7,7 @@ from fastloss._kernels.driver.job cimport Job
 cdef class Formula:
     cdef readonly object spec
     cdef readonly bint per_class, takes_truth, takes_probabilities, takes_indices
-    cdef readonly bint of_residual, is_two_pass, is_softmax_loss
+    cdef readonly bint of_residual, is_two_pass, is_softmax_loss, has_rivals, has_members
     cdef readonly Py_ssize_t axis, truths, predictions
     cdef readonly tuple pred_names, expected
     cdef readonly dict arrays

@@ -71,6 +71,7 @@ cdef class Formula:
         self.takes_probabilities = spec.truth_domain in ("probability", "class")
         self.takes_indices, self.of_residual = spec.truth_domain == "class", spec.of_residual
         self.is_softmax_loss = self.takes_truth and spec.links == ("softmax",)
+        self.has_rivals, self.has_members = spec.row_holds == "rivals", spec.row_holds == "members"
         self.per_class, self.axis = spec.class_axis is not None, spec.class_axis or 0
         self.ignore_index = NAN
         if ignore_index is not None:  # In halves, as it may have more digits than a double.

@@ -129,15 +129,13 @@ cdef inline void describe(const Job* job, const Stage* stage, Block* block) noex
         name_upcoming(job, stage, block)
 
 
-cdef void apply_upstream(const Job* job, const Stage* stage, const Block* block) noexcept nogil:
+cdef void apply_upstream(
+    const Job* job, const Stage* stage, const char* factors, char* grad
+) noexcept nogil:
     """Multiply each sample's gradient, while the block is still in cache."""
     cdef Py_ssize_t size = size_of(stage.kind), classes = job.block.classes, i, first = 0, count
-    cdef const char* factors = <const char*>block.at[<int>UPSTREAM]
-    cdef char* grad = <char*>block.at[<int>GRAD]
     if not classes:
-        for i in range(columns_of(job, GRAD)):
-            grad = <char*>column_at(block, GRAD, i)
-            job.converters.multiply(stage.kind, grad, factors, 1, stage.count)
+        job.converters.multiply(stage.kind, grad, factors, 1, stage.count)
     elif not stage.pitch:
         for i in range(stage.count):
             job.converters.multiply(
@@ -162,6 +160,7 @@ cdef enum Attempt:
 
 cdef Attempt attempt(const Job* job, Stage stage, Scratch* scratch, Totals* totals) noexcept nogil:
     cdef Block block
+    cdef Py_ssize_t column
     if not lay_out(job, &stage, scratch, &block):
         totals.outcome.out_of_memory = True
         return DONE
@@ -178,8 +177,10 @@ cdef Attempt attempt(const Job* job, Stage stage, Scratch* scratch, Totals* tota
         return DONE
     if not is_trustworthy(&block, stage.count):
         return TOO_HARD
-    if has(job, UPSTREAM) and has(job, GRAD):
-        apply_upstream(job, &stage, &block)
+    for column in range(columns_of(job, GRAD) if has(job, UPSTREAM) else 0):
+        apply_upstream(
+            job, &stage, <char*>block.at[<int>UPSTREAM], <char*>column_at(&block, GRAD, column)
+        )
     if stage.copied & ~INPUT_SLOTS:
         exchange(job, ~INPUT_SLOTS, &stage, &block)
     if job.weight_scale != 1:

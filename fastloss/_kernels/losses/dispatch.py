@@ -68,7 +68,7 @@ def _for_rows(family: Any) -> Iterator[str]:
     numbers = dict.fromkeys(number for f in formulas for number in f.numbers)
     yield "from libc.string cimport memset\n"
     yield "cdef enum Formula:\n" + "".join(f"    {f.name.upper()}\n" for f in formulas)
-    yield "cdef struct Settings:\n    Formula formula"
+    yield "cdef struct Settings:\n    Formula formula\n    int predictions"
     yield from (f"    double {number}" for number in numbers)
     yield f'\ninclude "fastloss/_kernels/{family.loop}"\n'
     yield "def entry(str name, dict parameters):"
@@ -77,7 +77,7 @@ def _for_rows(family: Any) -> Iterator[str]:
     yield "    memset(&settings, 0, sizeof(Settings))"
     for f in formulas:
         yield f'    if name == "{f.name}":'
-        yield f"        settings.formula = {f.name.upper()}"
+        yield f"        settings.formula, settings.predictions = {f.name.upper()}, {f.predictions}"
         yield from (f'        settings.{number} = parameters["{number}"]' for number in f.numbers)
         yield f"        return <size_t>run, {f.nanoseconds}, packed[:sizeof(Settings)], {f.scratch}"
     yield "    raise KeyError(name)"

@@ -117,6 +117,16 @@ FAMILIES = [
         ],
     ),
     Family(
+        "losses.distances",
+        "loops/rows/distances.pxi",
+        [
+            Formula("multiclass_hinge", 0.2),
+            Formula("cosine_distance", 0.25),
+            Formula("triplet", 0.4, numbers=("margin",), predictions=3),
+            Formula("ensemble_crps", 2.0, scratch=6, numbers=("fair",)),
+        ],
+    ),
+    Family(
         "losses.special_rows",
         "loops/rows/special.pxi",
         [Formula("softmax", 0.3), Formula("log_softmax", 0.3), Formula("logsumexp", 0.25)],

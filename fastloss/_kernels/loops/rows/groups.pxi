@@ -14,7 +14,7 @@ from libc.math cimport INFINITY, NAN, isfinite
 
 from fastloss._kernels.driver.block cimport (
     CLASS_LABEL, DOUBLE, GRAD, HESS, SINGLE, TRUTH, VALUES, WEIGHT, WEIGHT_VALUE, Block, Domain,
-    Fault, Slot,
+    Fault, Slot, column_at,
 )
 from fastloss._kernels.loops.rows.walk cimport (
     ClassLanes, Rows, SampleLanes, Walk, all_live, enter, get, get_samples, members, of_member, put,
@@ -136,7 +136,7 @@ cdef void run_groups(const Settings* given, Walk* walk, Lanes* tag, Block* block
     cdef Py_ssize_t tile_end = block.pitch
     cdef bint ignores = block.ignore_index == block.ignore_index, lifted, met_limits = False
     cdef bint has_masses = ignores or block.at[<int>WEIGHT] != NULL or block.class_weight != NULL
-    cdef int slot
+    cdef int slot, column
     while rows.sample < rows.block.count:
         rows.filled = min(width(like), rows.block.count - rows.sample)
         if Walk is SampleLanes and not rows.block.padded and rows.filled < width(like):
@@ -151,9 +151,10 @@ cdef void run_groups(const Settings* given, Walk* walk, Lanes* tag, Block* block
             return
         if lifted or not (all_live(&rows) or (Walk is SampleLanes and rows.live_bits)):
             for slot in range(<int>GRAD, <int>HESS + 1):
-                if rows.block.at[slot]:
+                for column in range(settings.predictions if rows.block.at[slot] else 0):
                     finish_derivative(
-                        walk, &rows, rows.block.at[slot], &unlift if lifted else <Lanes*>NULL
+                        walk, &rows, column_at(block, <Slot>slot, column),
+                        &unlift if lifted else <Lanes*>NULL,
                     )
         if unlikely(rows.has_limits):
             # Summed apart, so that an overflow among the other samples still shows.

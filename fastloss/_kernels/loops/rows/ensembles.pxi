@@ -1,0 +1,186 @@
+# The continuous ranked probability score of an ensemble, from its sorted members.
+#
+# Each lane holds one ensemble, and a sorting network sorts them all at once. PARAMETER, if present,
+# is 1 for the members that are left out.
+
+from libc.math cimport INFINITY
+from libc.stdint cimport int64_t
+
+from fastloss._kernels.arrays.sorting cimport key_of, sort_keys, sort_pairs, value_of
+from fastloss._kernels.driver.block cimport (
+    CHECK, EXTENDED, GRAD, HESS, PARAMETER, PRED, SINGLE, TRUTH, Block
+)
+from fastloss._kernels.loops.rows.walk cimport (
+    ClassLanes, Rows, SampleLanes, Walk, enter, get, get_samples, set_aside_as_nan, weighted
+)
+from fastloss._kernels.loops.sums cimport Sum, accumulate, by_lane, empty_sum, settle
+from fastloss._kernels.math.arithmetic cimport mul_or_redo
+from fastloss._kernels.simd cimport *
+
+
+cdef inline bint has_too_few_ensembles(const Block* block) noexcept nogil:
+    """To fill the lanes, or the scratch that those need. They go to `wide`, and a plain sort."""
+    cdef f32 singles
+    cdef f64 doubles
+    cdef Py_ssize_t lanes = width(singles) if block.precision == SINGLE else width(doubles)
+    if block.pitch or block.precision == EXTENDED or block.order == CHECK:
+        return False
+    return 2 * block.count < lanes
+
+
+cdef inline void order_pair(
+    FastLanes* x, FastLanes* places, Py_ssize_t i, Py_ssize_t j
+) noexcept nogil:
+    cdef FastLanes a = x[i], b = x[j], first, second
+    x[i], x[j] = smaller(a, b), larger(a, b)
+    if places:
+        first, second = places[i], places[j]
+        places[i], places[j] = where(b < a, second, first), where(b < a, first, second)
+
+
+cdef inline void merge(
+    FastLanes* x, FastLanes* places, Py_ssize_t half, Py_ssize_t n
+) noexcept nogil:
+    """Batcher's odd-even merge. Pairs that reach past `n` would meet +inf, so they are left out."""
+    cdef Py_ssize_t i, gap = half // 2
+    for i in range(n - half):
+        order_pair(x, places, i, i + half)
+    while gap:
+        i = gap
+        while i + gap < n:
+            order_pair(x, places, i, i + gap)
+            i = (i + 1) | gap
+        gap //= 2
+
+
+cdef inline void sort_four(FastLanes* x, FastLanes* places) noexcept nogil:
+    order_pair(x, places, 0, 1)
+    order_pair(x, places, 2, 3)
+    order_pair(x, places, 0, 2)
+    order_pair(x, places, 1, 3)
+    order_pair(x, places, 1, 2)
+
+
+cdef void sort_lanes(FastLanes* x, FastLanes* places, Py_ssize_t n) noexcept nogil:
+    """Depth first, so that all but the last merges stay in cache. `places` move with `x`."""
+    cdef Py_ssize_t half = 1
+    if n == 4 and not places:
+        sort_four(x, <FastLanes*>NULL)
+    elif n > 1:
+        while 2 * half < n:
+            half *= 2
+        sort_lanes(x, places, half)
+        sort_lanes(x + half, places + half if places else places, n - half)
+        if places:
+            merge(x, places, half, n)
+        else:
+            merge(x, <FastLanes*>NULL, half, n)
+
+
+cdef void sort_one(wide* x, wide* places, Py_ssize_t n, int64_t* keys) noexcept nogil:
+    cdef int64_t* order = keys + n
+    cdef Py_ssize_t i
+    cdef wide member
+    for i in range(n):
+        member = x[i]
+        keys[i], order[i] = key_of(first_lane(member)), i
+    if places:
+        sort_pairs(keys, order, n, order + n)
+    else:
+        sort_keys(keys, n)
+    for i in range(n):
+        x[i] = splat(member, value_of(keys[i]))
+        if places:
+            places[i] = splat(member, <double>order[i])
+
+
+cdef void read_members(
+    Walk* walk, Rows[Lanes]* rows, const void* array, Lanes* x
+) noexcept nogil:
+    cdef Py_ssize_t i, lane, start, classes = rows.block.classes
+    if Walk is SampleLanes:
+        enter(walk, rows, 0)
+        for i in range(classes):
+            x[i] = get(walk, rows, array, i, rows.zero)
+    else:
+        for lane in range(width(rows.zero)):
+            start = rows.group_start + min(lane, rows.filled - 1) * classes
+            for i in range(classes):
+                store_first_lane(broadcast(rows.zero, array, start + i), x + i, lane)
+
+
+cdef void scatter_slopes(
+    Walk* walk, Rows[Lanes]* rows, const Lanes* slopes, const Lanes* places
+) noexcept nogil:
+    cdef Py_ssize_t i, lane, start, classes = rows.block.classes
+    cdef Py_ssize_t stride = 1 if Walk is ClassLanes else rows.stride
+    cdef void* grad = rows.block.at[<int>GRAD]
+    for lane in range(rows.filled):
+        start = rows.group_start + lane * (classes if Walk is ClassLanes else 1)
+        for i in range(classes):
+            store_first_lane(
+                broadcast(rows.zero, slopes + i, lane), grad,
+                start + lane_as_index(places[i], lane) * stride,
+            )
+
+
+cdef void find_slopes(
+    Rows[Lanes]* rows, const Lanes* x, Lanes* y, Lanes* count, Lanes* partners, Lanes* slopes
+) noexcept nogil:
+    """sign(x - y)/count - (members below - members above)/(count*partners), in sorted order."""
+    cdef Lanes scale = weighted(rows, 1.0 / (count[0] * partners[0])), rank = rows.zero
+    cdef Lanes below = rows.zero, above = rows.zero, slope
+    cdef Py_ssize_t i, n = rows.block.classes
+    for i in range(n):
+        below = where(x[i] == x[max(i - 1, 0)], below, rank)
+        slopes[i], rank = below, rank + 1.0
+    for i in range(n - 1, -1, -1):
+        above = where(x[i] == x[min(i + 1, n - 1)], above, larger(count[0] - rank, 0.0))
+        slope = where(x[i] > y[0], partners[0], where(x[i] < y[0], -partners[0], 0.0))
+        slope = where(rank <= count[0], (slope + (above - slopes[i])) * scale, 0.0)
+        slopes[i], rank = where(rows.live, slope, rows.limit), rank - 1.0
+
+
+cdef Lanes ensemble_crps(const Settings* settings, Walk* walk, Rows[Lanes]* rows) noexcept nogil:
+    cdef Py_ssize_t i, n = rows.block.classes
+    cdef Lanes* x = <Lanes*>rows.block.scratch
+    cdef Lanes* places = x + n if rows.block.at[<int>GRAD] else <Lanes*>NULL
+    cdef Lanes* spare = x + 2 * n
+    cdef Lanes y = get_samples(rows, TRUTH, rows.zero), count = splat(y, <double>n)
+    cdef Lanes partners, below, miss, value
+    cdef Mask[Lanes] has_nan = y != y
+    cdef Sum[Lanes] total = empty_sum(y)
+    read_members(walk, rows, rows.block.at[<int>PRED], x)
+    if rows.block.at[<int>PARAMETER]:
+        read_members(walk, rows, rows.block.at[<int>PARAMETER], spare)
+        for i in range(n):
+            x[i], count = where(spare[i] != 0.0, INFINITY, x[i]), count - spare[i]
+    for i in range(n):
+        has_nan = has_nan | (x[i] != x[i])
+    for i in range(n if places else 0):
+        places[i] = splat(y, <double>i)
+    partners = count - settings.fair  # How many each member is paired with.
+    set_aside_as_nan(rows, has_nan | (partners == 0.0))
+    if Lanes is wide:
+        sort_one(x, places, n, <int64_t*>spare)
+    else:
+        sort_lanes(x, places, n)
+
+    # The score as a sum of pinball losses, none of which is negative, so nothing cancels.
+    below = splat(y, 0.5 - 0.5 * settings.fair)
+    for i in range(n):
+        miss = x[i] - y
+        miss = mul_or_redo(where(miss > 0.0, partners, 0.0) - below, miss)
+        accumulate(where(count > <double>i, miss, 0.0), &total)
+        below = below + 1.0
+        if unlikely(i & 511 == 511):
+            settle(y, &total)
+    value = by_lane(y, &total) / (count * partners * 0.5)
+    if Lanes is wide:
+        set_aside_as_nan(rows, value != value)
+    if places:
+        find_slopes(rows, x, &y, &count, &partners, spare)
+        scatter_slopes(walk, rows, spare, places)
+    if rows.block.at[<int>HESS]:
+        put_constant(walk, rows, rows.block.at[<int>HESS], &rows.zero)
+    return value
