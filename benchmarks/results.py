@@ -9,7 +9,7 @@ from pathlib import Path
 
 STORAGE = Path(__file__).parent.parent / ".benchmarks"
 LIBRARIES = {"numpy", "scipy", "scikit-learn", "torch", "jax", "optax", "numba"}
-LIBRARIES |= {"lightgbm", "xgboost", "scors", "dask", "torchmetrics"}
+LIBRARIES |= {"lightgbm", "xgboost", "lifelines", "scors", "dask", "torchmetrics"}
 # Ends the name of a scaling case at its larger size.
 TENFOLD = ", ten times the size"
 # A case this close to its limit has met its target, whatever the peers do.

@@ -188,10 +188,6 @@ cdef void sweep(
     Loss* parameters, Lanes* tag, Depth* depth, Options* options, Block* block
 ) noexcept nogil:
     """For at least one register of samples. The last register may overlap the one before."""
-    if (Options is Bare and Loss not in Short) or (
-        Lanes is wide and (Options is Bare or Depth is not ToLimits)
-    ):
-        return  # Never called, and so there is nothing to compile.
     # Local copies, which the compiler knows that the stores below cannot change.
     cdef Loss loss = parameters[0]
     cdef Block b = block[0]
@@ -437,9 +433,11 @@ cdef void sweep_any_count(Loss* loss, FastLanes* tag, Block* block) noexcept nog
 cdef void run(Loss* loss, Block* block) noexcept nogil:
     if not block.at[<int>TRUTH]:  # A function of one array ignores its y.
         block.at[<int>TRUTH] = block.at[<int>PRED]
-    if Loss not in OnlyValues and block.precision == SINGLE:
-        sweep_any_count(loss, <f32*>NULL, block)
-    elif block.precision == DOUBLE:
+    if Loss not in OnlyValues:
+        if block.precision == SINGLE:
+            sweep_any_count(loss, <f32*>NULL, block)
+            return
+    if block.precision == DOUBLE:
         sweep_any_count(loss, <f64*>NULL, block)
     else:
         sweep(loss, <wide*>NULL, <ToLimits*>NULL, <WithOptions*>NULL, block)
