@@ -15,7 +15,7 @@ export PYTHONSAFEPATH=1 PIP_DISABLE_PIP_VERSION_CHECK=1
 export CYTHON_CACHE_DIR=${CYTHON_CACHE_DIR:-$WORK/cython}
 
 # What each build is held to. These need only pytest and Hypothesis.
-ORACLE_TESTS=(tests/test_losses.py tests/test_limits.py)
+ORACLE_TESTS=(tests/losses/test_losses.py tests/losses/test_limits.py)
 
 announce() { printf '\n== %s\n' "$*"; }
 

@@ -4,7 +4,7 @@ source checks/common.sh
 debian qemu-user g++-aarch64-linux-gnu
 
 # Every loss and option. The oracle's longer cases would take an hour under emulation.
-TESTS=(tests/test_losses.py::test_{reductions_and_weights,wide_ranges} tests/test_limits.py::test_limit)
+TESTS=(tests/losses/test_losses.py::test_{reductions_and_weights,wide_ranges} tests/losses/test_limits.py::test_limit)
 
 # emulate ISA QEMU-COMMAND...
 emulate() {

@@ -2,7 +2,7 @@
 # Builds the sdist on the other Pythons, and runs the release wheel on the oldest NumPy.
 source checks/common.sh
 
-TESTS=(tests/test_{limits,errors}.py tests/safety/test_{guard_pages,processes,runtime}.py)
+TESTS=(tests/losses/test_limits.py tests/calls/test_errors.py tests/safety/test_{guard_pages,processes,runtime}.py)
 TEST_TOOLS=(hypothesis joblib pytest scipy threadpoolctl)
 
 # fresh_venv NAME PYTHON REQUIREMENT...
@@ -19,7 +19,7 @@ test_on() {
 oldest=$(sed -n 's/^dependencies = \["numpy>=\([0-9.]*\)"\]$/\1/p' pyproject.toml)
 announce "NumPy $oldest"
 fresh_venv oldest "$DEV_PYTHON" dist/*.whl "numpy==$oldest" "${TEST_TOOLS[@]}"
-test_on oldest tests/test_{arrays,conventions}.py tests/safety/test_fuzz_api.py
+test_on oldest tests/calls/test_{arrays,conventions}.py tests/safety/test_fuzz_api.py
 
 declare -A PYTHONS=(
     [3.12]=python=3.12 [3.13]=python=3.13 [newest]="python>=3.14" [free-threaded]=python-freethreading

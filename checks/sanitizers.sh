@@ -4,7 +4,8 @@ source checks/common.sh
 export CC=gcc CXX=g++
 
 TESTS=(
-    tests/safety "${ORACLE_TESTS[@]}" tests/test_{arrays,conventions,curvature,errors,special}.py
+    tests/safety "${ORACLE_TESTS[@]}" tests/calls/test_{arrays,columns,conventions,errors,outputs}.py
+    tests/losses/test_{curvature,hard_blocks,special}.py
     tests/linear tests/metrics
 )
 

@@ -8,7 +8,7 @@ from table import LOSSES
 
 import fastloss
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 PROGRAM = """\
 from typing import Any, assert_type
 import numpy as np

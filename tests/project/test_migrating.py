@@ -8,7 +8,7 @@ import pytest
 
 import fastloss
 
-PAGE = Path(__file__).parents[1] / "docs" / "migrating.md"
+PAGE = Path(__file__).parents[2] / "docs" / "migrating.md"
 MODULES = {
     "PyTorch": {"F": "torch.nn.functional"},
     "Keras": {"losses": "keras.losses"},
