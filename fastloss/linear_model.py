@@ -240,7 +240,7 @@ class LinearRegressor(RegressorMixin, _LinearModel):
         if is_judged_by_order(self.loss_.spec):
             return order_score(self.loss_.spec, y, self._scores(X, offset), sample_weight, groups)
         predicted, spec = self.predict(X, offset), self.loss_.spec
-        predicted = predicted[:, 0] if len(spec.predictions) > 1 else predicted
+        predicted = predicted[:, 0] if spec.predicts_several else predicted
         y = np.asarray(y)[:, 0] if len(spec.truths) > 1 else y
         return r2_score(y, predicted, sample_weight=sample_weight)
 

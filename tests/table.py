@@ -61,6 +61,10 @@ def pinball(m, y, pred, quantile=0.5):
     return quantile * m.ramp(y - pred) + (1 - m.number(quantile)) * m.ramp(pred - y)
 
 
+def expectile(m, y, pred, expectile=0.5):
+    return (1 - m.number(expectile) if pred > y else expectile) * (pred - y) ** 2
+
+
 def poisson(m, y, z):
     return m.exp(z) - y * z
 
@@ -208,6 +212,13 @@ LOSSES = [
         pinball,
         each(residuals, {}, {"quantile": 0.1}, {"quantile": 0.999}),
         bad_options=bad(quantile=NOT_A_FRACTION),
+    ),
+    Loss(
+        "expectile",
+        "Expectile",
+        expectile,
+        each(residuals, {}, {"expectile": 0.999}),
+        bad_options=bad(expectile=(*NOT_A_FRACTION, 0.0, 1.0)),
     ),
     Loss(
         "poisson_nll",

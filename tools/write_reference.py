@@ -10,6 +10,7 @@ PAGE = Path(__file__).parents[1] / "docs" / "reference.md"
 FAMILIES = {
     "fastloss._losses.regression": "Regression, with `r = y_pred - y_true`",
     "fastloss._losses.likelihood": "Likelihoods",
+    "fastloss._losses.distributions": "Predicted distributions",
     "fastloss._losses.binary": "Binary targets",
     "fastloss._losses.softmax": "Classes, from logits",
     "fastloss._losses.probabilities": "Classes, from probabilities",

@@ -123,7 +123,7 @@ class Regression(_Stored):
             return order_score(self.loss_.spec, y, self._raw(X), sample_weight, groups)  # type: ignore[attr-defined]
         pred, spec = self.predict(X), self.loss_.spec  # type: ignore[attr-defined]
         y = as_array(y, "y")[:, 0] if len(spec.truths) > 1 else y
-        pred = pred[:, 0] if len(spec.predictions) > 1 else pred
+        pred = pred[:, 0] if spec.predicts_several else pred
         return float(r2_score(y, pred, sample_weight=sample_weight))
 
 

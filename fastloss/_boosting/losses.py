@@ -46,6 +46,10 @@ def has_outputs(spec: Spec, y: NDArray[Any]) -> bool:
     return y.ndim > 1 and y.shape[1] > 1 and len(spec.truths) == 1 and not spec.per_class
 
 
+def _scores_for_a_label(spec: Spec) -> int:
+    return spec.parameter_shape[0] if spec.shares_truth else len(spec.predictions)
+
+
 def count_scores(loss: BaseLoss, y: NDArray[Any], weight: Any, asked: int | None = None) -> int:
     """The scores for one row. `asked` is the caller's `num_class`, which must agree."""
     spec, name = loss.spec, type(loss).__name__
@@ -59,7 +63,7 @@ def count_scores(loss: BaseLoss, y: NDArray[Any], weight: Any, asked: int | None
         if (classes := protocol.count_classes(loss, y, weight, n_classes=asked)) < 2:
             raise one_score(loss)
         return classes
-    scores, outputs = len(spec.predictions), has_outputs(spec, y)
+    scores, outputs = _scores_for_a_label(spec), has_outputs(spec, y)
     if len(spec.truths) > 1 and y.shape[1:] != (len(spec.truths),):
         raise ValueError(
             f"{name} needs labels with the {len(spec.truths)} columns {', '.join(spec.truths)}, "
@@ -67,7 +71,8 @@ def count_scores(loss: BaseLoss, y: NDArray[Any], weight: Any, asked: int | None
         )
     if outputs and scores > 1:
         raise ValueError(f"{name} has {scores} scores for one label; fit a model for each output")
-    protocol.refuse_parameters_by_row(loss, y.shape if outputs else y.shape[:1])
+    if not spec.shares_truth:
+        protocol.refuse_parameters_by_row(loss, y.shape if outputs else y.shape[:1])
     if outputs:
         scores = y.shape[1]
     if asked not in (None, scores):
@@ -90,7 +95,7 @@ def check_scores(loss: BaseLoss, raw: NDArray[Any]) -> None:
     spec = loss.spec
     if spec.per_class and (raw.ndim < 2 or raw.shape[1] < 2):
         raise one_score(loss)
-    if (columns := len(spec.predictions)) > 1 and raw.shape[1:] != (columns,):
+    if (columns := _scores_for_a_label(spec)) > 1 and raw.shape[1:] != (columns,):
         raise ValueError(
             f"{type(loss).__name__} needs {columns} scores per row, got shape {raw.shape}; "
             f"set LightGBM's num_class or XGBoost's num_target to {columns}"

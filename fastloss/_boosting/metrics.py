@@ -86,4 +86,4 @@ def by_group(spec: Spec, truth: Truth, groups: Any) -> tuple[Any, Truth, Any]:
 
 def built_in_scores(spec: Spec, raw: Array) -> Array:
     """Of a prediction with several columns, a built-in metric judges the first."""
-    return raw[:, 0] if len(spec.predictions) > 1 else raw
+    return raw[:, 0] if spec.predicts_several else raw

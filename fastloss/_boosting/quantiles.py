@@ -34,7 +34,7 @@ class Slopes(NamedTuple):
 def quantile_slopes(loss: Any, truth: Truth) -> Slopes | None:
     """The slopes, if the loss is straight on either side of the target, alike for all rows."""
     spec = loss.spec
-    if spec.smooth or spec.predicts != "target" or len(spec.predictions) > 1 or truth.y.ndim > 1:
+    if spec.smooth or spec.predicts != "target" or spec.predicts_several or truth.y.ndim > 1:
         return None
     y = truth.y[np.isfinite(truth.y)].astype(np.float64)
     distances = _DISTANCES * (np.ptp(y) or abs(y[0]) or 1)

@@ -27,6 +27,8 @@ class Spec(NamedTuple):
     parameter_shape: tuple[int, ...] = ()
     # The names that an array parameter came with, along the samples' last axis.
     parameter_columns: tuple[Hashable, ...] | None = None
+    # The samples along the last axis, such as a row's quantiles, share one truth, which lacks it.
+    shares_truth: bool = False
     # The truth and the prediction count only through their difference.
     of_residual: bool = False
     # "total": the loss is a function of the mean of a per-sample loss; see `protocol.finish`.
@@ -46,6 +48,11 @@ class Spec(NamedTuple):
     @property
     def per_class(self) -> bool:
         return self.class_axis is not None
+
+    @property
+    def predicts_several(self) -> bool:
+        """Whether one target has several predictions: columns, or samples that share it."""
+        return len(self.predictions) > 1 or self.shares_truth
 
     @property
     def couples_rows(self) -> bool:

@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from functools import cached_property, lru_cache
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastloss._core.spec import Spec
 from fastloss._define.formula import Formula
+from fastloss._define.graph import Expr
 from fastloss._define.loss import Body, Rule
 from fastloss._define.tracing import trace
 
@@ -25,20 +27,44 @@ def _rule_for(domain: str, column: int) -> Rule:
     return expected, lambda *truths: is_outside(truths[column])
 
 
+class Declared(NamedTuple):
+    """What a body may return in place of the bare loss, with an entry for each prediction.
+
+    Entries beyond the predictions are ignored, so that one body serves a column that may be fixed.
+    """
+
+    loss: Any
+    # In closed form, where the derived one would cancel or take longer. The Hessian follows it.
+    gradient: Sequence[Any] = ()
+    # A positive curvature for boosting, in place of the general stand-in.
+    stand_in: Sequence[Any] = ()
+
+
+class _WithGradient(Formula):
+    """The trace's results go on to the gradient's columns."""
+
+    @cached_property
+    def gradient(self) -> list[Expr]:
+        return self._information[len(self.predictions) :]
+
+
+@lru_cache(maxsize=128)
 def traced(
-    spec: Spec, body: Body, rules: Sequence[Rule], stand_in: Body | None, name: str
+    spec: Spec, body: Body, rules: tuple[Rule, ...], name: str, /, **parameters: Any
 ) -> tuple[Formula, tuple[str, ...]]:
     """The formula, and what each column of its truth must hold."""
-    truths = len(spec.truths)
+    truths, count = len(spec.truths), len(spec.predictions)
     if not rules and spec.truth_domain != "real":
-        rules = [_rule_for(spec.truth_domain, column) for column in range(truths)]
+        rules = tuple(_rule_for(spec.truth_domain, column) for column in range(truths))
 
     def results(*columns: Any) -> list[Any]:
         violation: Any = 0
         for column, (_, is_outside) in reversed(list(enumerate(rules))):
             violation = np.where(is_outside(*columns[:truths]), column + 1, violation)
-        curvatures = stand_in(*columns) if stand_in else ()
-        return [body(*columns), violation, *(math.nan if c is None else c for c in curvatures)]
+        given = body(*columns, **parameters)
+        loss, gradient, stand_in = given if isinstance(given, Declared) else Declared(given)
+        return [loss, violation, *(stand_in[:count] or [math.nan] * count), *gradient[:count]]
 
-    formula = Formula(trace(results, truths, len(spec.predictions), {}), {}, spec, name)
-    return formula, tuple(expected for expected, _ in rules)
+    recorded = trace(results, truths, count, {})
+    kind = _WithGradient if len(recorded.results) > 2 + count else Formula
+    return kind(recorded, {}, spec, name), tuple(expected for expected, _ in rules)

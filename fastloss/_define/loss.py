@@ -36,23 +36,16 @@ class Traced(Loss):
     _formula: "Formula"
 
     def _trace(
-        self,
-        spec: Spec,
-        body: Body,
-        *,
-        rules: Sequence[Rule] = (),
-        stand_in: Body | None = None,
-        **parameters: Any,
+        self, spec: Spec, body: Body, *, rules: Sequence[Rule] = (), **parameters: Any
     ) -> None:
-        """Make this the loss `body(*truths, *predictions)`, whose attributes are `parameters`.
+        """Make this the loss `body(*truths, *predictions, **parameters)`, with those attributes.
 
-        `spec` is taken on trust. Without `rules`, its `truth_domain` holds for every column.
-        `stand_in` takes what `body` does, and returns a positive curvature for each prediction, or
-        None for one that is to get the general stand-in. See also primitives.py.
+        Equal arguments are traced once. `spec` is taken on trust. Without `rules`, its
+        `truth_domain` holds for every column. See also `library.Declared` and primitives.py.
         """
         from fastloss._define.library import traced
 
-        formula, expected = traced(spec, body, rules, stand_in, type(self).__name__)
+        formula, expected = traced(spec, body, tuple(rules), type(self).__name__, **parameters)
         self._take(formula, expected, parameters)
 
     def _take(

@@ -118,7 +118,10 @@ def _function(op: str) -> Callable[..., Expr]:
 
 
 # What the library's own likelihoods may use besides: see primitives.py.
-PRIMITIVES = ("log1mexp", "log1pmx", "normal_hazard", "gammaln_difference", "gammaln_excess")
+PRIMITIVES = (
+    *("log1mexp", "log1pmx", "normal_hazard", "gammaln_difference", "gammaln_excess"),
+    *("digamma_minus_log", "digamma_difference", "digamma_excess"),
+)
 _AS_THEY_ARE = (
     *("maximum", "minimum", "sign", "exp", "expm1", "tanh", "cosh", "sinh", "arctan", "expit"),
     *("gammaln", "betaln", "erf", "erfc", "ndtr", "log_ndtr", *PRIMITIVES),

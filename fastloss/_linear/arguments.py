@@ -97,8 +97,9 @@ def read_samples(
             )
         shape = prediction_shape(spec, y.shape)
         if len(shape) > 2:
+            predicted = "several numbers" if spec.shares_truth else ", ".join(spec.predictions)
             raise ValueError(
-                f"{type(loss).__name__} predicts {', '.join(spec.predictions)} for one target, "
+                f"{type(loss).__name__} predicts {predicted} for one target, "
                 f"but y has shape {y.shape}; fit each of its columns on its own"
             )
     targets, mass = read_targets(loss, y, sample_weight, shape, skipped)

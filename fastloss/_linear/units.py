@@ -104,7 +104,12 @@ def _measure(few: Samples, data: Data) -> tuple[Units, bool]:
         telling &= bool(spread.all())
         spread = np.where(spread > 0, spread, abs(residuals[0]) + (residuals[0] == 0))
         score = np.where(linked, 1.0, spread)
-        if outputs > 1 and targets.truth.shape == scores.shape and not terms.coupled:
+        if (
+            outputs > 1
+            and targets.truth.shape == scores.shape
+            and not spec.predicts_several
+            and not terms.coupled
+        ):
             scores[:] = start = _median(truth).copy()  # Several targets may have several units.
     if few.offset is not None:
         start -= _median(few.offset)

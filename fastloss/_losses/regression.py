@@ -7,9 +7,11 @@ from numpy.typing import ArrayLike
 
 from fastloss._core.inputs import as_array
 from fastloss._core.spec import Spec
+from fastloss._define.loss import Traced
 from fastloss._kernels.driver.kernel import Kernel, kernel_for
 from fastloss._losses import constants, parameters, truth
 from fastloss._losses.base import Array, BaseLoss, Loss, Reduction
+from fastloss._losses.targets import lined_up, prediction_shape
 
 _KERNELS = "losses.regression_kernels"
 _SPEC = Spec(predicts="target", of_residual=True)
@@ -297,7 +299,7 @@ def pinball(
     y_true: ArrayLike,
     y_pred: ArrayLike,
     *,
-    quantile: float = 0.5,
+    quantile: ArrayLike = 0.5,
     sample_weight: ArrayLike | None = None,
     reduction: Reduction = "mean",
     return_grad: bool = False,
@@ -305,27 +307,105 @@ def pinball(
 ) -> Any:
     """Quantile loss: `quantile*max(-r, 0) + (1 - quantile)*max(r, 0)`, with gradient 0 at 0.
 
+    With a vector of Q quantiles, a truth `(n,)` goes with a prediction `(n, Q)`, and each entry of
+    that is a sample.
+
     >>> fastloss.pinball([1.0, 1.0], [0.0, 2.0], quantile=0.75, reduction="none")
     array([0.75, 0.25])
+    >>> fastloss.pinball([1.0], [[0.0, 1.0, 3.0]], quantile=[0.1, 0.5, 0.9], reduction="none")
+    array([[0.1, 0. , 0.2]])
     """
+    if type(quantile) is list or type(quantile) is tuple:  # Only arrays are remembered.
+        quantile = as_array(quantile, "quantile")
     kernel = kernel_for(Pinball, quantile)
     return kernel.evaluate(y_true, y_pred, sample_weight, reduction, return_grad, out)
+
+
+def _several_pinballs(y: Any, pred: Any, *, quantile: tuple[float, ...]) -> Any:
+    r, under = pred - y, np.array(quantile)
+    slope = np.where(r > 0, 1 - under, under)
+    if 0 in quantile or 1 in quantile:  # A side that costs nothing does so at infinity too.
+        r = np.where(slope == 0, 0, r)
+    return slope * abs(r)
+
+
+class _Quantiles(Traced):
+    def __init__(self, quantile: tuple[float, ...]) -> None:
+        spec = Spec(predicts="target", smooth=False, shares_truth=True)
+        self._trace(spec, _several_pinballs, quantile=quantile)
 
 
 class Pinball(Loss):
     """`pinball` as an object."""
 
-    quantile: float
+    quantile: Any  # A float, or a tuple of them.
 
-    def __init__(self, *, quantile: float = 0.5) -> None:
-        quantile = parameters.between("quantile", quantile, 0, 1)
+    def __init__(self, *, quantile: ArrayLike = 0.5) -> None:
+        given: Any = as_array(quantile, "quantile")
+        if given.ndim > 1 or not given.size:
+            raise ValueError(f"quantile must be a number or a vector, got shape {given.shape}")
+        if given.ndim:
+            levels = tuple(parameters.between("quantile", level, 0, 1) for level in given)
+            self._define(_Quantiles(levels)._kernel, quantile=levels)
+            return
+        level = parameters.between("quantile", quantile, 0, 1)
+        slopes = {"under": level, "over": 1 - level}
         spec = _SPEC._replace(smooth=False)
-        self._define(
-            Kernel(spec, _KERNELS, "pinball", {"under": quantile, "over": 1 - quantile}),
-            quantile=quantile,
+        self._define(Kernel(spec, _KERNELS, "pinball", slopes), quantile=level)
+
+    def best_constant(self, y_true: ArrayLike, *, sample_weight: ArrayLike | None = None) -> Any:
+        """The weighted quantile of `y_true`; the middle, where an interval is equally good.
+
+        For a vector of quantiles it is a tuple.
+        """
+        if not self.spec.shares_truth:
+            return constants.quantile(*truth.samples(None, y_true, sample_weight), self.quantile)
+        y = as_array(y_true, "y_true")
+        weight = None if sample_weight is None else as_array(sample_weight, "sample_weight")
+        y, weight, _ = lined_up(self._kernel, y, weight, prediction_shape(self.spec, y.shape))
+        columns = (
+            truth.samples(None, y[..., k], None if weight is None else weight[..., k])
+            for k in range(len(self.quantile))
+        )
+        return tuple(
+            constants.quantile(*column, level)
+            for column, level in zip(columns, self.quantile, strict=True)
         )
 
-    def best_constant(self, y_true: ArrayLike, *, sample_weight: ArrayLike | None = None) -> float:
-        """The weighted quantile of `y_true`; the middle, where an interval is equally good."""
-        y, w = truth.samples(None, y_true, sample_weight)
-        return constants.quantile(y, w, self.quantile)
+
+def expectile(
+    y_true: ArrayLike,
+    y_pred: ArrayLike,
+    *,
+    expectile: float = 0.5,
+    sample_weight: ArrayLike | None = None,
+    reduction: Reduction = "mean",
+    return_grad: bool = False,
+    out: Array | None = None,
+) -> Any:
+    """Asymmetric squared error: `r^2` times `1 - expectile` for `r > 0`, and else `expectile`.
+
+    `expectile` lies strictly between 0 and 1. At 0.5 the loss is half of `mse`.
+
+    >>> fastloss.expectile([1.0, 1.0], [-1.0, 3.0], expectile=0.75, reduction="none")
+    array([3., 1.])
+    """
+    kernel = kernel_for(Expectile, expectile)
+    return kernel.evaluate(y_true, y_pred, sample_weight, reduction, return_grad, out)
+
+
+def _asymmetric_square(y: Any, pred: Any, *, expectile: float) -> Any:
+    r = pred - y
+    return np.where(r > 0, 1 - expectile, expectile) * r**2
+
+
+class Expectile(Traced):
+    """`expectile` as an object."""
+
+    expectile: float
+
+    def __init__(self, *, expectile: float = 0.5) -> None:
+        level = parameters.number("expectile", expectile)
+        if not 0 < level < 1:
+            raise ValueError(f"expectile must be above 0 and below 1, got {expectile}")
+        self._trace(_SPEC, _asymmetric_square, expectile=level)

@@ -24,6 +24,8 @@ def stand_in(shape: Shape) -> NDArray[np.float64]:
 
 def prediction_shape(spec: Spec, truth: Shape, weight: Shape = ()) -> Shape:
     """The shape of a prediction for this truth, under a loss with no class axis."""
+    if spec.shares_truth:
+        return (*(truth[:1] if truth[1:] == (1,) else truth), *spec.parameter_shape)
     samples = truth[:-1] if len(spec.truths) > 1 else truth
     samples = samples or weight  # A scalar truth goes with any samples.
     return (*samples, len(spec.predictions)) if len(spec.predictions) > 1 else samples

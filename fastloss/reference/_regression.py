@@ -3,7 +3,17 @@
 import math
 from typing import Any
 
-from ._samples import Call, deliver, elementwise, elementwise_in_columns, nest, read, require
+from ._samples import (
+    Call,
+    deliver,
+    elementwise,
+    elementwise_in_columns,
+    indices,
+    nest,
+    partner,
+    read,
+    require,
+)
 from ._scalar import exp, log, sign, times, times_exp
 
 
@@ -139,19 +149,46 @@ def pinball(
     y_true: Any,
     y_pred: Any,
     *,
-    quantile: float = 0.5,
+    quantile: Any = 0.5,
     sample_weight: Any = None,
     reduction: str = "mean",
     return_grad: bool = False,
     out: Any = None,
 ) -> Any:
     """`quantile*max(-r, 0) + (1 - quantile)*max(r, 0)`."""
-    require(0 <= quantile <= 1, f"quantile is {quantile}")
+    levels = read(quantile)
+    require(len(levels.shape) <= 1 and 0 not in levels.shape, f"quantile is {quantile}")
+    require(all(0 <= level <= 1 for level in levels.cells.values()), f"quantile is {quantile}")
+    truth, shape = read(y_true), read(y_pred).shape
+    if levels.shape and truth.shape in (shape[:-1], (*shape[:-1], 1)):  # One for all the quantiles.
+        y_true = nest(shape, {at: truth.cells[partner(truth, at)] for at in indices(shape)})
 
-    def formula(y: float, pred: float) -> tuple[float, float]:
+    def formula(y: float, pred: float, quantile: float) -> tuple[float, float]:
         r = pred - y
         steepness = 1 - quantile if r > 0 else quantile
         return times(steepness, abs(r)), steepness * sign(r)
+
+    call = Call(sample_weight, reduction, return_grad, out)
+    return elementwise(formula, y_true, [y_pred], call, quantile)
+
+
+def expectile(
+    y_true: Any,
+    y_pred: Any,
+    *,
+    expectile: float = 0.5,
+    sample_weight: Any = None,
+    reduction: str = "mean",
+    return_grad: bool = False,
+    out: Any = None,
+) -> Any:
+    """`r^2` times `1 - expectile` for `r > 0`, and else `expectile`."""
+    require(0 < expectile < 1, f"expectile is {expectile}")
+
+    def formula(y: float, pred: float) -> tuple[float, float]:
+        r = pred - y
+        half_slope = (1 - expectile if r > 0 else expectile) * r
+        return half_slope * r, 2 * half_slope
 
     return elementwise(formula, y_true, [y_pred], Call(sample_weight, reduction, return_grad, out))
 

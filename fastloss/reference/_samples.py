@@ -200,21 +200,36 @@ def elementwise(
     return reduce_samples(evaluate, shape, grids, call)
 
 
+def _without_columns(grid: Grid, columns: int) -> Grid:
+    if columns == 1:
+        return grid
+    require(
+        grid.shape[-1:] == (columns,), f"an array has shape {grid.shape}, not {columns} columns"
+    )
+    return Grid(grid.shape[:-1], {})
+
+
+def _column_places(at: Index, columns: int) -> list[Index]:
+    return [at] if columns == 1 else [(*at, k) for k in range(columns)]
+
+
 def elementwise_in_columns(
-    formula: Callable[..., tuple[float, ...]], y_true: Any, y_pred: Any, columns: int, call: Call
+    formula: Callable[..., tuple[float, ...]],
+    y_true: Any,
+    y_pred: Any,
+    columns: int,
+    call: Call,
+    truths: int = 1,
 ) -> Any:
     """`elementwise` for predictions that are the columns of one array, as the gradient is."""
     truth, prediction = read(y_true), read(y_pred)
-    require(
-        prediction.shape[-1:] == (columns,),
-        f"the prediction has shape {prediction.shape}, not {columns} columns",
-    )
-    samples = Grid(prediction.shape[:-1], {})
-    shape = common_shape([samples, truth])
+    samples, rows = _without_columns(prediction, columns), _without_columns(truth, truths)
+    shape = common_shape([samples, rows])
 
     def evaluate(at: Index) -> Sample | None:
-        places = [(*partner(samples, at), k) for k in range(columns)]
-        numbers = [truth.cells[partner(truth, at)], *(prediction.cells[place] for place in places)]
+        places = _column_places(partner(samples, at), columns)
+        numbers = [truth.cells[place] for place in _column_places(partner(rows, at), truths)]
+        numbers += [prediction.cells[place] for place in places]
         if None in numbers:
             return None
         loss, *slopes = formula(*numbers)

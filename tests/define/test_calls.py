@@ -11,6 +11,7 @@ from own_losses import TWINS, Asymmetric, Cauchy, Huber, Interval, Laplace, Pois
 import fastloss
 from fastloss._core.spec import Spec
 from fastloss._define import primitives
+from fastloss._define.library import Declared
 from fastloss._define.loss import Traced
 from fastloss._losses import protocol
 
@@ -194,12 +195,13 @@ class Censored(Traced):
     def __init__(self):
         self._trace(
             Spec(truths=("lower", "upper"), links=("log",), predicts="log_mean"),
-            lambda a, b, z: a * np.exp(-z) - primitives.log1mexp((a - b) * np.exp(-z)),
+            lambda a, b, z: Declared(
+                a * np.exp(-z) - primitives.log1mexp((a - b) * np.exp(-z)), stand_in=[0.25]
+            ),
             rules=[
                 ("times that are not negative", lambda a, b: a < 0),
                 ("upper times above the lower", lambda a, b: b <= a),
             ],
-            stand_in=lambda a, b, z: [0.25],
         )
 
 

@@ -5,6 +5,7 @@ import inspect
 import numpy as np
 import pytest
 from draws import REACHES
+from forecasts import FORECASTS
 from problems import PLAIN, VARIANTS, both_dtypes, each_isa, over, variant
 from table import LOSSES
 
@@ -45,7 +46,11 @@ def test_table_and_oracle_cover_every_loss():
     losses = [n for n in names if "reduction" in inspect.signature(getattr(fastloss, n)).parameters]
     losses = {"rmse", *losses} - {"linear_softmax_cross_entropy"}
     coupled = {n for n in losses if ".coupled." in getattr(fastloss, n).__module__}  # tests/coupled
-    assert losses == {loss.name for loss in LOSSES} | coupled | OWN_TESTS == set(reference.__all__)
+    assert (
+        losses
+        == {loss.name for loss in (*LOSSES, *FORECASTS)} | coupled | OWN_TESTS
+        == set(reference.__all__)
+    )
 
 
 @pytest.mark.parametrize("name", reference.__all__)

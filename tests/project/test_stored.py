@@ -14,6 +14,7 @@ from fastloss._losses.base import BaseLoss
 Y = np.array([[1.0, 0.0], [0.0, 1.0], [1.0, 0.0]])
 P = np.array([[0.7, 0.3], [0.4, 0.6], [0.05, 0.95]])
 LABELS = np.array([0, 1, 0])
+BOUNDS = np.array([[1.0, 1.0], [2.0, np.inf], [0.5, 3.0]])
 CLASSES = {"axis": 1, "class_weight": [1.0, 3.0], "ignore_index": -1}
 TIMES = np.array([[1, 1], [1, 1], [2, 0]])
 OVERLAP = {"alpha": 0.3, "beta": 0.9, "smooth": 0.5, "axis": 1, "per_sample": True}
@@ -28,6 +29,13 @@ DEFAULTS = {
     "CoxNLL": ((TIMES, P[:, 0]), 0.4825665205798),
     "EnsembleCRPS": ((LABELS, P), 0.375),
     "Entropy": ((P,), 0.4941304041367),
+    "AFTNLL": ((BOUNDS, P), 1.163520450592),
+    "BetaNLL": ((P[:, 1], P), 0.2758861401136),
+    "Expectile": ((Y, P), 0.1920833333333),
+    "GaussianCRPS": ((LABELS, P), 0.5218999919404),
+    "NegativeBinomialNLL": ((LABELS, P), 1.134195165879),
+    "StudentTNLL": ((LABELS, P), 1.674084272398),
+    "ZeroInflatedPoissonNLL": ((LABELS, P), 0.9298492140072),
     "GammaNLL": ((Y + 1, P), 1.465188669824),
     "GaussianNLL": ((Y, P, -P), 1.011882793876),
     "Hinge": ((Y, P), 1.05),
@@ -69,6 +77,10 @@ OPTIONS = {
     "CosineDistance": ({"axis": 0}, (Y, P), 0.4137737696153),
     "EnsembleCRPS": ({"fair": True, "axis": 0}, (Y[0], P), 0.4),
     "Entropy": ({"axis": 0}, (P,), 0.741195606205),
+    "AFTNLL": ({"distribution": "extreme", "scale": 0.5}, (BOUNDS, P[:, 0]), 0.9924464785373),
+    "Expectile": ({"expectile": 0.9}, (Y, P / 2), 0.2842708333333),
+    "NegativeBinomialNLL": ({"size": 2.0}, (Y, P), 1.292606130344),
+    "StudentTNLL": ({"df": None}, (LABELS, P[:, [0, 1, 0]]), 1.792759182462),
     "Huber": ({"delta": 0.5}, (Y, P), 0.1583333333333),
     "InfoNCE": ({"temperature": 0.5, "symmetric": True}, (Y, P), 1.259051414174),
     "KLDivergence": ({"axis": 0}, (Y, P), 1.931616420629),

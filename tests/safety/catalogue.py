@@ -10,6 +10,7 @@ from catalogue_defined import defined_calls
 from catalogue_families import ctc_calls, distance_calls
 from catalogue_linear import dense_calls, sparse_calls
 from catalogue_metrics import label_calls, regression_calls, score_calls
+from forecasts import FORECASTS
 from problems import PLAIN, VARIANTS
 
 import fastloss
@@ -63,6 +64,24 @@ def loss_calls(variant, n, classes, dtype):
         yield loss.hessp, args[0], columns, np.cos(columns)
 
 
+def forecast_calls(row, n, classes, dtype):
+    yield from object_calls(row.build(), *row.draw(n, dtype))
+
+
+def quantile_calls(n, classes, dtype):
+    table = np.random.default_rng(n).normal(size=(n, classes + 1)).astype(dtype)
+    loss = fastloss.Pinball(quantile=np.linspace(0.1, 0.9, classes))
+    yield from object_calls(loss, table[:, 0].copy(), table[:, 1:].copy())
+
+
+def object_calls(loss, y, pred):
+    weight = weights(len(y), pred.dtype)
+    yield loss, y, pred
+    yield lambda y, pred, out: loss.value_and_grad(y, pred, out=out), y, pred, np.zeros_like(pred)
+    yield lambda y, pred, w: loss.grad_and_hess(y, pred, sample_weight=w), y, pred, weight
+    yield loss.hessp, y, pred, np.cos(pred)
+
+
 def constant_calls(n, classes, dtype):
     for each in PLAIN:
         problem = each.draw(n, dtype, classes=classes)
@@ -88,7 +107,9 @@ def special_calls(n, classes, dtype):
 
 
 LOSSES = [Family(str(v), partial(loss_calls, v), v.loss.rows) for v in VARIANTS]
+LOSSES += [Family(str(row), partial(forecast_calls, row), False) for row in FORECASTS]
 OTHERS = [
+    Family("several quantiles", quantile_calls),
     Family("special", special_calls),
     Family("constants", constant_calls),
     Family("coupled", coupled_calls),

@@ -61,6 +61,19 @@ cdef int column_axis(cnp.ndarray array, str name, tuple columns) except -1:
     return array.ndim - 1
 
 
+cdef int check_shared_truth(cnp.ndarray truth, cnp.ndarray pred, Py_ssize_t count) except -1:
+    """Rows may keep the last axis. A vector does not, as it could as well be a truth per row."""
+    cdef tuple given = shape_of(truth), shape = shape_of(pred), rows = shape[:-1]
+    if shape[-1:] == (count,) and (
+        not given or given == rows or (rows and given in (shape, (*rows, 1)))
+    ):
+        return 0
+    raise ValueError(
+        f"y_pred must have y_true's shape and then an axis of {count} predictions, "
+        f"{(*given, count)}, but has shape {shape}"
+    )
+
+
 cdef inline int sample_axes(cnp.ndarray array, int axis) noexcept:
     return array.ndim - (axis >= 0)
 
@@ -217,7 +230,10 @@ cdef class Call:
         formula.prepare(job, 0, SINGLE if single else DOUBLE)
         for axis in range(job.axes):
             job.shape[axis] = self.full.shape[axis]
-        if self.truth is not None:
+        if formula.arrays is not None and formula.spec.shares_truth:
+            check_shared_truth(self.truth, self.pred, formula.spec.parameter_shape[0])
+            self.add_input(TRUTH, self.truth, -1, False)
+        elif self.truth is not None:
             self.add_element_input(TRUTH, self.truth, self.truth_axis, "y_true")
             job.truth_slack = formula.truth_slack(self.truth)
         if self.separate is None:

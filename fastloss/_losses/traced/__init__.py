@@ -1,0 +1,1 @@
+"""The formulas of the losses in distributions.py, as `define` traces them."""
