@@ -14,7 +14,7 @@ from fastloss._kernels.driver.block cimport (
     CURVATURE, GRADIENT, MAX_WIDTH, TILE, TRUTH, VALUE, WEIGHT, Precision
 )
 from fastloss._kernels.driver.job cimport (
-    CACHE_LINE, Job, Scratch, holding, is_light, lift_weights, round_up
+    CACHE_LINE, Job, Operand, Scratch, holding, is_light, lift_weights, round_up
 )
 from fastloss._kernels.driver.kernel cimport Kernel
 from fastloss._kernels.driver.operands cimport attach
@@ -44,7 +44,8 @@ cdef void run_task(void* context, Py_ssize_t task, int thread) noexcept nogil:
     cdef double* sums = s.sums + task * s.sums_pitch if s.sums else NULL
     cdef Partial partial = Partial(0, 0, 0, NO_FAILURE)
     cdef Workspace w
-    w.scores[0] = s.workspaces + thread * s.workspace_bytes
+    w.operands = <Operand*>(s.workspaces + thread * s.workspace_bytes)
+    w.scores[0] = <char*>w.operands + s.operand_bytes
     w.scores[1] = w.scores[0] + s.score_bytes
     w.slopes = w.scores[1] + s.score_bytes
     w.tile = w.slopes + s.score_bytes
@@ -109,6 +110,7 @@ cdef int prepare(
     s.parameters[0] = s.parameters[1] = NULL
     s.loss = NULL
     s.width = NULL
+    s.operand_bytes = 0
     s.offset.data = s.table.data = NULL
     s.sums = s.result = NULL
     if s.x.pointers:
@@ -133,6 +135,7 @@ cdef Partial run(Sweep* s, cnp.ndarray point, cnp.ndarray direction) except *:
     else:
         plan_dense(s)
     s.workspace_bytes = (7 if s.width else 4) * s.score_bytes + s.tile_bytes + s.parameter_bytes
+    s.workspace_bytes += s.operand_bytes
     s.sums_pitch = round_up(s.size, MAX_WIDTH) + MAX_WIDTH
     cdef cnp.npy_intp size = (
         CACHE_LINE + 2 * s.parameter_bytes + threads * s.workspace_bytes
@@ -207,7 +210,9 @@ def totals(
     job.precision = holding(job.block.scale / job.weight_scale, job.precision)
     if not job.block.labelled:
         job.truth_slack = kernel.truth_slack(truth)
-    _owner = None if kernel.arrays is None else kernel.attach_arrays(&job)
+    if kernel.arrays is not None:
+        operands = kernel.attach_arrays(&job)
+        s.operand_bytes = round_up(len(operands), CACHE_LINE)
     s.loss = &job
     if offset is not None:
         s.offset = plane_of(offset)

@@ -1,7 +1,7 @@
 # One pass over X: what `fused.pyx` plans, and `tiles.pxd` carries out.
 
 from fastloss._kernels.arrays.planes cimport Kind, Plane
-from fastloss._kernels.driver.job cimport Job, Scratch
+from fastloss._kernels.driver.job cimport Job, Operand, Scratch
 from fastloss._kernels.linear.lines cimport DenseKernels, SparseTile
 from fastloss._kernels.linear.matrix cimport Matrix
 
@@ -46,6 +46,7 @@ cdef struct Sweep:
     Py_ssize_t task_rows  # The most.
     char* workspaces
     Py_ssize_t workspace_bytes
+    Py_ssize_t operand_bytes  # At a workspace's start: see `Workspace.operands`.
     double* sums  # One gradient per task, or NULL.
     Py_ssize_t size, sums_pitch
     double* result
@@ -59,5 +60,6 @@ cdef struct Workspace:
     char* running  # The dense gradient of the last few tiles.
     char* ones
     Job job
+    Operand* operands  # The job's own copies of the array parameters after the first.
     Py_ssize_t job_rows
     Scratch scratch

@@ -6,7 +6,7 @@ from libc.string cimport memcpy, memset
 
 from fastloss._kernels.arrays.planes cimport FLOAT32, FLOAT64, Kind, Plane
 from fastloss._kernels.driver.block cimport (
-    DIRECTION, GRAD, HESS, PRED, REAL, TILE, TRUTH, VALUES, WEIGHT, Slot
+    DIRECTION, GRAD, HESS, PARAMETER, PRED, REAL, TILE, TRUTH, VALUES, WEIGHT, Slot
 )
 from fastloss._kernels.driver.job cimport CACHE_LINE, Job, Operand, Outcome, has, round_up, size_of
 from fastloss._kernels.driver.planning cimport arrange, plan
@@ -42,7 +42,12 @@ cdef enum:
 cdef inline void shape_job(const Sweep* s, Workspace* w, Py_ssize_t count) noexcept nogil:
     """Make the workspace's job that of `count` rows of scores."""
     cdef Job* job = &w.job
+    cdef Operand* last = &job.operands[<int>PARAMETER]
+    cdef Operand* spare = w.operands
     job[0] = s.loss[0]
+    while has(job, PARAMETER) and last.next:  # `arrange` changes them, and threads share `s`.
+        spare[0] = last.next[0]
+        last.next, last, spare = spare, spare, spare + 1
     job.shape[0], job.shape[1] = count, s.outputs
     attach_scores(s, job, PRED, w.scores[0])
     if s.parameters[1]:
