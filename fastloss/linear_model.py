@@ -201,7 +201,7 @@ class LinearRegressor(RegressorMixin, _LinearModel):
         tags = super().__sklearn_tags__()
         spec = (self.loss if isinstance(self.loss, BaseLoss) else MSE()).spec
         tags.target_tags.multi_output = (
-            len(spec.predictions) == len(spec.truths) == 1 and not spec.couples_rows
+            len(spec.truths) == 1 and not spec.predicts_several and not spec.couples_rows
         )
         tags.target_tags.positive_only = spec.truth_domain in ("positive", "non_negative")
         return tags
