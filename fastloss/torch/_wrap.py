@@ -15,6 +15,7 @@ from fastloss.torch import _eager
 from fastloss.torch._formulas import REDUCTIONS, Wrapped, check_reduction, name_of, wrapped
 from fastloss.torch._modes import is_eager
 from fastloss.torch._operators import refuse_gradient_of
+from fastloss.torch._own_call import call_loss
 from fastloss.torch._tensors import view
 
 _NARROW = (torch.float32, torch.float16, torch.bfloat16)
@@ -38,12 +39,29 @@ def wrap(loss: BaseLoss) -> torch.nn.Module:
     >>> logits.grad
     tensor([ 0.2500, -0.2500])
     """
-    spec = protocol.checked_spec(loss, whole_data=True)
+    spec = protocol.checked_spec(loss, whole_data=True, any_call=True)
+    if spec.own_call:
+        return _OfOwnCall(loss)
     if spec.couples_rows:
         return _OfGroups(loss)
     if len(spec.predictions) > 1:
         return _OfColumns(loss)
     return _OfPrediction(loss) if spec.truths else _OfDistribution(loss)
+
+
+class _OfOwnCall(torch.nn.Module):
+    def __init__(self, loss: BaseLoss) -> None:
+        super().__init__()
+        self.loss = loss
+
+    def extra_repr(self) -> str:
+        return repr(self.loss)
+
+    def __reduce__(self) -> tuple:
+        return wrap, (self.loss,), self.__getstate__()
+
+    def forward(self, *arrays: Any, **options: Any) -> Tensor:
+        return call_loss(self.loss, arrays, options)
 
 
 class _Criterion(torch.nn.Module):
@@ -199,6 +217,8 @@ def _as_tensor(data: Any, name: str) -> Tensor:
 def _as_tensors(formula: Wrapped, truth: Any, pred: Any, weight: Any) -> tuple:
     """Lists, frames and arrays as tensors. Masked entries become weights of 0."""
     given = {"y_true": truth, "y_pred": pred, "sample_weight": weight}
+    if formula.spec.row_holds == "members" and isinstance(pred, np.ma.MaskedArray):
+        raise TypeError("a tensor cannot leave out masked members; call the loss itself")
     plain = formula.spec.couples_rows or torch.compiler.is_dynamo_compiling()
     if not plain and any(map(np.ma.is_masked, given.values())):
         shapes = [None if data is None else tuple(np.shape(data)) for data in given.values()]

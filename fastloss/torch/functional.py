@@ -19,6 +19,7 @@ from fastloss.torch._formulas import REDUCTIONS, check_reduction
 from fastloss.torch._head import LOGITS_IN_CACHE
 from fastloss.torch._modes import is_eager, needs_pytorchs_operations
 from fastloss.torch._operators import formula_named
+from fastloss.torch._own_call import pytorchs_ctc
 
 __all__ = [name for name in vars(theirs) if not name.startswith("_")] + ["distillation"]
 
@@ -348,6 +349,25 @@ def linear_cross_entropy(
         )
     settings = reduction, ignored, label_smoothing, chunk_rows, product_dtype, dtype
     return torch.ops.fastloss.linear_cross_entropy.default(*layer, target, weight, *settings)
+
+
+@_stands_in
+def ctc_loss(
+    log_probs: Tensor,
+    targets: Tensor,
+    input_lengths: Any,
+    target_lengths: Any,
+    blank: int = 0,
+    reduction: str = "mean",
+    zero_infinity: bool = False,
+) -> Tensor:
+    given = targets, input_lengths, target_lengths
+    dtype = is_eager() and _is_readable(targets) and _result_dtype(reduction, log_probs)
+    if dtype in (torch.float32, torch.float64) and log_probs.ndim == 3 and log_probs.numel():
+        value = pytorchs_ctc(log_probs.to(dtype), given, blank, reduction, zero_infinity)
+        if value is not None:
+            return value
+    return theirs.ctc_loss(log_probs, *given, blank, reduction, zero_infinity)
 
 
 def distillation(

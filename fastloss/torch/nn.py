@@ -96,6 +96,21 @@ class LinearCrossEntropyLoss(nn.LinearCrossEntropyLoss):
         )
 
 
+class CTCLoss(nn.CTCLoss):
+    def forward(
+        self, log_probs: Tensor, targets: Tensor, input_lengths: Tensor, target_lengths: Tensor
+    ) -> Tensor:
+        return functional.ctc_loss(
+            log_probs,
+            targets,
+            input_lengths,
+            target_lengths,
+            self.blank,
+            self.reduction,
+            self.zero_infinity,
+        )
+
+
 class DistillationLoss(nn.Module):
     """`functional.distillation` as a module, called with `(student, teacher, mask=None)`."""
 

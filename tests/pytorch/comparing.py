@@ -8,7 +8,7 @@ import torch
 from torch.testing import assert_close
 
 from fastloss._losses import protocol
-from fastloss.torch import functional
+from fastloss.torch import _own_call, functional
 
 
 @pytest.fixture(autouse=True)
@@ -29,14 +29,19 @@ def gradient(value, leaf, upstream=None, **options):
 @contextlib.contextmanager
 def kernel_calls():
     """A list that gets, for each kernel call that succeeds, whether it wrote a gradient."""
-    calls, fill = [], protocol.fill
+    calls = []
 
-    def counted(*arguments, **options):
-        result = fill(*arguments, **options)
-        calls.append(options["grad"] is not None)
-        return result
+    def counting(module, name):
+        function = getattr(module, name)
 
-    with mock.patch.object(protocol, "fill", counted):
+        def counted(*arguments, **options):
+            result = function(*arguments, **options)
+            calls.append(options["grad"] is not None)
+            return result
+
+        return mock.patch.object(module, name, counted)
+
+    with counting(protocol, "fill"), counting(_own_call, "sequence_losses"):
         yield calls
 
 

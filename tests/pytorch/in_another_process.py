@@ -21,7 +21,7 @@ def check_pytorchs_samples():
 
     names = {name for name, x in vars(functional).items() if hasattr(x, "__prepare_scriptable__")}
     operators = [op for op in op_db if op.name.removeprefix("nn.functional.") in names]
-    assert len({op.name for op in operators}) == len(names) == 9
+    assert len({op.name for op in operators}) == len(names) == 10
     for op in operators:
         if op.name.endswith("linear_cross_entropy") and op.variant_test_name:
             continue  # The same samples with PyTorch's own chunking, which test_head.py has.

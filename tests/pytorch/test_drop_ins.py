@@ -337,8 +337,8 @@ def test_every_other_name_is_pytorchs():
 
     assert mirrored is nn.functional is functional
     assert pad_sequence is torch.nn.utils.rnn.pad_sequence
-    assert (nn.Linear, nn.CTCLoss, nn.init) == (torch.nn.Linear, torch.nn.CTCLoss, torch.nn.init)
-    assert (functional.relu, functional.ctc_loss) == (F.relu, F.ctc_loss)
+    assert (nn.Linear, nn.NLLLoss, nn.init) == (torch.nn.Linear, torch.nn.NLLLoss, torch.nn.init)
+    assert (functional.relu, functional.nll_loss) == (F.relu, F.nll_loss)
     assert {"relu", "distillation"} <= set(dir(functional))
     assert not hasattr(functional, "no_such_loss")
 
