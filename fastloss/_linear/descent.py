@@ -142,7 +142,7 @@ class Descent:
         return self._idle >= 2 or (is_rounding and self._last < math.inf)
 
     def run(self, most_steps: int) -> Outcome:
-        escaping = second_looks = 0
+        escaping = held = second_looks = 0
         arrived = False
         while self.model.finite:
             step = self.model.step(self.point)
@@ -168,7 +168,11 @@ class Descent:
                     if (second_looks := second_looks + 1) > 100:
                         return self._outcome(Ending.STALLED, step)
                     continue
-                escaping += ending is Ending.SEPARATED and not self._is_held(step)
+                if ending is Ending.SEPARATED and self._is_held(step):
+                    held += 1  # There is a minimum, and the value is already near enough to it.
+                    ending = Ending.CONVERGED if held > 10 else ending
+                elif ending is Ending.SEPARATED:
+                    escaping += 1
                 if ending is not Ending.SEPARATED or escaping >= _SEPARATED_STEPS:
                     return self._outcome(ending, step)
             if stuck:
@@ -217,8 +221,11 @@ class Descent:
     def _has_every_direction(self, model: Dense) -> bool:
         """Whether all that the factor dropped truly has no curvature."""
         problem = self.problem
-        if not model.dropped or model.dropped == problem.free_shifts().sum():
+        if not model.dropped:
             return True
+        outputs = problem.outputs
+        if problem.units.ignores_shift and (model.factor.dropped % outputs == outputs - 1).all():
+            return True  # The last class's entries, each for a shift of all the classes.
         if model.dropped == problem.collinear and not self._is_sampled():
             return True
         if model.drops_curvature():

@@ -175,6 +175,9 @@ class Problem:
         return self._mean(derivatives.product, x, self.width, self._scale, v) + self.l2 * v
 
     def rows_moved(self, step: Vector, limit: float) -> int:
+        if self.units.ignores_shift:
+            table = step.reshape(-1, self.outputs)
+            step = (table - table.mean(axis=1, keepdims=True)).ravel()
         limits = np.where(self.units.linked, limit, np.inf)
         return self.data.add_up(derivatives.rows_moved, step, limits)
 

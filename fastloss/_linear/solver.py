@@ -128,7 +128,8 @@ def _fit_kinked(
         end, narrow = _path_end(problem, outcome), point.excess <= wanted or width < 1e-13
         problem.width = None
         if narrow or (problem.spec.convex and 10 * outcome.gap <= wanted):
-            best = min(map(problem.at, [end, outcome.x][: 1 + narrow]), key=lambda at: at.value)
+            ends = [end, outcome.x, point.x] if narrow else [end]
+            best = min(map(problem.at, ends), key=lambda at: at.value)
             least = point.value - point.excess - 10 * outcome.gap
             reached = point.excess <= wanted or best.value - least <= wanted
             if reached or narrow:
@@ -165,9 +166,10 @@ def _shortest_equal(problem: Problem, outcome: Outcome, goal: Goal) -> Vector:
             shorter = x - amounts @ vectors
             if problem.at(shorter).value <= outcome.point.value + 0.01 * goal.usual:
                 x = shorter
-    if shifts.any():
+    if problem.units.ignores_shift:
         table = x.reshape(-1, problem.outputs).copy()
-        table[shifts] -= table[shifts].mean(axis=1, keepdims=True)
+        rows = slice(None) if problem.l1 is None else problem.l1[:: problem.outputs] == 0
+        table[rows] -= table[rows].mean(axis=1, keepdims=True)
         x = table.ravel()
     return x
 

@@ -220,3 +220,20 @@ def test_rows_on_the_edge_of_a_squared_hinge(seed):
     X, _, signal, _ = unscaled(40, 200, seed)
     result = LinearObjective(fastloss.SquaredHinge(), X, signal > 0, l2=1e-4).solve()
     assert result.converged and result.value < 1e-8
+
+
+def test_a_penalty_that_is_nothing_beside_a_column_of_times():
+    X, Z, _, rng = unscaled(1000, 3)
+    X[:, 2] = 1.7e9 + 1e5 * Z[:, 2]
+    y, loss = (Z + rng.gumbel(size=Z.shape)).argmax(axis=1), fastloss.SoftmaxCrossEntropy()
+    for intercept in True, False:
+        result = minimum(loss, X, y, l2=1e-3, fit_intercept=intercept)
+        assert result.n_iter < 20
+        assert result.x.reshape(-1, 3).sum(axis=1) == approx(0, abs=1e-9)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_hinge_with_room_to_spare(seed):
+    X, _, signal, _ = unscaled(8, 200, seed)
+    result = LinearObjective(fastloss.Hinge(), X, signal > 0, l2=1e-5).solve()
+    assert result.converged and result.value < 1e-7
