@@ -2,7 +2,7 @@
 
 A peer counts only if it comes within `SAME` of fastloss's objective, so each gets the loosest
 tolerance that usually does. A time includes the estimator's validation. It is the best of as many
-runs as fit in half a second, on all cores. Missing peers are skipped.
+runs as fit in a quarter of a second, on all cores. Missing peers are skipped.
 """
 
 import sys
@@ -119,7 +119,7 @@ def fits() -> Iterator[Fit]:
             make = partial(make, used=min(0.2, 30 / shape[1]))
         return Fit(group, family, f"{shape[0]:,} x {shape[1]:,}", make, peers, **penalty)
 
-    newton, every = "newton-cholesky glum", "newton-cholesky glum lbfgs newton-cg skglm statsmodels"
+    newton, every = "newton-cholesky glum", "newton-cholesky glum lbfgs newton-cg statsmodels"
     for family in "logistic", "Poisson", "Gamma", "Tweedie":
         yield synthetic("large", family, (100_000, 30), f"{newton} statsmodels intelex")
     yield synthetic("large", "logistic", (1_000_000, 50), newton)
@@ -127,13 +127,13 @@ def fits() -> Iterator[Fit]:
     yield synthetic("large", "Poisson", (200_000, 300), "newton-cholesky")
     yield synthetic("large", "multinomial", (100_000, 30), "newton-cholesky")
     yield synthetic("large", "least squares", (1_000_000, 50), "ridge glum intelex")
-    yield Fit("small", "logistic", "breast cancer", breast_cancer, f"{every} liblinear", l2=1 / 569)
+    yield Fit(
+        "small", "logistic", "breast cancer", breast_cancer, f"{every} liblinear skglm", l2=1 / 569
+    )
     for family in "logistic", "Poisson", "Gamma", "Tweedie", "multinomial":
         peers = "newton-cholesky lbfgs" if family == "multinomial" else f"{every} intelex"
         yield synthetic("small", family, (500, 10), peers)
-        yield synthetic(
-            "small", family, (20_000, 20), peers.replace("lbfgs", "").replace("skglm", "")
-        )
+        yield synthetic("small", family, (20_000, 20), peers.replace("lbfgs", ""))
     for family in "Poisson", "Tweedie":
         yield Fit("real", family, "RandHIE", insurance, f"{newton} statsmodels")
     for family in "logistic", "Tweedie":
@@ -230,7 +230,7 @@ class Statsmodels:
 def seconds(model: Any, X: Any, y: np.ndarray) -> float:
     wait_until_idle()
     times: list[float] = []
-    while sum(times) < 0.5 and len(times) < 30:
+    while sum(times) < 0.25 and len(times) < 30:
         start = time.perf_counter()
         model.fit(X, y)
         times.append(time.perf_counter() - start)

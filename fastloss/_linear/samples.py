@@ -244,16 +244,24 @@ class Samples:
         return result
 
     def checked_totals(
-        self, which: Rows | slice | None, w: Vector, v: Vector | None, **options: Any
+        self,
+        which: Rows | slice | None,
+        w: Vector,
+        v: Vector | None,
+        *,
+        derivative: bool,
+        narrow: bool,
+        scale: float,
     ) -> Totals:
         """`totals` over some rows, of an X that may have changed since it was checked."""
-        part = self.visiting(which)
-        sums = part.totals(w, v, **options)
-        trace = 0.0 if sums.derivative is None else dot(sums.derivative, sums.derivative)
-        if not math.isfinite(sums.loss + trace) and not is_finite(part.matrix, part.rows):
-            self.check_matrix()
-            sums = self.visiting(which).totals(w, v, **options)
-        return sums
+        part = self if which is None and self._spoilt is None else self.visiting(which)
+        sums = part.totals(w, v, derivative=derivative, narrow=narrow, scale=scale)
+        if math.isfinite(dot(sums[2], sums[2]) + sums[0] if derivative else sums[0]):
+            return sums
+        if is_finite(part.matrix, part.rows):
+            return sums
+        self.check_matrix()
+        return self.visiting(which).totals(w, v, derivative=derivative, narrow=narrow, scale=scale)
 
     def totals(
         self,

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastloss._kernels.linear import gram
 from fastloss._linear.matrix import Csr, Vector
 from fastloss._linear.samples import Data, Samples, unit_scale
 from fastloss._linear.terms import Terms
@@ -33,9 +34,15 @@ def _median(table: Vector) -> Vector:
 
 
 def centre_of(few: Samples) -> Vector | None:
-    """A typical row of a dense X."""
+    """A typical row of X. If X is sparse, only of the columns that lie far from 0."""
     if isinstance(few.matrix, Csr):
-        return None
+        if not few.count:
+            return None
+        mean, square = gram.moments(few.matrix, few.rows, None, np.ones((few.count, 1))) / few.count
+        far = (mean**2 > 0.99 * square)[:-1, 0]
+        first = few.take(slice(0, 1))
+        row = gram.moments(first.matrix, first.rows, None, np.ones((1, 1)))[0, :-1, 0]
+        return np.where(far, row, 0) if far.any() else None
     every = slice(None, None, few.count // 31 + 1)
     rows = few.matrix[every if few.rows is None else few.rows[every]]
     return _median(rows.astype(np.float64)).copy() if len(rows) else None

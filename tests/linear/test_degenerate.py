@@ -237,3 +237,12 @@ def test_a_hinge_with_room_to_spare(seed):
     X, _, signal, _ = unscaled(8, 200, seed)
     result = LinearObjective(fastloss.Hinge(), X, signal > 0, l2=1e-5).solve()
     assert result.converged and result.value < 1e-7
+
+
+@pytest.mark.parametrize("l1", [0, 0.01])
+def test_a_sparse_column_far_from_zero(l1):
+    _, Z, signal, rng = unscaled(300, 4)
+    y = signal + rng.standard_normal(300)
+    far = LinearObjective(MSE(), sparse.csr_array(Z + np.array([0, 1e9, 0, 0])), y).solve(l1=l1)
+    assert far.converged
+    assert far.x[:4] == approx(LinearObjective(MSE(), Z, y).solve(l1=l1).x[:4], abs=1e-5)

@@ -1,7 +1,7 @@
 """Weighted sums of products of X's columns, with a column of ones after them.
 
-A dense X is read a tile at a time and centred first, so that a column's mean costs no digits. Rows
-of no weight are not read. Tasks depend on the input alone, and their sums are added in order.
+X is centred as it is read, so that a column's mean costs no digits. Rows of no weight are not read.
+Tasks depend on the input alone, and their sums are added in order.
 """
 
 cimport numpy as cnp
@@ -43,6 +43,10 @@ cdef struct Sums:
     Py_ssize_t size, pitch, numbers  # Of one sum: its columns, their pitch, and all it takes.
     Py_ssize_t tile_rows, tasks
     double* centre
+    # Of a sparse X: the columns with a centre, and each column's place among those, or -1.
+    const Py_ssize_t* centred
+    const Py_ssize_t* places
+    Py_ssize_t centred_count
     double* tiles
     double* sums
     Failure failures[<int>MAX_TASKS]
@@ -144,18 +148,25 @@ cdef Failure add_sparse(
             continue
         if not find_span(&x, row, &span):
             return BAD_STRUCTURE
-        count = span.stop - span.start
+        count = span.stop - span.start + s.centred_count
         if count >= room:
             room = 2 * count + 16
             grown = realloc(entries[0], room * sizeof(Entry))
             if not grown:
                 return NO_MEMORY
             entries[0] = <Entry*>grown
-        for i in range(count):
-            column = integer_at(&x, x.indices, span.start + i)
+        for i in range(s.centred_count):
+            entries[0][i] = Entry(s.centred[i], -s.centre[s.centred[i]])
+        count = s.centred_count
+        for i in range(span.start, span.stop):
+            column = integer_at(&x, x.indices, i)
             if <size_t>column >= <size_t>x.features:
                 return BAD_STRUCTURE
-            entries[0][i] = Entry(column, value_at(&x, span.start + i))
+            if s.centred_count and s.places[column] >= 0:
+                entries[0][s.places[column]].value += value_at(&x, i)
+            else:
+                entries[0][count] = Entry(column, value_at(&x, i))
+                count += 1
         entries[0][count] = Entry(x.features, 1)
         for i in range(s.count):
             add_entries(s, entries[0], count + 1, weight_at(s, row, i), sums + i * s.numbers)
@@ -203,6 +214,13 @@ cdef object add_up(Sums* s, object matrix, cnp.ndarray rows, object centre, cnp.
     if centre is not None:
         for j in range(s.x.features):
             s.centre[j] = (<const double*>(<cnp.ndarray?>centre).data)[j]
+    cdef cnp.ndarray centred, places
+    s.centred_count = 0
+    if centre is not None and s.x.pointers:
+        centred, places = np.flatnonzero(centre), np.full(s.x.features, -1, np.intp)
+        places[centred] = np.arange(len(centred))
+        s.centred, s.places = <const Py_ssize_t*>centred.data, <const Py_ssize_t*>places.data
+        s.centred_count = len(centred)
     with nogil:
         parallel_for(sum_task, s, s.tasks, threads)
         for task in range(1, s.tasks):
@@ -240,8 +258,8 @@ def add_products(
 ):
     """With `z = [x - centre, 1]`, add `sum(weights[:, q]*z[i]*z[j])` to `result[i, k, j, m]`.
 
-    `(k, m)` is `pairs[q]`, in both orders. Only a dense X takes a centre. The caller vouches for
-    the shapes, and that `centre`, `pairs` and `result` are contiguous.
+    `(k, m)` is `pairs[q]`, in both orders. The caller vouches for the shapes, and that
+    `centre`, `pairs` and `result` are contiguous.
     """
     cdef Sums s
     s.diagonal = False
