@@ -10,8 +10,8 @@ import pytest
 import torch
 import torch.nn.functional as F
 from comparing import assert_same, classification, gradient, kernel_calls, seeded  # noqa: F401
-from test_distillation import by_hand
 from test_head import chunked, layer
+from test_torch_distillation import by_hand
 from torch import func
 from torch.autograd import forward_ad
 from torch.fx.experimental.proxy_tensor import make_fx
