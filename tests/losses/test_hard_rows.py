@@ -4,13 +4,12 @@ from math import inf, nan
 
 import numpy as np
 import pytest
-from problems import VARIANTS, both_dtypes, both_modules, each_isa, over, variant
+from problems import VARIANTS, assert_near, both_dtypes, both_modules, each_isa, over, variant
 
 import fastloss
 from fastloss import reference, special
 
-# Without the options whose infinities the oracle cannot follow.
-ROWS = [v for v in VARIANTS if v.loss.rows and v.position < 3]
+ROWS = [v for v in VARIANTS if v.loss.rows and v.position < 2] + [variant("distillation", 2)]
 SHAPES = pytest.mark.parametrize(("n", "classes"), [(70, 3), (18, 101)])
 
 
@@ -38,6 +37,17 @@ def test_light_weights_beside_heavy_ones(variant, dtype, n, classes):
     tiny = np.finfo(dtype).tiny
     weights = np.resize(np.array([1, tiny * 64, 0, tiny * 2**30, 3, tiny / 64], dtype), n)
     variant.draw(n, dtype, classes=classes).check(sample_weight=weights)
+
+
+@both_dtypes
+@SHAPES
+def test_z_loss_is_infinitely_steep_only_at_an_infinite_logit(dtype, n, classes, isa):
+    logits, labels = np.zeros((n, classes), dtype), np.zeros(n, int)
+    options = {"z_loss": 0.5, "reduction": "none", "return_grad": True}
+    values, grad = fastloss.softmax_cross_entropy(labels, logits, **options)
+    logits[1, 1:3] = values[1] = inf
+    grad[1] = [-1, inf, inf] + [0] * (classes - 3)
+    assert_near(fastloss.softmax_cross_entropy(labels, logits, **options), (values, grad), dtype)
 
 
 @both_dtypes

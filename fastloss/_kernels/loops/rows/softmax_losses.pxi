@@ -27,7 +27,9 @@ from fastloss._kernels.loops.rows.walk cimport (
 )
 from fastloss._kernels.loops.sums cimport Sum, addition_error, empty_sum
 from fastloss._kernels.losses.softmax cimport ClassTerm, cross_entropy_term, focal_term, kl_term
-from fastloss._kernels.math.arithmetic cimport by_precision, mul_add_or_redo, smallest_normal
+from fastloss._kernels.math.arithmetic cimport (
+    by_precision, mul_add_or_redo, mul_or_zero, smallest_normal,
+)
 from fastloss._kernels.simd cimport *
 
 
@@ -234,6 +236,19 @@ cdef void put_gradient(
             classes = next_classes(walk, classes)
 
 
+cdef void put_infinite_slopes(Walk* walk, Rows[Lanes]* rows) noexcept nogil:
+    """What z_loss adds to the gradient of a logit at +inf. To the others of its row it adds 0."""
+    cdef void* array = rows.block.at[<int>GRAD]
+    cdef Lanes limits = mul_or_zero(rows.factor, splat(rows.zero, INFINITY)), z, grad
+    cdef Py_ssize_t member, step
+    for member in range(members(walk, rows)):
+        for step in range(rows.steps if enter(walk, rows, member) else 0):
+            z = logit(walk, rows, rows.block.at[<int>PRED], step)
+            grad = get(walk, rows, array, step, z)
+            grad = where(z == INFINITY, of_member(walk, rows, &limits), grad)
+            put_result(walk, rows, array, step, grad)
+
+
 cdef inline Hessian[Lanes] hessian_of(
     const Settings* settings, Walk* walk, Rows[Lanes]* rows, Slopes[Lanes]* a,
     const void* exponentials,
@@ -255,6 +270,7 @@ cdef Lanes group_losses(const Settings* settings, Walk* walk, Rows[Lanes]* rows)
     cdef Slopes[Lanes] a
     cdef Hessian[Lanes] h
     cdef Lanes value, logsumexp
+    cdef bint has_infinite_penalty = False
     if not read_targets(walk, rows) or rows.block.order == CHECK:
         return rows.zero
     normalise(walk, rows, rows.block.at[<int>PRED], 1, exponentials, &s)
@@ -271,6 +287,9 @@ cdef Lanes group_losses(const Settings* settings, Walk* walk, Rows[Lanes]* rows)
             accept_impossible_targets(settings, walk, rows, &s)
     if settings.z_loss != 0:
         logsumexp = s.top + s.excess
+        if unlikely(s.has_infinite_top) and not rows.block.at[<int>HESS]:
+            accept_limit(rows, s.top == INFINITY, s.top)
+            logsumexp, has_infinite_penalty = where(s.top == INFINITY, 0.0, logsumexp), True
         a.of_z_loss = logsumexp * (2 * settings.z_loss)
         value = mul_add(a.of_z_loss * 0.5, logsumexp, value)
         redo_samples(rows, not_finite(a.of_z_loss * logsumexp))
@@ -279,6 +298,8 @@ cdef Lanes group_losses(const Settings* settings, Walk* walk, Rows[Lanes]* rows)
         put_curvature(walk, rows, &s, &h)
     if rows.block.at[<int>GRAD]:
         put_gradient(settings, walk, rows, &s, &a)
+        if unlikely(has_infinite_penalty):
+            put_infinite_slopes(walk, rows)
     return value
 
 
