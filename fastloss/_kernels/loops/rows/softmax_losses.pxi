@@ -81,8 +81,9 @@ cdef inline Lanes true_class_loss(
     return t.value
 
 
-cdef Lanes all_classes_loss(
-    Settings settings, Walk* walk, Rows[Lanes]* rows, Softmax[Lanes]* s, Slopes[Lanes]* a
+cdef inline Lanes sum_terms(
+    bint is_focal, Settings settings, Walk* walk, Rows[Lanes]* rows, Softmax[Lanes]* s,
+    Slopes[Lanes]* a,
 ) noexcept nogil:
     cdef Rows[Lanes] room
     rows = private_copy(rows, &room)
@@ -105,7 +106,7 @@ cdef Lanes all_classes_loss(
             z = logit(walk, rows, rows.block.at[<int>PRED], step)
             target = target_at(walk, rows, settings.smoothing, step, classes)
             surprisal = gap(z, &part) + part.excess
-            if settings.formula == SOFTMAX_FOCAL:
+            if is_focal:
                 t = focal_term(settings.gamma, target, surprisal, exponential(z, 1, &part), &part)
                 if rows.block.order != VALUE:
                     put_scratch(walk, rows, scratch_array(walk, rows, SLOPES), step, t.slope)
@@ -130,6 +131,13 @@ cdef Lanes all_classes_loss(
         a.minor, major = sums_of(walk, rows, &minors), sums_of(walk, rows, &majors)
         a.total, a.total_error = a.minor + major, addition_error(a.minor, major)
     return sums_of(walk, rows, &values)
+
+
+cdef Lanes sum_focal_terms(
+    Settings settings, Walk* walk, Rows[Lanes]* rows, Softmax[Lanes]* s, Slopes[Lanes]* a
+) noexcept nogil:
+    """A copy of the loop, so that the long formula does not slow the short ones."""
+    return sum_terms(True, settings, walk, rows, s, a)
 
 
 cdef void accept_impossible_targets(
@@ -282,7 +290,10 @@ cdef Lanes group_losses(const Settings* settings, Walk* walk, Rows[Lanes]* rows)
     if has_one_target(settings, &rows.block):
         value = true_class_loss(settings, walk, rows, &s, &a)
     else:
-        value = all_classes_loss(settings[0], walk, rows, &s, &a)
+        if settings.formula == SOFTMAX_FOCAL:
+            value = sum_focal_terms(settings[0], walk, rows, &s, &a)
+        else:
+            value = sum_terms(False, settings[0], walk, rows, &s, &a)
         if unlikely(any_lane(not_finite(value) & rows.live)):
             accept_impossible_targets(settings, walk, rows, &s)
     if settings.z_loss != 0:

@@ -36,17 +36,12 @@ cdef inline bint are_plain_probabilities(
         return all_lanes((times_sign(one, signs) > 0.0) | ~rows.live)
 
 
-cdef Lanes check_probabilities(
-    Walk* walk, Rows[Lanes]* rows, Slot slot, Domain domain
-) noexcept nogil:
-    """Refuses live rows with a number outside `domain`. Returns 1 for those with a NaN, else 0."""
+cdef Lanes rank_rows(Walk* walk, Rows[Lanes]* rows, Slot slot, Domain domain) noexcept nogil:
     cdef const void* array = rows.block.at[<int>slot]
     cdef double rank_of_nan = 2 if domain == TARGET_PROBABILITY else 1  # Rank 2 is a fault.
     cdef Partials[Lanes] ranks
     cdef Py_ssize_t member, step
     cdef Lanes x, rank
-    if are_plain_probabilities(walk, rows, array):
-        return rows.zero
     clear_partials(walk, rows, &ranks)
     for member in range(members(walk, rows)):
         if enter(walk, rows, member):
@@ -62,6 +57,15 @@ cdef Lanes check_probabilities(
     rank = maxima_of(walk, rows, &ranks)
     rows.failed |= any_lane(rows.live & (rank == 2.0))
     return rank
+
+
+cdef inline Lanes check_probabilities(
+    Walk* walk, Rows[Lanes]* rows, Slot slot, Domain domain
+) noexcept nogil:
+    """Refuses live rows with a number outside `domain`. Returns 1 for those with a NaN, else 0."""
+    if unlikely(not are_plain_probabilities(walk, rows, rows.block.at[<int>slot])):
+        return rank_rows(walk, rows, slot, domain)
+    return rows.zero
 
 
 cdef Lanes class_mass(Walk* walk, Rows[Lanes]* rows) noexcept nogil:
