@@ -99,7 +99,7 @@ cdef void sum_exponentials(
     if Walk is ClassLanes:
         ties = sums_of(walk, rows, &all_ties)
         if Lanes is f32:  # It stops counting there.
-            redo_samples(rows, ties >= 16777216.0)
+            redo_samples(rows, (ties >= 16777216.0) & (s.others == s.others))
         s.others = mul_add(ties - 1.0, largest, s.others)
 
 
