@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastloss._kernels.arrays.hashing import encode_by_bytes, encode_objects, recode
-from fastloss._kernels.loops.segments import sort_by_code
+from fastloss._kernels.loops.segments import permute_rows, sort_by_code
 
 Indices = NDArray[np.intp]
 
@@ -39,7 +39,7 @@ class Groups:
 
     def sort(self, array: NDArray[Any]) -> NDArray[Any]:
         """The rows group by group; the array itself if they already are."""
-        return array if self.order is None else array.take(self.order, 0)
+        return array if self.order is None else permute_rows(array, self.order)
 
     def unsort(self, array: NDArray[Any]) -> NDArray[Any]:
         """The inverse of `sort`."""

@@ -13,11 +13,13 @@ from fastloss._kernels.metrics.labels.counting import (
     add_pairs,
     add_table,
     outcomes_of_pairs,
+    sift_misses,
     with_true_negatives,
 )
 from fastloss._kernels.metrics.labels.indicators import add_dense_rows, add_distinct_rows
 from fastloss.metrics._checks import Floats, check_whole
 from fastloss.metrics._encoding import Label, check_same_kind, positions
+from fastloss.metrics._labels.ratios import TP
 from fastloss.metrics._labels.scores import LabelScores
 from fastloss.metrics._labels.targets import Targets, read_targets
 from fastloss.streaming._accumulator import Accumulator
@@ -46,7 +48,7 @@ class _PairCounts:
         """It keeps the two arrays of codes."""
         self.waiting.append((truth, pred, None if weights is None else weights.copy()))
         self.waiting_bytes += 400 + truth.nbytes + pred.nbytes + getattr(weights, "nbytes", 0)
-        if self.waiting_bytes > 8 * size * size:
+        if self.running.shape[1] == size or self.waiting_bytes > 8 * size * size:
             self.table(size)
 
     def add_table(self, rows: np.ndarray, table: Floats, size: int) -> None:
@@ -127,24 +129,32 @@ class ConfusionCounts(Accumulator, LabelScores):
                 self._count(read_targets(*self._backlog.take(), is_chunk=True))
 
     def _count(self, chunk: Targets) -> None:
-        classes, pairs = chunk.classes, None
-        if not chunk._is_multilabel and len(classes) ** 2 <= max(chunk.n // 8, _FEW_CELLS):
-            outcomes, total = outcomes_of_pairs(pairs := chunk._pairs(classes))
-        else:
-            outcomes, total = chunk._outcomes()
-        rows = self._make_room(chunk, total)
+        classes = chunk.classes
+        if chunk._is_multilabel:
+            self._add_outcomes(chunk, *chunk._outcomes())
+            if isinstance(chunk.truth, np.ndarray):
+                add_dense_rows(self._by_sample, chunk.truth, chunk.pred, chunk.weights)
+            else:
+                add_distinct_rows(self._by_sample, *chunk._sample_outcomes(None))
+        elif len(classes) ** 2 <= max(chunk.n // 8, _FEW_CELLS):
+            rows = self._add_outcomes(chunk, *outcomes_of_pairs(pairs := chunk._pairs(classes)))
+            if self._matrix is not None:
+                self._matrix.add_table(rows, pairs, self._matrix_size())
+        else:  # A large matrix is slow to reach, so only the wrong predictions go there one by one.
+            outcomes, truth, pred, weights = sift_misses(
+                chunk.truth, chunk.pred, chunk.weights, len(classes)
+            )
+            rows = self._add_outcomes(chunk, outcomes, chunk._check_weights())
+            if self._matrix is not None:
+                size = self._matrix_size()
+                self._matrix.add_pairs(rows, rows, outcomes[:, TP], size)
+                self._matrix.add_pairs(recode(truth, rows), recode(pred, rows), weights, size)
+
+    def _add_outcomes(self, other: LabelScores, outcomes: Floats, total: float) -> np.ndarray:
+        """Returns the rows of the other's classes."""
+        rows = self._make_room(other, total)
         add_table(self._by_class, rows, outcomes, False)
-        if chunk._is_multilabel and isinstance(chunk.truth, np.ndarray):
-            add_dense_rows(self._by_sample, chunk.truth, chunk.pred, chunk.weights)
-        elif chunk._is_multilabel:
-            add_distinct_rows(self._by_sample, *chunk._sample_outcomes(None))
-        elif self._matrix is not None and pairs is not None:
-            self._matrix.add_table(rows, pairs, self._matrix_size())
-        elif self._matrix is not None:
-            truth, pred = chunk.truth, chunk.pred
-            if (rows != np.arange(len(rows))).any():
-                truth, pred = recode(truth, rows), recode(pred, rows)
-            self._matrix.add_pairs(truth, pred, chunk.weights, self._matrix_size())
+        return rows
 
     def _matrix_size(self) -> int:
         return min(self._by_class.shape[1], self.max_matrix_classes)
@@ -154,9 +164,7 @@ class ConfusionCounts(Accumulator, LabelScores):
             return
         self._count_backlog()
         other._count_backlog()
-        outcomes = other._by_class.sum(0)[other._rows]
-        rows = self._make_room(other, other._total)
-        add_table(self._by_class, rows, outcomes, False)
+        rows = self._add_outcomes(other, other._by_class.sum(0)[other._rows], other._total)
         if other._by_sample:
             add_distinct_rows(self._by_sample, *other._distinct_rows())
         if other._matrix is None:
@@ -248,7 +256,10 @@ class ConfusionCounts(Accumulator, LabelScores):
             )
         with self._lock:
             sums, errors = self._matrix.table(self._matrix_size())
-        return (sums + errors).take(self._rows, 0).take(self._rows, 1)
+        whole = sums + errors if self._weight_kind else sums.copy()
+        if np.array_equal(self._rows, np.arange(len(whole))):
+            return whole
+        return whole.take(self._rows, 0).take(self._rows, 1)
 
     def _pairs(self, labels: list[Label]) -> Floats:
         self._check_counted()

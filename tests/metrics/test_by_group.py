@@ -189,6 +189,13 @@ def test_an_override_is_honoured():
     assert by_group(Doubled(), [0, 0], [1, 3], ["a", "b"])[1].tolist() == [2, 18]
 
 
+def test_losses_that_couple_rows():
+    for loss, y in (fastloss.CoxNLL(), SURVIVAL), (fastloss.ListwiseSoftmax(), CLASSES):
+        np.testing.assert_allclose(by_group(loss, y, SCORES, GROUPS)[1], looped(loss, y, SCORES))
+    interval = metrics.bootstrap(loss, y, SCORES, groups=GROUPS, n_resamples=2)
+    assert interval.estimate == pytest.approx(loss(y, SCORES, groups=GROUPS))
+
+
 def test_a_defined_loss():
     @fastloss.define
     def Cubed(y, pred):

@@ -2,9 +2,12 @@
 
 cimport numpy as cnp
 from libc.stdint cimport uint32_t
+from libc.string cimport memcpy
 
-from fastloss._kernels.arrays.vectors cimport empty, pieces, vector_data, zeros
+from fastloss._kernels.arrays.vectors cimport TASK, empty, pieces, run_tasks, vector_data, zeros
 from fastloss._kernels.runtime.pool cimport brief_parallel_for, parallel_for, thread_limit
+
+import numpy as np
 
 cnp.import_array()
 
@@ -103,3 +106,47 @@ def sort_by_code(cnp.ndarray codes not None, Py_ssize_t count):
             rows[places[code[i]]] = i
             places[code[i]] += 1
     return order, offsets[0, :count + 1]
+
+
+cdef struct Gather:
+    const char* source
+    char* target
+    const Py_ssize_t* order
+    Py_ssize_t n
+    Py_ssize_t row_size
+    Py_ssize_t rows_per_task
+
+
+cdef inline void gather_rows(Gather job, Py_ssize_t task, Py_ssize_t size) noexcept nogil:
+    cdef Py_ssize_t i
+    for i in range(task * job.rows_per_task, min((task + 1) * job.rows_per_task, job.n)):
+        memcpy(job.target + i * size, job.source + job.order[i] * size, size)
+
+
+cdef void gather_task(void* context, Py_ssize_t task, int thread) noexcept nogil:
+    cdef Gather job = (<Gather*>context)[0]
+    if job.row_size == 8:  # A constant size makes the copy one instruction.
+        gather_rows(job, task, 8)
+    elif job.row_size == 4:
+        gather_rows(job, task, 4)
+    elif job.row_size == 2:
+        gather_rows(job, task, 2)
+    else:
+        gather_rows(job, task, job.row_size)
+
+
+def permute_rows(array, cnp.ndarray order not None):
+    """`array.take(order, 0)` for the order from `sort_by_code`; on threads for plain numbers."""
+    if not (
+        cnp.PyArray_CheckExact(array) and cnp.PyArray_ISNUMBER(array)
+        and cnp.PyArray_IS_C_CONTIGUOUS(array) and array.size and len(array) == len(order)
+    ):
+        return array.take(order, 0)
+    cdef cnp.ndarray source = array, target = np.empty(array.shape, array.dtype)
+    cdef Py_ssize_t n = len(order), size = cnp.PyArray_NBYTES(source) // n
+    cdef Gather job = Gather(
+        source.data, target.data, <const Py_ssize_t*>vector_data(order, cnp.NPY_INTP, n), n, size,
+        pieces(8 * TASK, max(size, 16)),
+    )
+    run_tasks(gather_task, &job, pieces(n, job.rows_per_task))
+    return target

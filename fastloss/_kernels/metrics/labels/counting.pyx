@@ -12,6 +12,7 @@ from fastloss._kernels.arrays.vectors cimport (
     CHUNK, TASK, Codes, code_at, codes_of, empty, packed, pieces, read_codes, run_tasks,
     vector_data, weight_data, zeros,
 )
+from fastloss._kernels.driver.job cimport lowest_bit
 from fastloss._kernels.loops.scalar_sums cimport ExactSum, add_exactly, sum_value
 from fastloss._kernels.loops.segments cimport Segment, SegmentCost, for_each_segment
 
@@ -38,19 +39,34 @@ cdef struct Tally:
     double* errors  # With weights, what the additions to each cell rounded away.
 
 
+cdef inline void add_weight(double weight, double* cell, double* error) noexcept nogil:
+    cdef double before = cell[0], after = before + weight
+    cell[0] = after
+    error[0] += weight - (after - before)
+
+
 cdef inline void add_to_cells(
     double* table, double* errors, const uint64_t* cells, const double* weights, Py_ssize_t n
 ) noexcept nogil:
-    cdef Py_ssize_t i
-    cdef double weight, before, after
-    if weights:
-        for i in range(n):
-            weight, before = weights[i], table[cells[i]]
-            after = before + weight
-            table[cells[i]] = after
-            errors[cells[i]] += weight - (after - before)
-    else:
-        for i in range(n):
+    """Four cells are read before any is written: a load may wait for an earlier store's address."""
+    cdef Py_ssize_t i, whole = n - n % 4
+    cdef uint64_t a, b, c, d
+    for i in range(0, whole, 4):
+        a, b, c, d = cells[i], cells[i + 1], cells[i + 2], cells[i + 3]
+        if weights:
+            add_weight(weights[i], table + a, errors + a)
+            add_weight(weights[i + 1], table + b, errors + b)
+            add_weight(weights[i + 2], table + c, errors + c)
+            add_weight(weights[i + 3], table + d, errors + d)
+        else:
+            table[a] += 1
+            table[b] += 1
+            table[c] += 1
+            table[d] += 1
+    for i in range(whole, n):
+        if weights:
+            add_weight(weights[i], table + cells[i], errors + cells[i])
+        else:
             table[cells[i]] += 1
 
 
@@ -178,6 +194,84 @@ def count_outcomes(
     if classes > FEW_CLASSES:
         return with_true_negatives(tally(truth, pred, weights, classes, 0))
     return outcomes_of_pairs(tally(truth, pred, weights, classes, classes))
+
+
+cdef struct Sifting:
+    Codes truth
+    Codes pred
+    const double* weights
+    Py_ssize_t n
+    Py_ssize_t classes
+    Py_ssize_t per_task
+    double* tables  # By task: a table of outcomes, then what its sums rounded away.
+    uint32_t* missed_truth  # Each task's misses start where its samples do.
+    uint32_t* missed_pred
+    double* missed_weights
+    Py_ssize_t* misses  # By task.
+
+
+cdef void sift_task(void* context, Py_ssize_t task, int thread) noexcept nogil:
+    cdef Sifting job = (<Sifting*>context)[0]
+    cdef double* table = job.tables + 8 * task * job.classes
+    cdef double* errors = table + 4 * job.classes
+    cdef uint32_t[CHUNK] truth_buffer, pred_buffer
+    cdef uint64_t[CHUNK] cells
+    cdef const uint32_t* truth
+    cdef const uint32_t* pred
+    cdef const double* weights
+    cdef unsigned missed
+    cdef Py_ssize_t start, first, before, i, n, to = task * job.per_task
+    cdef Py_ssize_t stop = min(to + job.per_task, job.n)
+    for start from task * job.per_task <= start < stop by CHUNK:
+        n = min(<Py_ssize_t>CHUNK, stop - start)
+        truth = read_codes(job.truth, start, n, truth_buffer)
+        pred = read_codes(job.pred, start, n, pred_buffer)
+        weights = job.weights + start if job.weights else NULL
+        for i in range(n):
+            cells[i] = 4 * <uint64_t>truth[i] + <uint32_t>(FN + (truth[i] == pred[i]))
+        add_to_cells(table, errors, cells, weights, n)
+        before = to
+        for first from 0 <= first < n by 32:
+            missed = 0
+            for i in range(min(32, n - first)):
+                missed |= <unsigned>(~cells[first + i] & 1) << i
+            while missed:
+                i, missed = first + lowest_bit(missed), missed & (missed - 1)
+                job.missed_truth[to], job.missed_pred[to] = truth[i], pred[i]
+                if weights:
+                    job.missed_weights[to] = weights[i]
+                to += 1
+        for i in range(to - before):
+            cells[i] = 4 * <uint64_t>job.missed_pred[before + i] + <uint64_t>FP
+        weights = job.missed_weights + before if weights else NULL
+        add_to_cells(table, errors, cells, weights, to - before)
+    job.misses[task] = to - task * job.per_task
+
+
+def sift_misses(
+    cnp.ndarray truth not None, cnp.ndarray pred not None, cnp.ndarray weights, Py_ssize_t classes
+):
+    """The outcomes but for TN, and the codes and weights of the samples predicted wrong."""
+    cdef Py_ssize_t n = cnp.PyArray_SIZE(truth), per_task = max(TASK, 16 * classes, pieces(n, 4))
+    cdef Py_ssize_t tasks = pieces(n, per_task), task, start, kept = 0
+    cdef cnp.ndarray tables = zeros(2 * tasks, 4 * classes, cnp.NPY_DOUBLE)
+    cdef cnp.ndarray codes = empty(2 * n, cnp.NPY_UINT32), misses = empty(tasks, cnp.NPY_INTP)
+    cdef cnp.ndarray missed = empty(0 if weights is None else n, cnp.NPY_DOUBLE)
+    cdef Sifting job = Sifting(
+        codes_of(truth, n), codes_of(pred, n), weight_data(weights, n), n, classes, per_task,
+        <double*>tables.data, <uint32_t*>codes.data, <uint32_t*>codes.data + n,
+        <double*>missed.data, <Py_ssize_t*>misses.data,
+    )
+    run_tasks(sift_task, &job, tasks)
+    for task in range(tasks):
+        start = task * per_task
+        memmove(job.missed_truth + kept, job.missed_truth + start, 4 * job.misses[task])
+        memmove(job.missed_pred + kept, job.missed_pred + start, 4 * job.misses[task])
+        if job.weights:
+            memmove(job.missed_weights + kept, job.missed_weights + start, 8 * job.misses[task])
+        kept += job.misses[task]
+    outcomes = (tables[::2].sum(0) + tables[1::2].sum(0)).reshape(classes, 4)
+    return outcomes, codes[:kept], codes[n:n + kept], None if weights is None else missed[:kept]
 
 
 # A running table has the shape (2, rows, columns): the sums, and what they have rounded away.
