@@ -116,7 +116,7 @@ def images(shape: tuple[int, ...], softmax: bool, rng: np.random.Generator) -> t
 
 def our_dice(softmax: bool, y: np.ndarray, z: np.ndarray) -> Call:
     loss = (fastloss.SoftmaxDice if softmax else fastloss.SigmoidDice)(axis=1)
-    return partial(loss.value_and_grad, y, z)
+    return partial(loss.bind(y).value_and_grad, z)
 
 
 def _dice(p: Any, y: Any) -> Any:

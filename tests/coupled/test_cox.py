@@ -116,3 +116,17 @@ def test_a_frame():
     for columns in (["stop", "start", "event"], ["event", "time"]):
         with pytest.raises(ValueError, match="order"):
             cox_nll(frame.assign(time=1)[columns], np.zeros(3))
+
+
+@pytest.mark.parametrize("late", [False, True])
+@pytest.mark.parametrize("spread", [1, 500])
+def test_threads_within_one_stratum(late, spread):
+    problem = survival(40_000, times=5000, late=late, spread=spread)
+    bound, before, results = problem.bound(), fastloss.get_num_threads(), []
+    try:
+        for threads in (1, 3):
+            fastloss.set_num_threads(threads)
+            results.append([*bound.grad_and_hess(problem.z), bound.hessp(problem.z, problem.z)])
+    finally:
+        fastloss.set_num_threads(before)
+    np.testing.assert_array_equal(*results)

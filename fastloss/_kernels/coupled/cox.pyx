@@ -13,9 +13,8 @@ from libc.stdint cimport uint8_t, uint32_t
 
 from fastloss._kernels.arrays.vectors cimport TASK, empty, pieces
 from fastloss._kernels.coupled.columns cimport Column, column_of, data_of, gather, scatter
-from fastloss._kernels.coupled.ranges cimport range_scratch
 from fastloss._kernels.coupled.risk_sets cimport (
-    RiskSets, Start, Tie, sum_over_events, sum_over_rows
+    RiskSets, Start, Tie, sum_over_events, sum_over_rows, sums_scratch
 )
 from fastloss._kernels.coupled.scaled cimport Number, Scaled, number, plain
 from fastloss._kernels.loops.scalar_sums cimport ExactSum, add_exactly, sum_value
@@ -91,9 +90,12 @@ cdef inline Py_ssize_t event_arrays(const Job* job) noexcept nogil:
 cdef Py_ssize_t scratch_besides(const Job* job, Py_ssize_t batch) noexcept nogil:
     """In numbers, beyond `row_arrays` for each row."""
     cdef Start first = job.strata[job.batches[batch]], end = job.strata[job.batches[batch + 1]]
-    cdef Py_ssize_t events = end.event - first.event + PADDING, times = end.time - first.time
-    cdef Py_ssize_t for_sums = times + range_scratch(times) if job.sets.entries else events
-    return row_arrays(job) * PADDING + event_arrays(job) * events + for_sums
+    cdef Py_ssize_t events = end.event - first.event + PADDING
+    cdef Py_ssize_t at_once = 2 if job.threads > 1 and job.second.data else 1
+    return (
+        row_arrays(job) * PADDING + event_arrays(job) * events
+        + at_once * sums_scratch(&job.sets, first, end)
+    )
 
 
 cdef inline double weight_at(const double* weights, Py_ssize_t i) noexcept nogil:
@@ -191,6 +193,30 @@ cdef inline Number total_at(
     return others[j] + risks[sets.event_rows[j]] * <double>sets.untied[j]
 
 
+# The arguments of `sum_over_events`, for the slopes and for the curvatures.
+cdef struct Exposures:
+    const RiskSets* sets
+    void* risks
+    void* by_event[2]
+    double* by_row[2]
+    void* scratch[2]
+
+
+cdef inline void expose(Number* risks, const Exposures* both, Py_ssize_t which) noexcept nogil:
+    sum_over_events(
+        both.sets, <Number*>both.by_event[which], risks, which == 1, both.by_row[which],
+        <Number*>both.scratch[which],
+    )
+
+
+cdef void expose_doubles(void* context, Py_ssize_t which, int thread) noexcept nogil:
+    expose(<double*>(<Exposures*>context).risks, <Exposures*>context, which)
+
+
+cdef void expose_scaled(void* context, Py_ssize_t which, int thread) noexcept nogil:
+    expose(<Scaled*>(<Exposures*>context).risks, <Exposures*>context, which)
+
+
 cdef void differentiate(
     const Job* job, const RiskSets* sets, Number* risks, Number* others, Number* hazards,
     Number* squares, double* slopes, double* curvatures, Number* scratch,
@@ -203,9 +229,17 @@ cdef void differentiate(
         hazards[j] = inverse * weight_at(job.shares, j)
         if job.second.data:
             squares[j] = hazards[j] * inverse
-    sum_over_events(sets, hazards, risks, False, slopes, scratch)
+    cdef Exposures both
+    both.sets, both.risks = sets, risks
+    both.by_event[0], both.by_row[0], both.scratch[0] = hazards, slopes, scratch
+    both.by_event[1], both.by_row[1], both.scratch[1] = squares, curvatures, scratch
+    if job.threads > 1 and job.second.data:
+        both.scratch[1] = scratch + sums_scratch(sets, sets.first[0], sets.end[0])
+    if Number is double:
+        parallel_for(expose_doubles, &both, 1 + (job.second.data != NULL), job.threads)
+    else:
+        parallel_for(expose_scaled, &both, 1 + (job.second.data != NULL), job.threads)
     if job.second.data:
-        sum_over_events(sets, squares, risks, True, curvatures, scratch)
         for i in range(sets.first.row, sets.end.row):
             curvature = slopes[i] - curvatures[i]
             curvatures[i] = 0 if curvature < 0 else curvature
@@ -358,7 +392,7 @@ def evaluate(
         sets.lightest < LIGHTEST,
         column_of(pred, n), column_of(direction, n), column_of(grad, n), column_of(second, n),
         residuals, factor, <double*>values.data, <uint8_t*>pending.data,
-        thread_limit() if count == 1 else 1,
+        thread_limit() if count == 1 and rows > TASK else 1,
     )
     cdef Py_ssize_t besides = 0
     for i in range(count):

@@ -11,7 +11,8 @@ from libc.string cimport memcpy, memset
 from fastloss._kernels.coupled.scaled cimport Number, number
 
 cdef enum:
-    BLOCK = 8
+    BLOCK_BITS = 3
+    BLOCK = 1 << BLOCK_BITS
 
 # Range i is the places from starts[i] up to stops[i], counted from `origin`.
 cdef struct Ranges:
@@ -65,13 +66,13 @@ cdef inline void add_to_ranges(
     for i in range(ranges.count):
         x = by_range[i]
         first, last = ranges.starts[i] - ranges.origin, ranges.stops[i] - ranges.origin - 1
-        if last < first or first // BLOCK == last // BLOCK:
+        if last < first or (first ^ last) < BLOCK:
             for k in range(first, last + 1):
                 by_place[k] = by_place[k] + x
             continue
         ends[first] = ends[first] + x
         starts[last] = starts[last] + x
-        first, last = first // BLOCK + 1, last // BLOCK - 1
+        first, last = (first >> BLOCK_BITS) + 1, (last >> BLOCK_BITS) - 1
         k = highest_bit(first ^ last) * blocks
         if first <= last:
             table[k + first] = table[k + first] + x
@@ -109,14 +110,14 @@ cdef inline Number sum_of_range(
     cdef Py_ssize_t first = ranges.starts[i] - ranges.origin
     cdef Py_ssize_t last = ranges.stops[i] - ranges.origin - 1
     cdef Number total
-    if last < first or first // BLOCK == last // BLOCK:
+    if last < first or (first ^ last) < BLOCK:
         total = number(scratch[0], 0)
         for k in range(first, last + 1):
             total = total + by_place[k]
         return total
     total = scratch[first]
     total = total + scratch[n + last]
-    first, last = first // BLOCK + 1, last // BLOCK - 1
+    first, last = (first >> BLOCK_BITS) + 1, (last >> BLOCK_BITS) - 1
     k = 2 * n + highest_bit(first ^ last) * (n // BLOCK + 1)
     if first <= last:
         total = total + scratch[k + first]

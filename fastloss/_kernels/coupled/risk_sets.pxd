@@ -9,7 +9,9 @@
 
 from libc.stdint cimport uint8_t, uint32_t
 
-from fastloss._kernels.coupled.ranges cimport Ranges, add_to_ranges, sum_of_range, tabulate
+from fastloss._kernels.coupled.ranges cimport (
+    Ranges, add_to_ranges, range_scratch, sum_of_range, tabulate
+)
 from fastloss._kernels.coupled.scaled cimport Number, number, plain
 
 # Where a stratum starts. One more follows the last stratum.
@@ -44,6 +46,12 @@ cdef inline Ranges ranges_of(const RiskSets* sets) noexcept nogil:
         sets.entries + first.row, sets.exits + first.row, end.row - first.row,
         first.time, end.time - first.time,
     )
+
+
+cdef inline Py_ssize_t sums_scratch(const RiskSets* sets, Start first, Start end) noexcept nogil:
+    """In numbers, for either sum over these strata."""
+    cdef Py_ssize_t times = end.time - first.time
+    return times + range_scratch(times) if sets.entries else end.event - first.event + 1
 
 
 cdef inline Number add_to_running(Number x, Number* head, Number* error) noexcept nogil:

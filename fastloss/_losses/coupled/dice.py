@@ -180,6 +180,15 @@ class Layout(NamedTuple):
         array = array.reshape(self.grid + array.shape[len(self.rows) :])
         return array.swapaxes(0, 1) if self.turned else array
 
+    def logits(self, array: NDArray[Any]) -> NDArray[Any]:
+        return self.table(self.classes_last(np.asarray(array)))
+
+    def write_back(self, table: NDArray[Any], out: NDArray[Any]) -> None:
+        """In case `logits(out)` had to be a copy."""
+        if not np.may_share_memory(out, table):
+            out = self.classes_last(out)
+            out[...] = (table.swapaxes(0, 1) if self.turned else table).reshape(out.shape)
+
 
 @functools.lru_cache
 def _layout(shape: errors.Shape, axis: int | None, softmax: bool, per_sample: bool) -> Layout:
@@ -237,65 +246,61 @@ class BoundDice(BoundCoupled):
         counted = labels != np.asarray(self._ignore_index)
         return counted if weight is None else np.where(counted, weight, 0)
 
-    def _targets(self, pred: NDArray[Any], layout: Layout) -> tuple[Any, Any]:
-        """As `_checked_targets`, but the range of a plain truth is left to the kernel to check."""
-        y, latest = self.y_true, self._latest
-        if hasattr(pred, "mask"):
-            axis = -1 if layout.axis is None else layout.axis
-            return self._checked_targets(pred.shape, sample_mask(pred, axis, len(layout.rows)))
-        if latest[0] == pred.shape:
+    def _targets(self, pred: NDArray[Any]) -> tuple[Layout, Any, Any]:
+        """As the kernel's tables. The range of a plain truth is left to it to check."""
+        y, latest, is_masked = self.y_true, self._latest, hasattr(pred, "mask")
+        if latest[0] == pred.shape and not is_masked:
             return latest[1]
+        layout, weight = self._layout(pred.shape), None
         is_plain = self.sample_weight is None and type(y) is np.ndarray
-        if is_plain and y.shape == pred.shape and not self._softmax:
-            return layout.classes_last(y), None
         is_labels = y.shape == layout.rows and y.dtype.kind in "iub" and y.size < pred.size
-        if is_plain and is_labels and self._softmax:
-            targets = y, self._with_ignored(y, None)
+        if is_masked:
+            skipped = sample_mask(
+                pred, -1 if layout.axis is None else layout.axis, len(layout.rows)
+            )
+            y, weight = self._checked_targets(pred.shape, skipped)
+        elif is_plain and y.shape == pred.shape and not self._softmax:
+            y = layout.classes_last(y)
+        elif is_plain and is_labels and self._softmax:
+            weight = self._with_ignored(y, None)
         else:
-            targets = self._checked_targets(pred.shape, None)
-        self._latest = pred.shape, targets
+            y, weight = self._checked_targets(pred.shape, None)
+        targets = layout, layout.table(y), None if weight is None else layout.table(weight)
+        if not is_masked:
+            self._latest = pred.shape, targets
         return targets
 
-    def _first_pass(self, request: Request, layout: Layout, y: Any, weight: Any) -> Any:
-        loss, table = self.loss, layout.table
-        return kernels("coupled.dice").Overlap(
-            kernels("arrays.convert").converters(),
-            table(layout.classes_last(np.asarray(request.pred))),
-            table(y),
-            None if weight is None else table(weight),
-            None if request.v is None else table(layout.classes_last(request.v)),
-            self._softmax,
-            not loss.per_sample,
-            loss.alpha,
-            loss.beta,
-            loss.smooth,
-        )
-
     def _compute(self, request: Request) -> Any:
-        pred, layout = request.pred, self._layout(request.pred.shape)
-        if request.reduction == "none" and not self.loss.per_sample:
+        loss, pred, v = self.loss, request.pred, request.v
+        if request.reduction == "none" and not loss.per_sample:
             raise ValueError("pooled Dice has one value; for reduction='none', set per_sample=True")
-        y, weight = self._targets(pred, layout)
+        layout, y, weight = self._targets(pred)
         if not pred.size and request.reduction == "mean":
             raise empty_mean(pred.shape)
-        overlap = self._first_pass(request, layout, y, weight)
+        logits, v = layout.logits(pred), None if v is None else layout.logits(v)
+        options = self._softmax, not loss.per_sample, loss.alpha, loss.beta, loss.smooth
+        Overlap, converters = (
+            kernels("coupled.dice").Overlap,
+            kernels("arrays.convert").converters(),
+        )
+        overlap = Overlap(converters, logits, y, weight, v, *options)
         if overlap.faulty:
             if not hasattr(pred, "mask"):
                 self._checked_targets(pred.shape, None)
-            overlap = self._first_pass(request, layout, y.clip(0, 1), weight)  # It was rounding.
+            # It passed, so it is out of range only by rounding.
+            overlap = Overlap(converters, logits, y.clip(0, 1), weight, v, *options)
 
         factor = request.factor(len(overlap.values), overlap.counted)
         if request.grad is not None or request.second is not None:
-            outputs = [
-                None if out is None else layout.classes_last(np.asarray(out))
-                for out in (request.grad, request.second)
-            ]
-            tables = [None if out is None else layout.table(out) for out in outputs]
-            overlap.differentiate(factor, *tables)
-            for out, table in zip(outputs, tables, strict=True):
-                if out is not None and table is not None and not np.may_share_memory(out, table):
-                    out[...] = (table.swapaxes(0, 1) if layout.turned else table).reshape(out.shape)
-        return request.reduced(overlap.values, overlap.counted)
+            grad = None if request.grad is None else layout.logits(request.grad)
+            second = None if request.second is None else layout.logits(request.second)
+            overlap.differentiate(factor, grad, second)
+            for out, table in (request.grad, grad), (request.second, second):
+                if table is not None:
+                    layout.write_back(table, np.asarray(out))
+        return request.reduced(
+            overlap.values if loss.per_sample else overlap.values[0], overlap.counted
+        )
 
     def best_constant(self, **options: Any) -> NoReturn:
         raise TypeError(f"{type(self.loss).__name__} has no best constant")
