@@ -38,8 +38,9 @@ def main() -> dict[str, float]:
 
     X_fit, X_stop, y_fit, y_stop = train_test_split(X, y, test_size=0.2, random_state=0)
     trees = fastloss.lightgbm.Regressor(
-        fastloss.CoxNLL(), n_estimators=1000, learning_rate=0.05, num_leaves=4, verbosity=-1
+        fastloss.CoxNLL(), n_estimators=1000, learning_rate=0.05, num_leaves=4
     )
+    trees.set_params(n_jobs=1, verbosity=-1)  # Threads only slow so small a table.
     stopping = lightgbm.early_stopping(50, verbose=False)
     trees.fit(X_fit, y_fit, eval_X=X_stop, eval_y=y_stop, callbacks=[stopping])
 

@@ -34,7 +34,9 @@ def check_loss(loss: Any, groups: Any = None, *, whole_data: bool = False) -> No
         raise TypeError(f"{type(loss).__name__} takes no groups: it does not compare samples")
 
 
-def read_targets(loss: Loss, *arguments: Any, copy: bool = True) -> tuple[Targets, np.longdouble]:
+def read_targets(
+    loss: BaseLoss, *arguments: Any, copy: bool = True
+) -> tuple[Targets, np.longdouble]:
     """`protocol.read_targets`, with errors in a linear model's words."""
     try:
         return protocol.read_targets(loss, *arguments, copy=copy)
@@ -42,7 +44,7 @@ def read_targets(loss: Loss, *arguments: Any, copy: bool = True) -> tuple[Target
         raise errors.renamed(error, y_true="y", y_pred="the table of scores") from None
 
 
-def read_offset(offset: Any, loss: Loss, count: int, output_shape: Shape) -> Vector:
+def read_offset(offset: Any, loss: BaseLoss, count: int, output_shape: Shape) -> Vector:
     """A private table with a column for each output, and NaN where `offset` is masked."""
     given, spec = as_array(offset, "offset"), loss.spec
     values = np.ma.filled(given.astype(np.float64), np.nan) if hasattr(given, "mask") else given
@@ -62,7 +64,7 @@ def read_offset(offset: Any, loss: Loss, count: int, output_shape: Shape) -> Vec
 
 
 def read_samples(
-    loss: Loss, X: Any, y: Any, sample_weight: Any, offset: Any, n_classes: int | None
+    loss: BaseLoss, X: Any, y: Any, sample_weight: Any, offset: Any, n_classes: int | None
 ) -> Samples:
     """Everything is checked but whether X is finite: see `Samples.check_matrix`."""
     matrix, skipped = hold(X)

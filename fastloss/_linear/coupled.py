@@ -152,7 +152,9 @@ class CoupledProblem(Problem):
         super().__init__(centred, False, None if l1 is None else l1[:size], l2[:size], None)
         slopes = samples.bound.value_and_grad(self.data.scores(np.zeros(size)))[1]
         slope, one = float(abs(slopes).sum()) or 1.0, np.ones(1)
-        self.units = Units(0 * one, one, slope * one, one > 0, slope, 1.0, False, False, 1.0)
+        self.units = Units(
+            0 * one, one, slope * one, one.astype(bool), slope, 1.0, False, False, 1.0
+        )
 
     def at(self, x: Vector) -> Point:
         value, _, gradient = self.data.totals(x, None, True)

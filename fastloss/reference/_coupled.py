@@ -115,7 +115,8 @@ def _ranking(
 ) -> Any:
     truth, scores = read(y_true), read(y_pred)
     require(truth.shape == scores.shape, f"y_true has shape {truth.shape}, y_pred {scores.shape}")
-    weights, parts = read_weights(call.sample_weight, scores.shape, None), []
+    weights = read_weights(call.sample_weight, scores.shape, None)
+    parts: list[Part] = []
     for group in _grouped(scores.shape, groups):
         rows = [at for at in group if None not in (truth.cells[at], scores.cells[at])]
         rows = [at for at in rows if _weight_at(weights, at)]

@@ -112,7 +112,7 @@ class BoundCoupled(BoundLoss):
         self._compute(request)
         return _delivered(grad, first), _delivered(hess, second)
 
-    def hessp(  # type: ignore[override]
+    def hessp(
         self,
         y_pred: ArrayLike,
         v: ArrayLike,

@@ -106,7 +106,7 @@ class BoundCox(BoundRows):
         return shape[:1]
 
     def _checked_table(self) -> Vector:
-        table = np.require(np.asarray(self.y_true), np.float64, "CA")
+        table = np.require(np.asarray(self.y_true), np.float64, ["C", "A"])
         start, stop, event = table[:, 0], table[:, -2], table[:, -1]
         last, censored = table.shape[1] - 1, event == 0
         self._check(censored | (event == 1), "events, 0 or 1, in its last column", last)

@@ -173,13 +173,15 @@ class Lists(NamedTuple):
 class BoundLists(BoundRanking):
     """A group is a row of classes to the cross-entropy, for which a logit of -inf is left out."""
 
+    _rows: Any  # Each entry's row, or None if the rows are one matrix as they stand.
+
     def _arrange_groups(self, labels: NDArray[Any], largest: float, groups: Groups) -> None:
         # The cross-entropy takes labels up to 1, so the weights get the rest.
         scale = math.ldexp(1, min(math.frexp(largest)[1], 1023)) if largest > 1 else 1.0
         narrow = labels.itemsize <= 4 and (labels.dtype.kind == "f" or largest < 2**24)
         narrow = narrow or (labels.dtype.kind in "iu" and largest < 2**24)
         labels = np.multiply(labels, 1 / scale, dtype=np.float32 if narrow else np.float64)
-        self._rows: Any = None
+        self._rows = None
         count, sizes = len(groups), groups.sizes
         if groups.order is None and count and sizes.max() * count == self.length > count:
             bands: list[tuple[Any, int, int]] = [(slice(None), count, self.length // count)]

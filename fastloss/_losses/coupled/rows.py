@@ -82,8 +82,9 @@ class BoundRows(BoundCoupled):
         if len(self.shape) == 1 and own.shape == (*self.shape, 1):
             own = own[:, 0]
         own = own.reshape(own.shape + (1,) * (len(self.shape) - own.ndim))
+        lengths: errors.Shape = own.shape
         if own.ndim > len(self.shape) or any(
-            length not in (1, wanted) for length, wanted in zip(own.shape, self.shape, strict=True)
+            length not in (1, wanted) for length, wanted in zip(lengths, self.shape, strict=True)
         ):
             raise errors.bad_weight_shape(given.shape, self.shape)
         weights = np.empty(self.shape)
@@ -94,7 +95,7 @@ class BoundRows(BoundCoupled):
         lightest, heaviest = weights.min(initial=math.inf), weights.max(initial=0)
         if not (lightest >= 0 and heaviest < math.inf):
             row = np.argmin((weights >= 0) & (weights < math.inf))
-            place = list(np.unravel_index(row, self.shape))
+            place = [*map(int, np.unravel_index(row, self.shape))]
             raise errors.bad_value("sample_weight", given, place, "finite numbers, 0 or more")
         if not 1e-15 < heaviest < 1e15 and heaviest:
             self.unit = math.ldexp(0.5, math.frexp(heaviest)[1])
