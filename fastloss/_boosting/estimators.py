@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from fastloss._boosting.losses import count_scores, first_link, one_score, trainable
 from fastloss._boosting.truth import Truth, as_labels
 from fastloss._core import stored
-from fastloss._core.inputs import as_array
+from fastloss._core.inputs import as_array, check_columns, check_names, column_names
 from fastloss._losses.base import Array, BaseLoss
 from fastloss._losses.binary import SigmoidCrossEntropy
 from fastloss._losses.ordering import is_judged_by_order, order_score
@@ -82,7 +82,15 @@ def _required(y: Any) -> Any:
     return y
 
 
-class _Stored:
+class _Fitted:
+    loss: Any
+    loss_: Any
+    _label_names: Any = None
+
+    def _check_label_names(self, y: Any) -> None:
+        check_names(self.loss_.spec, y, None)
+        check_columns("y", y, self._label_names, "the y of the fit")
+
     def __getstate__(self) -> dict[str, Any]:
         return stored.stamped(vars(self))
 
@@ -90,13 +98,11 @@ class _Stored:
         vars(self).update(stored.opened(state, type(self)))
 
 
-class Regression(_Stored):
+class Regression(_Fitted):
     """Comes before the library's regressor among the bases."""
 
-    loss: Any
-    loss_: Any
-
     def _choose_loss(self, y: Any) -> None:
+        self._label_names = column_names(y)
         self._set_loss()
         if trainable(self.loss_).spec.per_class and as_labels(y).ndim < 2:
             raise one_score(self.loss_)
@@ -105,6 +111,7 @@ class Regression(_Stored):
         self.loss_ = MSE() if self.loss is None else self.loss
 
     def _truth(self, y: Any, sample_weight: Any, class_weight: Any) -> Truth:
+        self._check_label_names(y)
         y, spec = as_array(_required(y), "y"), self.loss_.spec
         labels = as_labels(np.ma.filled(y, 0), spec)
         by_class = None
@@ -119,6 +126,7 @@ class Regression(_Stored):
         """
         from fastloss.metrics import r2_score
 
+        self._check_label_names(y)
         if is_judged_by_order(self.loss_.spec):
             return order_score(self.loss_.spec, y, self._raw(X), sample_weight, groups)  # type: ignore[attr-defined]
         pred, spec = self.predict(X), self.loss_.spec  # type: ignore[attr-defined]
@@ -127,17 +135,15 @@ class Regression(_Stored):
         return float(r2_score(y, pred, sample_weight=sample_weight))
 
 
-class Classification(_Stored):
+class Classification(_Fitted):
     """Comes before the library's classifier among the bases."""
 
-    loss: Any
-    loss_: Any
     _classes: Any
 
     def _choose_loss(self, y: Any) -> None:
         from sklearn.utils.multiclass import check_classification_targets
 
-        labels = _class_labels(y)
+        labels, self._label_names = _class_labels(y), column_names(y)
         counted = np.ma.compressed(labels) if np.ma.is_masked(labels) else labels
         check_classification_targets(counted)
         classes = np.unique(counted)
@@ -167,6 +173,7 @@ class Classification(_Stored):
         self.loss_, self._classes = loss, classes
 
     def _truth(self, y: Any, sample_weight: Any, class_weight: Any) -> Truth:
+        self._check_label_names(y)
         given = _class_labels(y)
         labels = np.ma.filled(given, self._classes[0])
         if not (known := np.isin(labels, self._classes)).all():
@@ -174,6 +181,14 @@ class Classification(_Stored):
         by_class = None if class_weight is None else _by_class(self._classes, labels, class_weight)
         codes = as_labels(np.searchsorted(self._classes, labels))
         return Truth(codes, _weights(given, sample_weight, by_class))
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The accuracy."""
+        from sklearn.metrics import accuracy_score
+
+        pred = self.predict(X)  # type: ignore[attr-defined]
+        self._check_label_names(y)
+        return float(accuracy_score(y, pred, sample_weight=sample_weight))
 
     def _labels(self, raw: Array) -> NDArray[Any]:
         codes = raw.argmax(axis=1) if self.loss_.spec.per_class else (raw > 0).astype(np.intp)

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from fastloss._boosting.losses import count_scores, has_outputs, trainable
-from fastloss._core.inputs import as_array
+from fastloss._core.inputs import as_array, check_names
 from fastloss._losses import protocol
 from fastloss._losses.base import BaseLoss
 
@@ -27,6 +27,7 @@ def starting_score(
     """
     if trainable(loss).spec.ignores_shift:
         return 0.0
+    check_names(loss.spec, y_true, None, sample_weight)
     best: Any = loss
     spec, y = loss.spec, as_array(y_true, "y_true")
     if spec.predicts == "target":

@@ -69,6 +69,8 @@ def control_for(spec: Spec, damping: float, weights: Array, *column: Array) -> C
             control = Control(stand_in=partial(_for_a_location, floor))
     control.apply(target, raw, grad, hess)
     scale = 1 / float(shares @ hess)
+    if not scale:  # Every row sits on a kink at its target, so any step would raise the loss.
+        return Control(scale=0.0)
     return control._replace(scale=scale, typical_step=scale * float(shares @ abs(grad)))
 
 

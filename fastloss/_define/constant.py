@@ -13,7 +13,7 @@ from fastloss._losses.truth import Vector
 
 _EPS, _FARTHEST = sys.float_info.epsilon, 1e300
 _SCANNED_ROWS, _QUANTILES, _BASINS = 4096, 33, 3
-_NEWTON_STEPS, _ROUNDS = 12, 200
+_NEWTON_STEPS, _ROUNDS, _ZOOMS = 12, 200, 8
 # A logarithm or a logit whose best value is infinite stays here while other columns are fitted.
 _NEARLY_INFINITE = 40.0
 
@@ -229,6 +229,18 @@ def _descend(problem: Problem, x: Vector, steps: Vector, is_smooth: bool) -> tup
     return best, x
 
 
+def _by_values(problem: Problem, x: Vector) -> tuple[float, Vector]:
+    """The least value near `x` along the first column, and its place, on ever finer grids."""
+    grid = _candidates(problem.y, problem.links[0])
+    for _ in range(_ZOOMS):
+        below, above = grid[grid < x[0]], grid[grid > x[0]]
+        ends = below[-1] if len(below) else x[0], above[0] if len(above) else x[0]
+        grid = np.unique(np.r_[np.linspace(*ends, _QUANTILES), x[0]])
+        values = [problem.value(_with(x, 0, value)) for value in grid]
+        x = _with(x, 0, grid[np.nanargmin(values)])
+    return problem.value(x), x
+
+
 @np.errstate(all="ignore")
 def best_constant(problem: Problem, is_smooth: bool, is_convex: bool) -> Vector:
     """One number for each column, or NaN if the loss is NaN whatever the prediction."""
@@ -243,6 +255,9 @@ def best_constant(problem: Problem, is_smooth: bool, is_convex: bool) -> Vector:
     found = []
     for start, step in _basins(scanned, x)[: 1 if is_convex else None]:
         if not math.isnan(problem.value(at := _with(x, 0, start))):
-            best, near = _descend(problem, at, _with(steps, 0, step), is_smooth)
+            best, near = _descend(problem, at.copy(), _with(steps, 0, step), is_smooth)
             found.append((np.nan_to_num(problem.value(near), nan=np.inf), best))
+            # A slope does not see a jump, such as a fixed penalty, so the descent may have climbed.
+            if not is_smooth and (value := problem.value(at)) + 1e-9 * abs(value) < found[-1][0]:
+                found.append(_by_values(problem, at))
     return min(found, key=lambda pair: pair[0])[1] + 0.0 if found else np.full(columns, np.nan)

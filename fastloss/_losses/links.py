@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from fastloss import special
-from fastloss._core.inputs import as_array, float_type
+from fastloss._core.inputs import as_array, check_names, float_type
 from fastloss._core.spec import Link, Spec
 from fastloss._core.tables import with_labels_of
 
@@ -38,6 +38,8 @@ def _undone(spec: Spec, scores: NDArray[Any]) -> NDArray[Any]:
 
 def inverse(spec: Spec, raw: ArrayLike) -> Any:
     """A new array, with `raw`'s mask, and its labels unless they name raw columns."""
+    if len(spec.links) > 1:
+        check_names(spec, None, raw)
     given = as_array(raw, "raw")
     result = _undone(spec, np.asarray(given))
     if hasattr(given, "mask"):

@@ -14,6 +14,7 @@ from fastloss._boosting.truth import (
     label_for,
     whole_truth,
 )
+from fastloss._core.inputs import check_names
 from fastloss._core.spec import Spec
 
 
@@ -51,6 +52,7 @@ def prepare(data: Any, params: dict[str, Any], spec: Spec) -> Truth:
         data.construct().get_label()
         data.get_init_score()
     elif (y := as_labels(data.label, spec)).ndim > 1:
+        check_names(spec, data.label, None)
         keep_columns(data, y)
         data.label = label_for(y)
     elif np.isnan(y if data.weight is None else y[np.asarray(data.weight) != 0]).any():

@@ -9,6 +9,7 @@ import lightgbm
 from fastloss._boosting import estimators
 from fastloss._boosting.estimators import Classification, Regression, for_eval_set
 from fastloss._boosting.truth import keep_groups
+from fastloss._core.inputs import check_columns, column_names
 from fastloss._core.stored import public
 from fastloss._losses.base import Array, BaseLoss
 from fastloss.lightgbm import _params
@@ -18,6 +19,8 @@ from fastloss.lightgbm._training import as_list, train
 
 class _Estimator:
     """Comes first among the bases, with the library's estimator second, where it looks for it."""
+
+    _column_names: Any = None  # LightGBM itself reads a frame's columns by position.
 
     def __init__(self, loss: BaseLoss | None = None, **params: Any) -> None:
         self.loss = loss
@@ -66,7 +69,7 @@ class _Estimator:
         params["metric"] = names + _params.metric_names(params["metric"])
 
         truth = self._truth(y, sample_weight, self.class_weight)
-        features = self._features(X)
+        features, self._column_names = self._features(X), column_names(X)
         if features.shape[0] != len(truth.y):
             raise ValueError(f"X has {features.shape[0]} rows, but y has {len(truth.y)}")
         data = lightgbm.Dataset(features, truth.y, weight=truth.weight, init_score=init_score)
@@ -74,6 +77,7 @@ class _Estimator:
         keep_groups(data, self.loss_, groups, len(truth.y))
         valid_sets = []
         for i, (X_valid, y_valid) in enumerate(_pairs(eval_set, eval_X, eval_y)):
+            check_columns(f"evaluation set {i}", X_valid, self._column_names, "X")
             weights = (for_eval_set(eval_sample_weight, i), for_eval_set(eval_class_weight, i))
             labels, weight = self._truth(y_valid, *weights)
             valid = lightgbm.Dataset(X_valid, labels, weight=weight)
@@ -125,6 +129,7 @@ class _Estimator:
     def _predict(
         self: Any, convert: Callable[[Array], Any], X: Any, *args: Any, **options: Any
     ) -> Any:
+        check_columns("X", X, self._column_names, "the X of the fit")
         raw: Any = lightgbm.LGBMModel.predict(self, X, *args, **options)
         asked = signature(lightgbm.LGBMModel.predict).bind(self, X, *args, **options).arguments
         unconverted = any(map(asked.get, ("raw_score", "pred_leaf", "pred_contrib")))

@@ -220,3 +220,39 @@ def test_a_truth_with_two_columns(library):
     )
     with pytest.raises(ValueError, match="2 columns low, high"):
         model.fit(X, y)
+
+
+@both
+def test_columns_in_another_order_are_refused(library):
+    X, level, flag, _ = simulated()
+    X, adapter = pd.DataFrame(X, columns=list("pqr")), library.adapter
+    options, swapped = {**library.params, "n_estimators": 2}, ["b", "a"]
+    priced = pd.DataFrame({"margin": 3.0, "demand": level})
+    flags = pd.DataFrame({"a": flag, "b": 1 - flag})
+    regressor = adapter.Regressor(**options).fit(X, flags)
+    classifier = adapter.Classifier(**options).fit(X, flags)
+    weighted = fastloss.SigmoidCrossEntropy(pos_weight={"b": 1.0, "a": 9.0})
+    calls = [
+        lambda: adapter.Regressor(PricedNewsvendor(), **options).fit(X, priced),
+        lambda: adapter.starting_score(PricedNewsvendor(), priced),
+        lambda: trained(LIGHTGBM, PricedNewsvendor(), X, priced),
+        lambda: adapter.Classifier(weighted, **options).fit(X, flags),
+        lambda: regressor.score(X, flags[swapped]),
+        lambda: classifier.score(X, flags[swapped]),
+        lambda: regressor.predict(X[list("qpr")]),
+        lambda: regressor.fit(X, flags, eval_set=[(X, flags[swapped])]),
+        lambda: regressor.fit(X, flags, eval_set=[(X[list("qpr")], flags)]),
+        lambda: GAUSSIAN.inverse_link(pd.DataFrame({"log_var": [0.0], "mean": [1.0]})),
+    ]
+    for call in calls:
+        with pytest.raises(ValueError, match=r"in the order|feature_names mismatch"):
+            call()
+
+
+@both
+@pytest.mark.parametrize("weighted", [False, True])
+def test_a_constant_target_at_an_uneven_kink_stays_predicted(library, weighted):
+    X = simulated()[0]
+    y = np.c_[np.zeros(len(X)), np.full(len(X), 3.0)]
+    booster = trained(library, PricedNewsvendor(), X, y, 3, weights(len(X)) if weighted else None)
+    assert_allclose(library.raw(booster, X), 0, atol=1e-12)

@@ -174,3 +174,15 @@ def test_a_linear_objective():
         ours, twin = (fastloss.LinearObjective(loss, X, y) for loss in own.TWINS[name])
         assert_allclose(np.hstack(ours(w)), np.hstack(twin(w)), rtol=1e-12)
         assert_allclose(ours.hessp(w, w), twin.hessp(w, w), rtol=1e-12)
+
+
+def test_best_constant_sees_a_fixed_penalty():
+    def late(y, pred):
+        return np.where(pred - y > 0.5, 10.0, 0) + abs(pred - y)
+
+    y = np.exp(0.6 * np.random.default_rng(0).normal(size=333))
+    loss = define(late)()
+    best, edges = loss.best_constant(y), y + 0.5 - 1e-12
+    # Each edge is a local minimum. The median, to which the slope leads, costs over twice as much.
+    assert abs(edges - best).min() < 1e-8
+    assert loss(y, best) < 1.01 * min(late(y, edge).mean() for edge in edges)
