@@ -209,12 +209,13 @@ def peer(name: str, fit: Fit, rows: int) -> Any:
 
 class Statsmodels:
     def __init__(self, family: str) -> None:
-        self.family = family
-
-    def fit(self, X: Any, y: np.ndarray) -> "Statsmodels":
-        import statsmodels.api as sm
+        import statsmodels.api
 
         warnings.simplefilter("ignore")  # Importing it turns its own warnings on.
+        self.family, self.api = family, statsmodels.api
+
+    def fit(self, X: Any, y: np.ndarray) -> "Statsmodels":
+        sm = self.api
         X = np.column_stack([np.asarray(X, float), np.ones(len(y))])
         if self.family == "quantile":
             result = sm.QuantReg(y, X).fit(0.9, p_tol=1e-3)
@@ -250,7 +251,7 @@ def compare(fit: Fit, with_peers: bool) -> str:
     ours = make(loss, l1=fit.l1, l2=fit.l2)
     own, least = seconds(ours, X, y), value(ours)
     best, notes = (
-        (np.inf, "none"),
+        (True, np.inf, "none"),
         [f"{ours.n_iter_} steps" + ", not converged" * (not ours.converged_)],
     )
     for name in fit.peers.split() * with_peers:
@@ -268,10 +269,10 @@ def compare(fit: Fit, with_peers: bool) -> str:
             taken = seconds(model, given, y)
         gap = (value(model) - least) / abs(least)
         notes.append(f"{name} {1e3 * taken:.1f} ({gap:.0e})")
-        if gap <= SAME["smooth" if loss.spec.smooth else "kinked"]:
-            best = min(best, (taken, name))
+        short = not gap <= SAME["smooth" if loss.spec.smooth else "kinked"]
+        best = min(best, (short, taken, name + ", which stops short," * short))
     label = f"{fit.family}, {fit.name}" + f", l1={fit.l1}" * bool(fit.l1)
-    times = f"{1e3 * own:.2f} | {best[1]} {1e3 * best[0]:.1f} | {best[0] / own:.1f}x"
+    times = f"{1e3 * own:.2f} | {best[2]} {1e3 * best[1]:.1f} | {best[1] / own:.1f}x"
     return f"| {fit.group} | {label} | {times} | {'; '.join(notes)} |"
 
 

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from fastloss._core import errors
 from fastloss._core.errors import Shape
 from fastloss._core.inputs import as_array
-from fastloss._linear.matrix import Vector, hold
+from fastloss._linear.matrix import Vector, dummies_as_csr, hold
 from fastloss._linear.samples import Samples
 from fastloss._losses import parameters, protocol
 from fastloss._losses.base import BaseLoss, Loss
@@ -67,7 +67,7 @@ def read_samples(
     loss: BaseLoss, X: Any, y: Any, sample_weight: Any, offset: Any, n_classes: int | None
 ) -> Samples:
     """Everything is checked but whether X is finite: see `Samples.check_matrix`."""
-    matrix, skipped = hold(X)
+    matrix, skipped = hold(X) if (dummies := dummies_as_csr(X)) is None else (dummies, None)
     count, spec = matrix.shape[0], loss.spec
     y = as_array(y, "y")
     if y.ndim not in (1, 2) or len(y) != count or 0 in y.shape[1:]:

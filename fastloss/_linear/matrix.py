@@ -9,11 +9,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastloss._core.inputs import as_array, as_sparse, is_tensor
+from fastloss._kernels.linear import matrix as reading
 
 Rows: TypeAlias = NDArray[np.intp]
 Vector: TypeAlias = NDArray[np.float64]
 
 _PIECE = 1 << 16  # Entries that a check looks at together.
+_SLAB = 1 << 20  # Entries of a frame that are converted together.
+_MOST_COMPRESSED_ENTRIES = 40  # Of a row.
 
 
 class Csr(NamedTuple):
@@ -76,6 +79,31 @@ def hold(X: Any) -> tuple[Matrix, NDArray[np.bool_] | None]:
         return Csr(values.view(), indices.view(), pointers.view(), shape), masked
     # A tensor's `resize_` frees its memory, whoever else is reading it.
     return matrix.copy("K") if is_tensor(X) else matrix.view(), masked
+
+
+def row_entries_if_few(rows: NDArray[Any]) -> float | None:
+    """Room for a row's entries in CSR, if these rows are so nearly all zeros that CSR would pay."""
+    entries = np.count_nonzero(rows) / len(rows)
+    few = rows.shape[1] >= 24 and entries <= min(rows.shape[1] / 6, _MOST_COMPRESSED_ENTRIES)
+    return 1.5 * entries + 1 if few else None
+
+
+def dummies_as_csr(X: Any) -> Csr | None:
+    """A large pandas frame of mostly False, which as float64 would take eight times its memory."""
+    if not hasattr(X, "iloc") or X.ndim != 2 or not _SLAB < X.size < 2**31:
+        return None
+    if sum(dtype == np.bool_ for dtype in X.dtypes) < X.shape[1] / 2:
+        return None
+    if not (room := row_entries_if_few(as_array(X.iloc[:: len(X) // 64 + 1], "X"))):
+        return None
+    slabs, total = [], 0
+    for piece in pieces(len(X), max(256, _SLAB // X.shape[1])):
+        if (slab := reading.nonzeros(as_array(X.iloc[piece], "X"), 2 * room)) is None:
+            return None
+        slabs.append((slab[0].copy(), slab[1].copy(), slab[2][1:] + total))
+        total += len(slab[0])
+    values, indices, ends = map(np.concatenate, zip(*slabs, strict=True))
+    return Csr(values, indices, np.insert(ends, 0, 0), X.shape)
 
 
 class Pins:

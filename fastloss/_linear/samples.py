@@ -21,6 +21,7 @@ from fastloss._linear.matrix import (
     Vector,
     is_narrow,
     not_finite_error,
+    row_entries_if_few,
     rows_not_finite,
     take_rows,
 )
@@ -30,7 +31,6 @@ from fastloss._losses.protocol import Targets
 MOST_FUSED_OUTPUTS = 32
 _GOLDEN = (5**0.5 - 1) / 2
 _RUN = 8  # Adjacent rows of a sample: a cache line of a column.
-_MOST_COMPRESSED_ENTRIES = 40  # Of a row.
 
 
 class Totals(NamedTuple):
@@ -215,13 +215,10 @@ class Samples:
 
     def compressed(self) -> "Samples":
         """As CSR if X is dense but nearly all zeros, as a table of dummies is."""
-        if isinstance(self.matrix, Csr) or self.features < 24 or self.count < 2000:
+        if isinstance(self.matrix, Csr) or self.rows is not None or self.count < 2000:
             return self
-        few = spread_evenly(self.count, 64)
-        entries = np.count_nonzero(self.matrix[few if self.rows is None else self.rows[few]]) / 64
-        if entries > min(self.features / 6, _MOST_COMPRESSED_ENTRIES) or self.rows is not None:
-            return self
-        arrays = reading.nonzeros(self.matrix, 1.5 * entries + 1)
+        room = row_entries_if_few(self.matrix[:: self.count // 64 + 1])
+        arrays = reading.nonzeros(self.matrix, room) if room else None
         if arrays is None:
             return self
         return self._with(matrix=Csr(*arrays, (self.count, self.features)), sparse=True)

@@ -116,6 +116,15 @@ def test_mixed_columns_are_not_boxed_and_sparse_ones_stay_sparse():
     assert peak_bytes(dummies) < 0.2 * 8 * dummies.size
 
 
+def test_a_large_frame_of_dummies_is_never_float64_all_at_once():
+    rng = np.random.default_rng(0)
+    frame = pd.get_dummies(rng.integers(0, 200, 22_000)).assign(x=rng.random(22_000))
+    assert peak_bytes(frame) < 0.4 * 8 * frame.size
+    frame.loc[21_000, "x"] = np.nan
+    with pytest.raises(ValueError, match=r"X\[21000, 200\] is nan"):
+        LinearObjective(MSE(), frame, np.ones(22_000))
+
+
 def test_dask_takes_unknown_lengths_and_nullable_columns():
     table = pd.DataFrame({"a": range(12), "b": [True, False] * 6, "y": np.arange(12.0) ** 2})
     table = table.convert_dtypes()
