@@ -142,7 +142,7 @@ class _LinearModel(BaseEstimator):
         `offset` is added to the raw scores, as the logarithm of an exposure is.
         """
         start = self._kept() if self.warm_start and hasattr(self, "coef_") else None
-        vars(self).pop("coef_", None)  # A fit that fails leaves no model of other data.
+        self.__dict__.pop("coef_", None)  # A fit that fails leaves no model of other data.
         objective = self._objective(X, y, sample_weight, offset, groups, reset=True)
         x0 = None
         if start is not None and start[0].shape == objective.unpack(objective.x0)[0].shape:
@@ -257,6 +257,8 @@ class LinearClassifier(ClassifierMixin, _LinearModel):
     (array(['b'], dtype='<U1'), array([[0.333, 0.667]]))
     """
 
+    classes_: NDArray[Any]
+
     def __init__(
         self,
         loss: BaseLoss | None = None,
@@ -280,7 +282,7 @@ class LinearClassifier(ClassifierMixin, _LinearModel):
         )
         self.class_weight = class_weight
 
-    def _encoded(self, y: Any, *, reset: bool) -> NDArray[np.intp]:
+    def _encoded(self, y: Any, *, reset: bool) -> NDArray[Any]:
         if not (type(y) is np.ndarray and y.ndim == 1 and y.dtype.kind in "biu"):
             y = column_or_1d(y, warn=True)
             assert_all_finite(y, input_name="y")

@@ -76,7 +76,7 @@ def read_samples(
             f"has shape {y.shape}"
         )
     if hasattr(offset, "mask") and isinstance(offset, np.ndarray) and offset.shape[:1] == (count,):
-        hidden = np.ma.getmaskarray(offset).reshape(count, -1).any(axis=1)
+        hidden: Any = np.ma.getmaskarray(offset).reshape(count, -1).any(axis=1)
         skipped = hidden if skipped is None else skipped | hidden
 
     if spec.per_class:

@@ -4,7 +4,7 @@ Each starts from a Hessian, or from a part of one, and L-BFGS corrects it as the
 """
 
 from collections import deque
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -27,6 +27,8 @@ class Step(NamedTuple):
 
 
 class Model:
+    finite: bool
+
     def __init__(self, problem: Problem, memory: int) -> None:
         self.problem = problem
         self.history: deque[tuple[Vector, Vector, float]] = deque(maxlen=memory)
@@ -219,7 +221,7 @@ class Partial(Model):
         self._inverse_least = 1 / least
         self._factor = algebra.Cholesky(problem.shared_hessian(point.x)) if shared else None
         self._stretch = 1.0
-        self._free: Vector | None = None
+        self._free: Any = None  # Which parameters may move, under an L1 penalty.
 
     def _centred(self, gradient: Vector) -> Vector:
         if self._means is None:

@@ -267,7 +267,7 @@ class Objective:
         matrix, masked = as_matrix(X)
         if matrix.shape[1] != self.n_features:
             raise ValueError(f"X has {matrix.shape[1]} features, but the model {self.n_features}")
-        result = scores(matrix, None, point, self._outputs, narrow)
+        result: Any = scores(matrix, None, point, self._outputs, narrow)
         if not is_finite(result):
             offending = rows_not_finite(matrix) & (True if masked is None else ~masked)
             if offending.any():

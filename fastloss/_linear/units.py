@@ -18,7 +18,7 @@ class Units(NamedTuple):
     start: Vector  # About the best constant.
     score: Vector  # A large change in a score: the truth's spread, or 1.
     curvature: Vector  # The mean slope, over that.
-    linked: Vector  # Whether the score is a logarithm or a logit, and so could run off for ever.
+    linked: Any  # Whether the score is a logarithm or a logit, and so could run off for ever.
 
     value: float  # A large change in the objective.
     light_share: float  # A typical row's weight over the mean weight, if that is tiny; or 1.
@@ -63,7 +63,7 @@ def measure(data: Data) -> tuple[Units, Samples]:
     return units, few
 
 
-def _with_truth_first(scores: Vector, terms: Terms, linked: Vector) -> Vector | None:
+def _with_truth_first(scores: Vector, terms: Terms, linked: Any) -> Vector | None:
     """`scores` with the truth for each prediction of it. None unless that is what they predict.
 
     A defined loss need not say so, but it is then lower there.

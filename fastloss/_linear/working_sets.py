@@ -32,15 +32,15 @@ def _pulls(problem: Problem, point: Point) -> Vector:
 
 def _next_set(problem: Problem, pulls: Vector, kept: Any) -> Any:
     """None if so many features are needed that a copy of them would not pay."""
-    data, used = problem.data, np.count_nonzero(pulls == np.inf)
+    used = len(np.flatnonzero(pulls == np.inf))
     pulls[kept] = np.inf
-    count = np.count_nonzero(pulls > _LIKELY)
-    if not problem.is_sparse():  # Correlated features pull together, and few of them will stay.
-        first = _FIRST_SET * (2 if data.count < data.features else 1)
-        count = min(count, max(first, int(_GROWTH * used), np.count_nonzero(pulls == np.inf) + 10))
+    needed, count = (len(np.flatnonzero(mask)) for mask in (pulls == np.inf, pulls > _LIKELY))
     most = problem.features // (2 if problem.is_sparse() else 3)
-    if np.count_nonzero(pulls == np.inf) >= most or (problem.is_sparse() and count > most):
+    if needed >= most or (problem.is_sparse() and count > most):
         return None
+    if not problem.is_sparse():  # Correlated features pull together, and few of them will stay.
+        first = _FIRST_SET * (2 if problem.data.count < problem.features else 1)
+        count = min(count, max(first, int(_GROWTH * used), needed + 10))
     count = max(1, min(count, most))
     return np.sort(np.argpartition(-pulls, count)[:count])
 
@@ -54,7 +54,7 @@ def fit(problem: Problem, x: Vector, goal: Goal, most_steps: int) -> Outcome:
         pulls = _pulls(problem, point)
         pulling = pulls > 1 + 1e-9
         pulling[features] = False
-        entering = np.count_nonzero(pulling)
+        entering = int(np.count_nonzero(pulling))
         if outcome and ((was_exact and not entering) or outcome.ending is Ending.OUT_OF_STEPS):
             return outcome._replace(x=x, point=point, steps=steps, model=None, heading=None)
         was_exact = bool(outcome) and entering <= len(features) / 20

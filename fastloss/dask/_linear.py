@@ -187,7 +187,7 @@ class _Chunks:
             *dask.compute(*parts, optimize_graph=False), strict=True
         )
         if self.sparse:
-            from scipy import sparse
+            from scipy import sparse  # type: ignore[import-untyped]
 
             X = sparse.vstack([sparse.csr_array(matrix) for matrix in matrices], "csr")
         else:
