@@ -10,6 +10,7 @@ from fastloss import special
 from fastloss._core import stored, tables
 from fastloss._core.extras import needs_extra
 from fastloss._core.groups import encode_groups
+from fastloss._core.inputs import check_columns, check_names, column_names
 from fastloss._linear.arguments import by_feature, check_loss
 from fastloss._linear.objective import MAX_ITER, TOL, LinearObjective, Objective
 from fastloss._losses import protocol
@@ -109,7 +110,11 @@ class _LinearModel(BaseEstimator):
         if self.loss is not None:
             check_loss(self.loss, groups, whole_data=True)
         X = self._matrix(X, reset=reset)
+        given = y
         y, weight, options = self._targets(y, weight, reset=reset)
+        if reset:
+            self.target_names_in_ = column_names(given)
+        self._check_target_names(given)
         return (_FitObjective if reset else LinearObjective)(
             self.loss_,
             X,
@@ -121,6 +126,10 @@ class _LinearModel(BaseEstimator):
             fit_intercept=self.fit_intercept,
             **options,
         )
+
+    def _check_target_names(self, y: Any) -> None:
+        check_names(self.loss_.spec, y, None)
+        check_columns("y", y, getattr(self, "target_names_in_", None), "the y of the fit")
 
     def _keep(self, coef: Any, intercept: Any) -> None:
         self.coef_, self.intercept_ = coef, intercept
@@ -237,6 +246,7 @@ class LinearRegressor(RegressorMixin, _LinearModel):
         A survival model's score is its concordance, and a ranking's its mean NDCG over `groups`.
         """
         check_is_fitted(self)
+        self._check_target_names(y)
         if is_judged_by_order(self.loss_.spec):
             return order_score(self.loss_.spec, y, self._scores(X, offset), sample_weight, groups)
         predicted, spec = self.predict(X, offset), self.loss_.spec

@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from fastloss._core.inputs import as_array, check_columns, column_names
+from fastloss._core.inputs import as_array, check_columns, check_names, column_names
 from fastloss._kernels.linear import fused
 from fastloss._linear import solver
 from fastloss._linear.arguments import by_feature, check_loss, read_offset, read_samples
@@ -312,6 +312,7 @@ class LinearObjective(Objective):
         n_classes: int | None = None,
     ) -> None:
         check_loss(loss, groups, whole_data=True)
+        check_names(loss.spec, y, None, sample_weight)
         if loss.spec.couples_rows:
             if n_classes is not None:
                 raise ValueError(f"n_classes is for losses with a class axis, not for {loss!r}")

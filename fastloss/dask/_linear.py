@@ -9,7 +9,7 @@ import dask
 import dask.array as da
 import numpy as np
 
-from fastloss._core.inputs import as_array, check_columns, column_names
+from fastloss._core.inputs import as_array, check_columns, check_names, column_names
 from fastloss._linear.arguments import check_loss, read_samples
 from fastloss._linear.matrix import Csr, Rows, Vector, as_matrix
 from fastloss._linear.objective import Objective
@@ -61,6 +61,7 @@ class LinearObjective(Objective):
         if not dask.is_dask_collection(X) or X.ndim != 2:
             raise TypeError(f"X must be a dask array with two axes, or a DataFrame, got {X!r:.200}")
         names = column_names(with_names(X))
+        check_names(loss.spec, with_names(y), None, with_names(sample_weight))
         given = {"X": X, "y": y, "sample_weight": sample_weight, "offset": offset}
         lazy = {name: as_lazy(a, name, as_array) for name, a in given.items() if a is not None}
         if any(np.isnan(array.shape).any() for array in lazy.values()):

@@ -103,6 +103,19 @@ def test_frames_of_mixed_columns_and_in_another_order():
         model.predict(X[["b", "a"]])
 
 
+def test_the_columns_of_y_in_another_order():
+    @fastloss.define(n_truths=2)
+    def Weighted(target, weight, pred):
+        return weight * (pred - target) ** 2
+
+    X, y = np.eye(3)[:, :1], pd.DataFrame({"weight": [1.0, 2, 3], "target": [4.0, 5, 7]})
+    for fit in LinearRegressor(Weighted()).fit, lambda *a: fastloss.LinearObjective(Weighted(), *a):
+        with pytest.raises(ValueError, match="order"):
+            fit(X, y)
+    with pytest.raises(ValueError, match="order"):
+        LinearRegressor().fit(X, y).score(X, y[["target", "weight"]])
+
+
 def test_a_warm_start_follows_a_path():
     X, _, signal, rng = unscaled(500, 8)
     y = rng.logistic(signal) > 0
