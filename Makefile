@@ -29,6 +29,7 @@ bench-quick: build $(VENV)/.extra-bench
 
 accuracy: build $(VENV)/.extra-bench $(VENV)/.extra-test
 	$(BIN)/python -m benchmarks.accuracy $(ARGS)
+	$(if $(ARGS),,$(BIN)/python -m benchmarks.accuracy_distributions)
 
 # The files that scripts write from the source.
 generated: build

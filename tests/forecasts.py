@@ -56,7 +56,7 @@ NOISES = {  # The density, and the probabilities below and above.
     "extreme": (
         lambda z: mp.exp(z - mp.exp(z)),
         lambda z: -mp.expm1(-mp.exp(min(z, 500))),
-        lambda z: mp.exp(-mp.exp(min(z, 500))),
+        lambda z: mp.exp(-mp.exp(min(z, 10_000))),
     ),
 }
 
@@ -85,7 +85,8 @@ def negative_binomial_terms(y, log_mean, log_size=None, size=None):
     log_size = log_size if size is None else np.log(size)
     k = np.exp(log_size)
     largest = max(1, abs(log_mean), abs(log_size) * (y >= k), np.log(y or 1))
-    return (y > 0) * (1 + min(y, k)) * largest, 0, min(1, 1000 / k) * (y > 0)
+    rounded = abs(k * log_size) if size and log_mean > log_size else 0
+    return (y > 0) * (1 + min(y, k)) * largest + rounded, 0, min(1, 1000 / k) * (y > 0)
 
 
 def zero_inflated_poisson_terms(y, log_rate, logit):
@@ -96,7 +97,8 @@ def beta_terms(y, logit_mean, log_precision):
     mean, rest = float(expit(logit_mean)), float(expit(-logit_mean))
     of_a, of_b = np.exp(log_precision) * np.array([-mean * np.log(y), -rest * np.log1p(-y)])
     logarithms = 1 + abs(logit_mean) + abs(log_precision) - np.log(y) - np.log1p(-y)
-    return of_a + of_b + logarithms, rest * (of_a + 1) + mean * (of_b + 1), of_a + of_b + 1
+    gammas = min(mean, rest) * np.exp(log_precision) * abs(log_precision)
+    return of_a + of_b + gammas + logarithms, rest * (of_a + 1) + mean * (of_b + 1), of_a + of_b + 1
 
 
 def aft_terms(lower, upper, location, log_scale=None, distribution="normal", scale=None):
@@ -229,7 +231,7 @@ FORECASTS = [
     ),
     *_rows(
         *("zero_inflated_poisson_nll", "ZeroInflatedPoissonNLL", zero_inflated_poisson),
-        *(zero_inflated_poisson_terms, counted, 4, (-1.0,)),
+        *(zero_inflated_poisson_terms, counted, 8, (-1.0,)),
     ),
     *_rows("beta_nll", "BetaNLL", beta, beta_terms, proportions, 4, (0.0, 1.0, -0.5, 2.0)),
     *_rows(

@@ -1,6 +1,7 @@
 """Writes docs/reference.md from the docstrings: python tools/write_reference.py"""
 
 import inspect
+import re
 from itertools import groupby
 from pathlib import Path
 
@@ -13,6 +14,7 @@ FAMILIES = {
     "fastloss._losses.distributions": "Predicted distributions",
     "fastloss._losses.binary": "Binary targets",
     "fastloss._losses.softmax": "Classes, from logits",
+    "fastloss._losses.distillation": "Distillation",
     "fastloss._losses.probabilities": "Classes, from probabilities",
     "fastloss._losses.coupled.cox": "Survival",
     "fastloss._losses.coupled.ranking": "Ranking",
@@ -23,11 +25,44 @@ FAMILIES = {
     "fastloss._losses.ctc": "Sequences",
     "fastloss.special": "`fastloss.special`",
 }
+# What is to be predicted, the usual loss, and the others. Names in backticks become links.
+JOBS = [
+    ("a mean", "`mse`", "outliers: `huber`, `log_cosh`; uneven costs: `expectile`"),
+    ("a median or quantiles", "`mae`, `pinball`", "intervals: a vector of quantiles"),
+    ("a mean and its spread", "`gaussian_nll`", "outliers: `gaussian_crps`, `student_t_nll`"),
+    ("samples of a forecast", "`ensemble_crps`", ""),
+    (
+        "a count",
+        "`poisson_nll`",
+        "more variance: `negative_binomial_nll`; extra zeros: `zero_inflated_poisson_nll`",
+    ),
+    ("a positive amount", "`gamma_nll`", "some exact zeros: `tweedie_nll`"),
+    ("a proportion", "`beta_nll`", "exact 0 or 1: `sigmoid_cross_entropy`"),
+    ("a censored time", "`aft_nll`", "relative risks, strata or delayed entry: `cox_nll`"),
+    ("yes or no", "`sigmoid_cross_entropy`", "rare positives: `sigmoid_focal`; a margin: `hinge`"),
+    (
+        "one of several classes",
+        "`softmax_cross_entropy`",
+        "rare classes: `softmax_focal`; a margin: `multiclass_hinge`; a teacher: `distillation`",
+    ),
+    ("a class for each pixel", "`softmax_dice`", "masks that overlap: `sigmoid_dice`"),
+    ("an order within groups", "`listwise_softmax`", "pairs, or NDCG: `pairwise_logistic`"),
+    ("an embedding", "`info_nce`", "chosen negatives: `triplet`; a target: `cosine_distance`"),
+    ("a sequence with no alignment", "`ctc`", ""),
+]
 SHARED = ("sample_weight", "reduction", "return_grad", "out")
 INTRODUCTION = """\
 # Reference
 
 <!-- Written by tools/write_reference.py from the docstrings. -->
+
+![The per-sample losses as curves over the prediction](losses.svg)
+
+| to predict | start with | or, for |
+|---|---|---|
+{jobs}
+
+For any other cost, [define a loss](define.md).
 
 Each loss gives one sample's value by the formula shown. `...` stands for `sample_weight`,
 `reduction`, `return_grad` and `out`, which [Using a loss](usage.md) explains with the classes'
@@ -65,6 +100,13 @@ def entry(function) -> str:
     )
 
 
+def job_table(entries: list[str]) -> str:
+    headings = (re.findall(r"\w+", text.partition("\n")[0]) for text in entries)
+    anchors = {names[0]: "-".join(names).lower() for names in headings}
+    rows = "\n".join(f"| {' | '.join(job)} |" for job in JOBS)
+    return re.sub(r"`(\w+)`", lambda name: f"[{name[0]}](#{anchors[name[1]]})", rows)
+
+
 def page() -> str:
     functions = [
         value
@@ -73,7 +115,7 @@ def page() -> str:
         if inspect.isfunction(value) and value.__module__ in FAMILIES
     ]
     functions.sort(key=lambda f: (list(FAMILIES).index(f.__module__), f.__code__.co_firstlineno))
-    parts = [INTRODUCTION]
+    parts = [INTRODUCTION.format(jobs=job_table([*map(entry, functions)]))]
     for family, members in groupby(functions, lambda function: function.__module__):
         parts += [f"## {FAMILIES[family]}\n", *map(entry, members)]
     return "\n".join(parts)

@@ -104,10 +104,11 @@ def _normal(bounds: Interval) -> Terms:
     far_hazard = normal_hazard(np.where(is_closed, near + width, 0))
     radius = np.where(is_narrow, radius, 0)
     narrow_share = width * _mean_density(centre, radius)
-    share = np.where(is_narrow, narrow_share, 1 - kept * hazard / far_hazard)
+    beyond = np.where(is_narrow, 0, kept * hazard / far_hazard)
+    share = np.where(is_narrow, narrow_share, 1 - beyond)
     # A narrow interval's share is of the density at its centre instead.
     peak = np.where(is_point, near, centre) ** 2 / 2 + LOG_ROOT_TWO_PI
-    loss = np.where(is_narrow, peak, -log_ndtr(-near)) - np.log(share)
+    loss = np.where(is_narrow, peak - np.log(narrow_share), -log_ndtr(-near) - np.log1p(-beyond))
     relative_density = np.where(is_narrow, np.exp(radius * (near + radius / 2)), hazard) / share
 
     by_shift = np.where(is_point, near, relative_density * lost)
