@@ -182,7 +182,7 @@ def same(theirs: tuple, own: tuple) -> None:
 
 def cases() -> Iterator[Case]:
     for row, size, dtype in product(ROWS, (1000, 1_000_000), ("float32", "float64")):
-        rows = size // (len(QUANTILES) if row.name == "pinball" else 1)
+        rows = size // (10 if row.name == "pinball" else 1)
         words = [row.options.get("distribution"), shape_name((rows, *row.columns), dtype)]
         name, data = " ".join([row.name, *filter(None, words)]), partial(draw, row, rows, dtype)
         peers = {"jax.jit": partial(with_jax, row), "PyTorch": partial(with_torch, row, False)}

@@ -65,7 +65,7 @@ def test_hessian_keeps_its_digits(variant, dtype):
     import exact
 
     problem = variant.draw(6 if variant.loss.rows else 20, dtype, classes=3, reach=15)
-    if variant.loss.name in ("mae", "pinball", "log_cosh"):
+    if variant.loss.name in ("mae", "pinball", "expectile", "log_cosh"):
         # No residual at a kink, and none rounded: log-cosh's curvature would magnify that.
         problem = problem.with_args(np.zeros_like(problem.pred), problem.pred)
         problem.pred[problem.pred == 0] = 1
