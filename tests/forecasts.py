@@ -50,13 +50,18 @@ def beta(y, logit_mean, log_precision):
     return log_beta - (a - 1) * mp.log(y) - (b - 1) * mp.log1p(-y)
 
 
+def extreme_above(z):
+    # Beyond float64's range only the exponent matters, and more digits would be very slow.
+    return mp.exp(-mp.exp(z)) if z < 500 else mp.ldexp(1, -int(mp.exp(min(z, 10_000)) / mp.ln2))
+
+
 NOISES = {  # The density, and the probabilities below and above.
     "normal": (mp.npdf, mp.ncdf, lambda z: mp.ncdf(-z)),
     "logistic": (lambda z: expit(z) * expit(-z), expit, lambda z: expit(-z)),
     "extreme": (
         lambda z: mp.exp(z - mp.exp(z)),
         lambda z: -mp.expm1(-mp.exp(min(z, 500))),
-        lambda z: mp.exp(-mp.exp(min(z, 10_000))),
+        extreme_above,
     ),
 }
 

@@ -190,7 +190,7 @@ def test_an_interval_that_is_nearly_certain_keeps_its_digits(dtype):
     y, location = np.array([[1 / 256, 256]], dtype), np.zeros(1, dtype)
     expected = -np.log1p(-2 * stats.norm.sf(np.log(256)))
     value = fastloss.aft_nll(y, location, scale=1)
-    assert value == pytest.approx(expected, rel=64 * np.finfo(dtype).eps, abs=0)
+    assert value == pytest.approx(expected, rel=64 * float(np.finfo(dtype).eps), abs=0)
 
 
 def test_a_best_constant_may_be_infinite():
