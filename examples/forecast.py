@@ -17,6 +17,7 @@ from matplotlib.figure import Figure
 import fastloss
 from fastloss.lightgbm import Regressor
 
+SETTINGS = {"n_estimators": 400, "num_leaves": 8, "min_child_samples": 50}
 LEVELS = np.arange(1, 20) / 20
 NORMAL_QUANTILES = np.array([NormalDist().inv_cdf(level) for level in LEVELS])
 
@@ -35,7 +36,7 @@ def forecasts(X: np.ndarray, y: np.ndarray, week: np.ndarray) -> dict[str, np.nd
     new, held_out, train = week % 4 == 1, week % 4 == 3, week % 2 == 0
 
     def fitted(loss: fastloss.Loss) -> Regressor:
-        model = Regressor(loss, n_estimators=400, num_leaves=8, min_child_samples=50, verbose=-1)
+        model = Regressor(loss, **SETTINGS, n_jobs=1, verbose=-1)
         stopping = [lightgbm.early_stopping(20, verbose=False)]
         return model.fit(
             X[train], y[train], eval_X=X[held_out], eval_y=y[held_out], callbacks=stopping
