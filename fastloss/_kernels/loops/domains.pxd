@@ -9,7 +9,7 @@ from fastloss._kernels.simd cimport *
 
 
 cdef inline Mask[Lanes] admits(Domain domain, Lanes x) noexcept nogil:
-    """False for NaN in every domain. Class labels are checked in rows.pxd."""
+    """False for NaN in every domain. Class labels are checked in rows/groups.pxi."""
     if domain == PROBABILITY or domain == TARGET_PROBABILITY:
         return (x >= 0.0) & (x <= 1.0)
     if domain == NON_NEGATIVE:

@@ -315,11 +315,13 @@ cdef void sweep(
 
 
 cdef inline void sweep_to(Loss* loss, FastLanes* tag, Depth* depth, Block* b) noexcept nogil:
-    if Loss in Short:
-        if not (b.at[<int>WEIGHT] or b.at[<int>DIRECTION] or b.stand_in or b.streams):
-            sweep(loss, tag, depth, <Bare*>NULL, b)
-            return
-    sweep(loss, tag, depth, <WithOptions*>NULL, b)
+    cdef bint is_bare = not (b.at[<int>WEIGHT] or b.at[<int>DIRECTION] or b.stand_in or b.streams)
+    if Loss not in OnlyValues or (FastLanes is f64 and Depth is ToValue):
+        if Loss in Short:
+            if is_bare:
+                sweep(loss, tag, depth, <Bare*>NULL, b)
+                return
+        sweep(loss, tag, depth, <WithOptions*>NULL, b)
 
 
 cdef void check(FastLanes* tag, Block* b, Domain truth_domain, Domain pred_domain) noexcept nogil:
@@ -362,8 +364,7 @@ cdef void find_domains(Loss* loss, Domain* of_truth, Domain* of_pred) noexcept n
 cdef void sweep_to_order(Loss* loss, FastLanes* tag, Block* block) noexcept nogil:
     cdef Domain truth_domain, pred_domain
     if Loss in OnlyValues:  # A metric refuses NaN and infinities, so they may go the slow way.
-        if FastLanes is f64:
-            sweep_to(loss, tag, <ToValue*>NULL, block)
+        sweep_to(loss, tag, <ToValue*>NULL, block)
     elif block.order == CHECK:
         find_domains(loss, &truth_domain, &pred_domain)
         check(tag, block, truth_domain, pred_domain)
