@@ -45,6 +45,7 @@ else:
         "-fvisibility=hidden",
         "-Wno-uninitialized",  # GCC 12 warns inside its own AVX-512 header.
         "-Wno-maybe-uninitialized",
+        "-Wno-unused-function",  # Cython writes out specialisations that nothing calls.
         "-Wno-unknown-warning-option",  # Clang has no such warning.
         "-fno-math-errno",
         "-fno-trapping-math",
@@ -148,6 +149,7 @@ def extensions() -> list[Extension]:
         nthreads=os.cpu_count() if sys.platform == "linux" else 0,
         compiler_directives={
             "language_level": 3,
+            "emit_code_comments": False,  # They are two thirds of the C++, and take time to write.
             "boundscheck": False,
             "wraparound": False,
             "cdivision": True,

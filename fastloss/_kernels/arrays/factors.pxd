@@ -3,7 +3,7 @@
 from libc.math cimport NAN
 
 from fastloss._kernels.arrays.planes cimport FLOAT32, FLOAT64, Kind, Plane
-from fastloss._kernels.driver.block cimport DOUBLE, SINGLE, WEIGHT, WEIGHT_VALUE, Block, Fault
+from fastloss._kernels.block cimport DOUBLE, SINGLE, WEIGHT, WEIGHT_VALUE, Block, Fault
 from fastloss._kernels.loops.domains cimport is_fault
 from fastloss._kernels.loops.sums cimport Sum, accumulate, empty_sum, grand_total
 from fastloss._kernels.simd cimport *

@@ -1,6 +1,6 @@
 # The interface of convert.pyx: moving a two-dimensional piece of an array to or from scratch.
 
-from fastloss._kernels.driver.block cimport BlockKernel
+from fastloss._kernels.block cimport BlockKernel
 
 
 cdef enum Kind:

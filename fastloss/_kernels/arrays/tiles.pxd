@@ -6,7 +6,7 @@
 from libc.string cimport memcpy, memset
 
 from fastloss._kernels.arrays.planes cimport FLOAT32, FLOAT64, Kind, Plane, flip
-from fastloss._kernels.driver.block cimport TILE
+from fastloss._kernels.block cimport TILE
 from fastloss._kernels.simd cimport *
 
 

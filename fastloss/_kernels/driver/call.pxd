@@ -1,7 +1,7 @@
 cimport cython
 cimport numpy as cnp
 
-from fastloss._kernels.driver.block cimport Fault, Slot
+from fastloss._kernels.block cimport Fault, Slot
 from fastloss._kernels.driver.formula cimport Formula
 from fastloss._kernels.driver.job cimport Job, Operand
 

@@ -6,7 +6,7 @@ from libc.math cimport INFINITY
 
 from fastloss._kernels.arrays.kinds cimport kind_of
 from fastloss._kernels.arrays.planes cimport UNMASKED, UNSUPPORTED
-from fastloss._kernels.driver.block cimport (
+from fastloss._kernels.block cimport (
     CLASS_LABEL, DECLARED, DIRECTION, DOUBLE, MASK, NON_NEGATIVE, PARAMETER, POSITIVE, PRED,
     PROBABILITY, SIGN_LABEL, SINGLE, TARGET_PROBABILITY, TRUTH, UPSTREAM, WEIGHT, WEIGHT_VALUE,
 )

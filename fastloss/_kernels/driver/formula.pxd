@@ -1,6 +1,6 @@
 cimport numpy as cnp
 
-from fastloss._kernels.driver.block cimport BlockKernel, Precision
+from fastloss._kernels.block cimport BlockKernel, Precision
 from fastloss._kernels.driver.job cimport Job
 
 

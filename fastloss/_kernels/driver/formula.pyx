@@ -7,7 +7,7 @@ from libc.math cimport NAN
 
 from fastloss._kernels.arrays.kinds cimport kind_of
 from fastloss._kernels.arrays.planes cimport BFLOAT16, FLOAT16, Converters, Kind
-from fastloss._kernels.driver.block cimport DOUBLE, PARAMETER, SINGLE, VALUE
+from fastloss._kernels.block cimport DOUBLE, PARAMETER, SINGLE, VALUE
 from fastloss._kernels.driver.job cimport Operand, holding
 from fastloss._kernels.driver.operands cimport describe, shape_of
 

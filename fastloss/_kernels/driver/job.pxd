@@ -6,7 +6,7 @@ from fastloss._kernels.arrays.planes cimport (
     BOOL, FLOAT32, FLOAT64, INT8, INT32, INT64, LONG_DOUBLE, UINT8, UINT32, UINT64, UNMASKED,
     Converters, Kind,
 )
-from fastloss._kernels.driver.block cimport (
+from fastloss._kernels.block cimport (
     DOUBLE, EXTENDED, PRED, SINGLE, SLOTS, Block, BlockKernel, Fault, Precision
 )
 

@@ -10,7 +10,7 @@ from libc.string cimport memcmp
 
 from fastloss._kernels.arrays.kinds cimport kind_of
 from fastloss._kernels.arrays.planes cimport UNSUPPORTED
-from fastloss._kernels.driver.block cimport (
+from fastloss._kernels.block cimport (
     CHECK, CURVATURE, GRAD, GRADIENT, HESS, INPUT_SLOTS, SIGNS, TRUTH, VALUE, VALUES, Order
 )
 from fastloss._kernels.driver.call cimport MEAN, NONE, SUM, Call, Reduction, paired_up, start_call

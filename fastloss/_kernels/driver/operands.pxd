@@ -6,7 +6,7 @@ from libc.stdlib cimport llabs
 
 from fastloss._kernels.arrays.kinds cimport kind_of
 from fastloss._kernels.arrays.planes cimport BFLOAT16, FLOAT16, FLOAT32, Kind
-from fastloss._kernels.driver.block cimport Slot
+from fastloss._kernels.block cimport Slot
 from fastloss._kernels.driver.job cimport Job, Operand
 
 

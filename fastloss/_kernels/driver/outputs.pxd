@@ -2,7 +2,7 @@
 
 cimport numpy as cnp
 
-from fastloss._kernels.driver.block cimport DOUBLE, Slot
+from fastloss._kernels.block cimport DOUBLE, Slot
 from fastloss._kernels.driver.call cimport Call
 from fastloss._kernels.driver.job cimport Job
 from fastloss._kernels.driver.operands cimport (

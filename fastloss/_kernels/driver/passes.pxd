@@ -6,7 +6,7 @@ from libc.math cimport fabsl
 
 from fastloss._kernels.arrays.kinds cimport kind_of
 from fastloss._kernels.arrays.planes cimport FLOAT64
-from fastloss._kernels.driver.block cimport (
+from fastloss._kernels.block cimport (
     CHECK, CURVATURE, GRADIENT, INPUT_SLOTS, MASK, REAL, TRUTH, VALUE, WEIGHT, BlockKernel,
     Order,
 )

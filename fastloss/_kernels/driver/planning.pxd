@@ -3,7 +3,7 @@
 from libc.stdlib cimport llabs
 
 from fastloss._kernels.arrays.planes cimport Kind
-from fastloss._kernels.driver.block cimport (
+from fastloss._kernels.block cimport (
     BUNDLE_BYTES, EXTENDED, PRED, TILE, TRUTH, VALUES, WEIGHT
 )
 from fastloss._kernels.driver.job cimport (

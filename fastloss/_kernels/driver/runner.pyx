@@ -4,7 +4,7 @@ from libc.float cimport DBL_MIN, FLT_MIN
 from libc.math cimport NAN, fabs, fabsl, isfinite
 from libc.stdlib cimport free, malloc
 
-from fastloss._kernels.driver.block cimport (
+from fastloss._kernels.block cimport (
     CHECK, CURVATURE, DOUBLE, EXTENDED, GRAD, INPUT_SLOTS, REAL, SINGLE, TILE, UPSTREAM, WEIGHT,
     Block, Precision, Slot, column_at,
 )

@@ -4,7 +4,7 @@ from libc.float cimport FLT_EPSILON
 from libc.stdlib cimport free, malloc
 
 from fastloss._kernels.arrays.planes cimport Kind, Plane
-from fastloss._kernels.driver.block cimport (
+from fastloss._kernels.block cimport (
     BUNDLE_BYTES, GRAD, MASK, PRED, SINGLE, SLOTS, TILE, TRUTH, VALUES, WEIGHT, Block, Precision,
     Slot, column_at,
 )

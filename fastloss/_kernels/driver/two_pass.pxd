@@ -3,7 +3,7 @@
 
 from libc.math cimport sqrtl
 
-from fastloss._kernels.driver.block cimport EXTENDED, INPUT_SLOTS, SINGLE, VALUE, Order, Precision
+from fastloss._kernels.block cimport EXTENDED, INPUT_SLOTS, SINGLE, VALUE, Order, Precision
 from fastloss._kernels.driver.call cimport Call
 from fastloss._kernels.driver.formula cimport Formula
 from fastloss._kernels.driver.job cimport Job, Outcome

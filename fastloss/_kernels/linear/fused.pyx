@@ -10,7 +10,7 @@ from libc.string cimport memset
 
 from fastloss._kernels.arrays.kinds cimport kind_of
 from fastloss._kernels.arrays.planes cimport FLOAT32, FLOAT64
-from fastloss._kernels.driver.block cimport (
+from fastloss._kernels.block cimport (
     CURVATURE, GRADIENT, MAX_WIDTH, TILE, TRUTH, VALUE, WEIGHT, Precision
 )
 from fastloss._kernels.driver.job cimport (

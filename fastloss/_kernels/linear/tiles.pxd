@@ -5,7 +5,7 @@ from libc.stdlib cimport llabs
 from libc.string cimport memcpy, memset
 
 from fastloss._kernels.arrays.planes cimport FLOAT32, FLOAT64, Kind, Plane
-from fastloss._kernels.driver.block cimport (
+from fastloss._kernels.block cimport (
     DIRECTION, GRAD, HESS, PARAMETER, PRED, REAL, TILE, TRUTH, VALUES, WEIGHT, Slot
 )
 from fastloss._kernels.driver.job cimport CACHE_LINE, Job, Operand, Outcome, has, round_up, size_of

@@ -2,7 +2,7 @@
 
 from libc.math cimport INFINITY
 
-from fastloss._kernels.driver.block cimport (
+from fastloss._kernels.block cimport (
     NON_NEGATIVE, POSITIVE, PROBABILITY, SIGN_LABEL, TARGET_PROBABILITY, WEIGHT_VALUE, Domain
 )
 from fastloss._kernels.simd cimport *

@@ -3,7 +3,7 @@
 
 from libc.math cimport INFINITY, NAN, isfinite
 
-from fastloss._kernels.driver.block cimport (
+from fastloss._kernels.block cimport (
     CHECK, DIRECTION, DOUBLE, GRAD, GRADIENT, HESS, PARAMETER, PRED, REAL, SINGLE, SLOTS,
     TARGET_PROBABILITY, TRUTH, VALUE, VALUES, WEIGHT, WEIGHT_VALUE, Block, Domain, Fault, Slot,
     column_at,

@@ -9,7 +9,7 @@ for the temporaries to stay in the first-level cache.
 from libc.math cimport NAN, isfinite
 from libc.string cimport memcpy
 
-from fastloss._kernels.driver.block cimport (
+from fastloss._kernels.block cimport (
     BUNDLE_BYTES,
     CURVATURE,
     DIRECTION,

@@ -2,7 +2,7 @@
 
 from libc.math cimport INFINITY, NAN, fabsl
 
-from fastloss._kernels.driver.block cimport (
+from fastloss._kernels.block cimport (
     DECLARED,
     TRUTH,
     WEIGHT,

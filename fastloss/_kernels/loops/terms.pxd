@@ -6,7 +6,7 @@
 
 from libc.math cimport INFINITY
 
-from fastloss._kernels.driver.block cimport REAL, Domain
+from fastloss._kernels.block cimport REAL, Domain
 from fastloss._kernels.math.arithmetic cimport mul_or_zero
 from fastloss._kernels.math.exp cimport exp_or_redo, exp_or_zero
 from fastloss._kernels.simd cimport *

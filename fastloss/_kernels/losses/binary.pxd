@@ -1,6 +1,6 @@
 # Losses of one binary target.
 
-from fastloss._kernels.driver.block cimport PROBABILITY, SIGN_LABEL, TARGET_PROBABILITY
+from fastloss._kernels.block cimport PROBABILITY, SIGN_LABEL, TARGET_PROBABILITY
 from fastloss._kernels.loops.terms cimport Terms, mul_to_limit, redo_where, use_stand_in
 from fastloss._kernels.math.arithmetic cimport (
     by_precision, div_or_zero, mul_or_zero, smallest_normal,

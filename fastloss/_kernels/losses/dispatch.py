@@ -89,7 +89,7 @@ def module_source(family: Any) -> str:
         "# fastloss: per instruction set",
         "# distutils: define_macros=FASTLOSS_BUNDLES=1",
         "# Generated from fastloss/_kernels/losses/table.py.\n",
-        f"from {_PACKAGE}.driver.block cimport Block",
+        f"from {_PACKAGE}.block cimport Block",
         f"from {_PACKAGE}.simd cimport *",
     ]
     if family.loop.startswith("loops/rows/"):

@@ -5,7 +5,7 @@
 
 from libc.math cimport INFINITY
 
-from fastloss._kernels.driver.block cimport NON_NEGATIVE, POSITIVE, REAL
+from fastloss._kernels.block cimport NON_NEGATIVE, POSITIVE, REAL
 from fastloss._kernels.loops.terms cimport Terms, exp_to_limit, mul_to_limit, use_stand_in
 from fastloss._kernels.math.arithmetic cimport div_or_zero
 from fastloss._kernels.simd cimport *

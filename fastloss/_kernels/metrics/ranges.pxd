@@ -3,7 +3,7 @@
 from libc.float cimport DBL_MIN, FLT_MIN
 from libc.math cimport fabsl
 
-from fastloss._kernels.driver.block cimport SINGLE
+from fastloss._kernels.block cimport SINGLE
 from fastloss._kernels.driver.job cimport Job, Outcome, Scratch, is_light, lift_weights
 from fastloss._kernels.driver.planning cimport plan
 from fastloss._kernels.driver.runner cimport run_range

@@ -6,7 +6,7 @@ from libc.stdlib cimport free
 
 from fastloss._kernels.arrays.vectors cimport empty, packed, weight_data, zeros
 from fastloss._kernels.driver.job cimport Job, Outcome, Scratch, estimated_nanoseconds
-from fastloss._kernels.driver.block cimport REAL
+from fastloss._kernels.block cimport REAL
 from fastloss._kernels.driver.kernel cimport Kernel
 from fastloss._kernels.loops.scalar_sums cimport ExactSum, add_exactly, sum_value
 from fastloss._kernels.loops.segments cimport Segment, SegmentCost, for_each_segment

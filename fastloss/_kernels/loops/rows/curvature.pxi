@@ -4,7 +4,7 @@
 
 from libc.math cimport INFINITY
 
-from fastloss._kernels.driver.block cimport DIRECTION, HESS, PRED
+from fastloss._kernels.block cimport DIRECTION, HESS, PRED
 from fastloss._kernels.loops.rows.labels cimport first_classes, is_label, next_classes
 from fastloss._kernels.loops.rows.partials cimport (
     Partials, add_step, clear_partials, folded_step, maxima_of, store_partial_max,

@@ -1,6 +1,6 @@
 # Losses of a row with no logarithm in them. One module holds them all, to share the loop's code.
 
-from fastloss._kernels.driver.block cimport CHECK, Block
+from fastloss._kernels.block cimport CHECK, Block
 from fastloss._kernels.loops.rows.walk cimport Rows, Walk
 from fastloss._kernels.simd cimport *
 

@@ -8,7 +8,7 @@
 from libc.float cimport DBL_EPSILON, FLT_EPSILON
 from libc.math cimport INFINITY, NAN
 
-from fastloss._kernels.driver.block cimport CHECK, GRAD, HESS, PRED, TRUTH, Block
+from fastloss._kernels.block cimport CHECK, GRAD, HESS, PRED, TRUTH, Block
 from fastloss._kernels.loops.rows.partials cimport (
     Partials, add_step, clear_partials, folded_step, store_partial, store_partial_sum, sums_of,
 )

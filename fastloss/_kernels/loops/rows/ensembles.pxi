@@ -7,7 +7,7 @@ from libc.math cimport INFINITY
 from libc.stdint cimport int64_t
 
 from fastloss._kernels.arrays.sorting cimport key_of, sort_keys, sort_pairs, value_of
-from fastloss._kernels.driver.block cimport (
+from fastloss._kernels.block cimport (
     CHECK, EXTENDED, GRAD, HESS, PARAMETER, PRED, SINGLE, TRUTH, Block
 )
 from fastloss._kernels.loops.rows.walk cimport (

@@ -12,7 +12,7 @@
 
 from libc.math cimport INFINITY, NAN, isfinite
 
-from fastloss._kernels.driver.block cimport (
+from fastloss._kernels.block cimport (
     CLASS_LABEL, DOUBLE, GRAD, HESS, SINGLE, TRUTH, VALUES, WEIGHT, WEIGHT_VALUE, Block, Domain,
     Fault, Slot, column_at,
 )

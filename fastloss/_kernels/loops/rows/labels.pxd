@@ -2,7 +2,7 @@
 
 from libc.string cimport memset
 
-from fastloss._kernels.driver.block cimport TRUTH
+from fastloss._kernels.block cimport TRUTH
 from fastloss._kernels.loops.rows.walk cimport (
     ClassLanes, Rows, SampleLanes, Walk, enter, get, is_tail, members, of_member, put_result,
     redo_steps,

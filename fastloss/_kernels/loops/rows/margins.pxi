@@ -2,7 +2,7 @@
 
 from libc.math cimport INFINITY
 
-from fastloss._kernels.driver.block cimport GRAD, HESS, PRED
+from fastloss._kernels.block cimport GRAD, HESS, PRED
 from fastloss._kernels.loops.rows.labels cimport (
     at_label, first_classes, is_label, next_classes, put_at_label, unless_label
 )

@@ -4,7 +4,7 @@
 # would be a long chain of shuffles for each row, so these partial results are kept, and combined
 # for the whole group.
 
-from fastloss._kernels.driver.block cimport MAX_WIDTH
+from fastloss._kernels.block cimport MAX_WIDTH
 from fastloss._kernels.loops.rows.walk cimport ClassLanes, Rows, Walk, all_live
 from fastloss._kernels.loops.sums cimport Sum, accumulate, by_lane, settle
 from fastloss._kernels.simd cimport *

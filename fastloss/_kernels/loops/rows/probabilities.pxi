@@ -3,7 +3,7 @@
 from libc.math cimport INFINITY, NAN, isnan
 from libc.string cimport memset
 
-from fastloss._kernels.driver.block cimport (
+from fastloss._kernels.block cimport (
     CHECK, CURVATURE, DIRECTION, EXTENDED, GRAD, HESS, PRED, PROBABILITY, SINGLE, VALUE, VALUES,
     WEIGHT, Block,
 )

@@ -6,7 +6,7 @@
 
 from libc.math cimport INFINITY, NAN
 
-from fastloss._kernels.driver.block cimport (
+from fastloss._kernels.block cimport (
     CHECK, CURVATURE, DIRECTION, GRAD, HESS, PRED, VALUE, Block,
 )
 from fastloss._kernels.loops.rows.labels cimport (

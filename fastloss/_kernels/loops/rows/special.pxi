@@ -2,7 +2,7 @@
 
 from libc.math cimport INFINITY, NAN
 
-from fastloss._kernels.driver.block cimport CHECK, GRAD, PRED, SIGNS, TRUTH, Block
+from fastloss._kernels.block cimport CHECK, GRAD, PRED, SIGNS, TRUTH, Block
 from fastloss._kernels.loops.rows.partials cimport (
     Partials, add_step, clear_partials, maxima_of, store_partial_max, store_partial_sum, sums_of,
 )

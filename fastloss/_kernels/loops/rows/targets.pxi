@@ -1,6 +1,6 @@
 # Validation of distributions, and what the truth adds to the mean's denominator.
 
-from fastloss._kernels.driver.block cimport TARGET_PROBABILITY, TRUTH, Domain, Slot
+from fastloss._kernels.block cimport TARGET_PROBABILITY, TRUTH, Domain, Slot
 from fastloss._kernels.loops.rows.labels cimport class_weight, weight_of_label
 from fastloss._kernels.loops.rows.partials cimport (
     Partials, add_step, clear_partials, maxima_of, store_partial_max, store_partial_sum, sums_of,

@@ -13,7 +13,7 @@
 from libc.math cimport INFINITY, NAN
 from libc.stdint cimport uint64_t
 
-from fastloss._kernels.driver.block cimport DIRECTION, GRAD, HESS, PRED, TRUTH, Block, Slot
+from fastloss._kernels.block cimport DIRECTION, GRAD, HESS, PRED, TRUTH, Block, Slot
 from fastloss._kernels.simd cimport *
 
 

@@ -11,7 +11,7 @@ from libc.stdlib cimport free
 from libc.string cimport memcpy, memset
 
 from fastloss._kernels.arrays.vectors cimport TASK, empty, packed, pieces, vector_data, zeros
-from fastloss._kernels.driver.block cimport PRED, TRUTH, WEIGHT
+from fastloss._kernels.block cimport PRED, TRUTH, WEIGHT
 from fastloss._kernels.driver.job cimport Job, Outcome, Scratch
 from fastloss._kernels.driver.kernel cimport Kernel
 from fastloss._kernels.loops.segments cimport Segment, SegmentCost, for_each_segment

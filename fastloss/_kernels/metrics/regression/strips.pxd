@@ -6,7 +6,7 @@ from libc.math cimport INFINITY, fabs, fabsl
 from libc.string cimport memset
 
 from fastloss._kernels.arrays.vectors cimport TASK, empty, pieces, run_tasks_on, zeros
-from fastloss._kernels.driver.block cimport DOUBLE, PRED, TRUTH, VALUE, VALUES, Block
+from fastloss._kernels.block cimport DOUBLE, PRED, TRUTH, VALUE, VALUES, Block
 from fastloss._kernels.driver.job cimport Job
 from fastloss._kernels.loops.sums cimport Sum, accumulate, by_lane, empty_sum
 from fastloss._kernels.metrics.registers cimport filled, store_within
