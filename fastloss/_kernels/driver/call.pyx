@@ -63,8 +63,8 @@ cdef int column_axis(cnp.ndarray array, str name, tuple columns) except -1:
 
 cdef int check_shared_truth(cnp.ndarray truth, cnp.ndarray pred, Py_ssize_t count) except -1:
     """Rows may keep the last axis. A vector does not, as it could as well be a truth per row."""
-    cdef tuple given = shape_of(truth), shape = shape_of(pred), rows = shape[:-1]
-    if shape[-1:] == (count,) and (
+    cdef tuple given = shape_of(truth), shape = shape_of(pred), rows = shape[:pred.ndim - 1]
+    if shape[len(rows):] == (count,) and (
         not given or given == rows or (rows and given in (shape, (*rows, 1)))
     ):
         return 0
