@@ -17,7 +17,6 @@ from fastloss._losses.transcripts import (
     Indices,
     Transcripts,
     lengths_under_mask,
-    offsets_of,
     read_lengths,
 )
 
@@ -229,9 +228,8 @@ def sequence_losses(
             written = scores
     elif grad is not None and not _has_plain_rows(grad, dtype):
         written = np.empty(scores.shape, dtype)
-    frame_offsets, label_offsets = offsets_of(input_lengths), offsets_of(target_lengths)
     values = runtime.kernels("losses.ctc").evaluate(
-        scores, frame_offsets, labels, label_offsets, blank, normalises, factors, written
+        scores, input_lengths, labels, target_lengths, blank, normalises, factors, written
     )
     if grad is not None and written is not grad:
         with np.errstate(all="ignore"):

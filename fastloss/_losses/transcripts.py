@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from fastloss._core import errors
 from fastloss._core.inputs import as_array
+from fastloss._kernels.arrays.ragged import joined
 
 Indices = NDArray[np.intp]
 Flags = NDArray[np.bool_]
@@ -20,6 +21,9 @@ def read_lengths(name: str, given: Any, limits: Any, count: int, kept: Flags | N
     if hasattr(array, "mask"):
         raise ValueError(f"{name} has masked entries; give those sequences a sample_weight of 0")
     lengths = array.ravel() if array.ndim else np.full(count, array)
+    is_plain = lengths.dtype.kind == "i" and kept is None and type(limits) is int
+    if is_plain and (quick := joined(lengths[None], [count], limits + 1, -1)) is not None:
+        return quick
     if kept is not None:
         lengths = np.where(kept, lengths, 0)
     valid = (lengths >= 0) & (lengths <= limits)
@@ -38,12 +42,6 @@ def lengths_under_mask(mask: Flags, lengths: Indices | None) -> tuple[Indices, F
     if lengths is None:
         return first_masked, (first_masked == 0) | (first_masked < (~mask).sum(axis=1))
     return lengths, first_masked < lengths
-
-
-def offsets_of(lengths: Indices) -> Indices:
-    offsets = np.zeros(len(lengths) + 1, np.intp)
-    lengths.cumsum(out=offsets[1:])
-    return offsets
 
 
 class Transcripts(NamedTuple):
@@ -68,17 +66,22 @@ class Transcripts(NamedTuple):
                 raise _not_sequences(f"y_true[{i}] has shape {row.shape}")
         widths = np.array([len(row) for row in rows], np.intp)
         library: Any = np.ma if any(hasattr(row, "mask") for row in rows) else np
-        joined = library.concatenate([row for row in rows if len(row)] or [np.zeros(0, int)])
+        flat = library.concatenate([row for row in rows if len(row)] or [np.zeros(0, int)])
         inside = np.arange(widths.max(initial=0)) < widths[:, None]
-        padded = library.zeros(inside.shape, joined.dtype)
+        padded = library.zeros(inside.shape, flat.dtype)
         if library is not np:
             padded[~inside] = np.ma.masked
-        padded[inside] = joined
+        padded[inside] = flat
         return cls(padded, widths)
 
     def labels(self, lengths: Indices, classes: int, blank: int) -> Indices:
         """The first `lengths` of each row, checked and joined."""
         padded = np.asarray(self.padded)
+        if (
+            padded.dtype.kind == "i"
+            and (quick := joined(padded, lengths, classes, blank)) is not None
+        ):
+            return quick
         inside = np.arange(padded.shape[1]) < lengths[:, None]
         labels = padded[inside]
         valid = (labels >= 0) & (labels < np.intp(classes)) & (labels != np.intp(blank))

@@ -92,8 +92,8 @@ def ctc(
         for label in labels:
             require(label in range(n_classes) and label != blank, f"y_true holds label {label}")
         loss, slopes = _sequence([*map(int, labels)], logits, blank)
-        cells = {(i, t, k): x for t, row in enumerate(slopes) for k, x in enumerate(row)}
-        return Sample(loss, [cells])
+        rows_of = enumerate(slopes)
+        return Sample(loss, [{(i, t, k): x for t, row in rows_of for k, x in enumerate(row)}])
 
     call = Call(sample_weight, reduction, return_grad, out)
     return reduce_samples(evaluate, (count,), [prediction], call)

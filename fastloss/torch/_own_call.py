@@ -110,7 +110,7 @@ def _read_targets(log_probs: Tensor, given: tuple, blank: int) -> tuple[Any, Any
     input_lengths = read_lengths("input_lengths", input_lengths, frames, count, None)
     width = targets.shape[-1] if targets.ndim else -1
     target_lengths = read_lengths("target_lengths", target_lengths, width, count, None)
-    if targets.shape == (target_lengths.sum(),):
+    if targets.ndim == 1 and width == target_lengths.sum():
         labels = Transcripts(targets[None], width).labels(np.array([width]), classes, blank)
     elif targets.shape == (count, width):
         labels = Transcripts(targets, width).labels(target_lengths, classes, blank)

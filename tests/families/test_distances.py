@@ -206,6 +206,19 @@ def test_ensembles_of_every_size_with_ties_and_gaps(isa, dtype):
 
 
 @both_dtypes
+@pytest.mark.parametrize("fair", [False, True])
+def test_ensembles_too_large_for_the_lanes(isa, dtype, fair):
+    m = 20_000
+    x = np.random.default_rng(0).permuted(np.tile(np.arange(m, dtype=dtype), (3, 1)), axis=1)
+    x[2, 7] = np.nan
+    expected = (m - 1) / 2 - (m * m - 1) / 6 / (m - fair) + np.array([0, 5, np.nan])
+    options = {"fair": fair, "reduction": "none"}
+    with_gradient = ensemble_crps([0, -5, 0], x, return_grad=True, **options)[0]
+    for values in (ensemble_crps([0, -5, 0], x, **options), with_gradient):
+        assert_allclose(values, expected, rtol=4 * np.finfo(dtype).eps)
+
+
+@both_dtypes
 def test_vectors_of_any_length(isa, dtype):
     y = np.array([[3, 4]] * 40, dtype)
     for size in (1e-9, 1e-30, 1e30, *((1e-300, 1e300) if dtype is np.float64 else ())):

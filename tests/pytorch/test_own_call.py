@@ -4,13 +4,10 @@ import pickle
 
 import numpy as np
 import pytest
-
-import fastloss
-
-pytest.importorskip("torch")
 import torch
 import torch.nn.functional as F
 
+import fastloss
 from fastloss.torch import functional, nn, wrap
 
 TARGETS = torch.tensor([[1, 1, 2], [3, 3, 3], [2, 0, 0], [0, 0, 0]])

@@ -16,6 +16,9 @@ from fastloss._kernels.simd cimport *
 
 cnp.import_array()
 
+cdef enum:
+    SCORES_PER_RUN = 1024
+
 # Exponents add exactly up to 2^53. A loss beyond this comes from masks such as -1e30.
 cdef double LARGEST_EXPONENT = 2.0 ** 46
 cdef double ORDINARY_EXPONENT = 2.0 ** 20
@@ -134,7 +137,7 @@ cdef inline const double* exponents_of(const Sequence* s, const double* emission
 cdef inline bint put_emissions(
     const Batch* batch, const Sequence* s, Py_ssize_t frame, const char* row, double top
 ) noexcept nogil:
-    """False if one is NaN."""
+    """False if one is NaN, or the frame has no score above minus infinity."""
     cdef double* emissions = emissions_at(s, frame)
     cdef const Py_ssize_t* offsets = s.class_offsets
     cdef Py_ssize_t step
@@ -150,7 +153,7 @@ cdef inline bint put_emissions(
         p = from_logarithm(where(z == top, 0.0, z - top))
         store(p.significand, emissions, step * lanes())
         store(p.exponent, emissions, (s.column_steps + step) * lanes())
-    return not has_nan
+    return top > -INFINITY and not has_nan
 
 
 cdef double read_frames(FastLanes* tag, const Batch* batch, const Sequence* s) noexcept nogil:
@@ -158,31 +161,44 @@ cdef double read_frames(FastLanes* tag, const Batch* batch, const Sequence* s) n
 
     Returns the logarithm of what the emissions' products are to be divided by, or NaN.
     """
-    cdef FastLanes top
-    cdef Py_ssize_t frame, classes = batch.classes, stride = batch.scores.frame_stride
-    cdef double peak = 0, total = 1, product = 1, exponent = 0
+    cdef FastLanes like
+    cdef Py_ssize_t frame, first = 0, stop, classes = batch.classes
+    cdef Py_ssize_t stride = batch.scores.frame_stride, run = 1 + SCORES_PER_RUN // classes
+    cdef Py_ssize_t grad_stride = batch.grad.frame_stride if s.grad else 0
+    cdef double* sums = s.normalisers  # They hold each frame's largest score at first.
+    cdef double product = 1, exponent = 0
     cdef const char* row
     cdef char* grad
     cdef int shift
-    for frame in range(s.frames):
-        row = s.scores + frame * stride
-        grad = s.grad + frame * batch.grad.frame_stride if s.grad else NULL
-        if batch.normalises:
-            top = largest_score(splat(top, -INFINITY), row, classes)
-            peak = first_lane(top)
-        if not (put_emissions(batch, s, frame, row, peak) and peak > -INFINITY):
-            return NAN
-        if batch.normalises:
-            total = exponentiate(top, row, grad, classes, row + 2 * stride)
+    while first < s.frames:  # Each step takes a run of frames, so that their latencies overlap.
+        stop = min(first + run, s.frames)
+        for frame in range(first, stop):
+            sums[frame] = 0
+            if batch.normalises:
+                sums[frame] = first_lane(
+                    largest_score(splat(like, -INFINITY), s.scores + frame * stride, classes)
+                )
+        for frame in range(first, stop):
+            if not put_emissions(batch, s, frame, s.scores + frame * stride, sums[frame]):
+                return NAN
+        for frame in range(first, stop):
+            row, grad = s.scores + frame * stride, s.grad + frame * grad_stride
+            if batch.normalises:
+                sums[frame] = exponentiate(
+                    splat(like, sums[frame]), row, grad, classes, row + run * stride
+                )
+                continue
+            sums[frame] = 1
             if grad:
-                multiply(splat(top, s.factor / total), grad, classes)
-        elif grad:
-            put_probabilities(splat(top, s.factor), row, grad, classes, row + 2 * stride)
-        s.normalisers[frame] = total
-        product *= total
-        if product > 1e200:
-            product = frexp(product, &shift)
-            exponent += shift
+                put_probabilities(splat(like, s.factor), row, grad, classes, row + run * stride)
+        for frame in range(first, stop if batch.normalises else 0):
+            if s.grad:
+                multiply(splat(like, s.factor / sums[frame]), s.grad + frame * grad_stride, classes)
+            product *= sums[frame]
+            if product > 1e200:
+                product = frexp(product, &shift)
+                exponent += shift
+        first = stop
     return log(product) + exponent * M_LN2
 
 
@@ -360,14 +376,27 @@ cdef Frames frames_of(cnp.ndarray array):
     return Frames(array.data, array.strides[0], array.strides[1])
 
 
+cdef cnp.ndarray offsets_of(cnp.ndarray lengths, Py_ssize_t count):
+    cdef const Py_ssize_t* length = <const Py_ssize_t*>vector_data(lengths, cnp.NPY_INTP, count)
+    cdef cnp.ndarray offsets = empty(count + 1, cnp.NPY_INTP)
+    cdef Py_ssize_t* at = <Py_ssize_t*>offsets.data
+    cdef Py_ssize_t i
+    at[0] = 0
+    for i in range(count):
+        at[i + 1] = at[i] + length[i]
+    return offsets
+
+
 def evaluate(
-    cnp.ndarray scores not None, cnp.ndarray frame_offsets not None, cnp.ndarray labels not None,
-    cnp.ndarray label_offsets not None, Py_ssize_t blank, bint normalises, cnp.ndarray factors,
+    cnp.ndarray scores not None, cnp.ndarray input_lengths not None, cnp.ndarray labels not None,
+    cnp.ndarray target_lengths not None, Py_ssize_t blank, bint normalises, cnp.ndarray factors,
     cnp.ndarray grad,
 ):
-    """Each sequence's loss. `fastloss._losses.ctc.sequence_losses` has checked the arguments."""
+    """Each sequence's loss. See `fastloss._losses.ctc.sequence_losses`."""
     cdef Py_ssize_t count = scores.shape[0], longest = 0, i
     cdef cnp.ndarray values = empty(count, cnp.NPY_DOUBLE)
+    cdef cnp.ndarray frame_offsets = offsets_of(input_lengths, count)
+    cdef cnp.ndarray label_offsets = offsets_of(target_lengths, count)
     cdef Batch batch
     batch.scores, batch.values = frames_of(scores), <double*>values.data
     batch.grad.data = NULL

@@ -8,18 +8,19 @@ from libc.stdint cimport int64_t
 
 from fastloss._kernels.arrays.sorting cimport key_of, sort_keys, sort_pairs, value_of
 from fastloss._kernels.block cimport (
-    CHECK, EXTENDED, GRAD, HESS, PARAMETER, PRED, SINGLE, TRUTH, Block
+    CHECK, EXTENDED, GRAD, HESS, PARAMETER, PRED, SINGLE, TRUTH, VALUE, Block
 )
 from fastloss._kernels.loops.rows.walk cimport (
     ClassLanes, Rows, SampleLanes, Walk, enter, get, get_samples, set_aside_as_nan, weighted
 )
+from fastloss._kernels.loops.scalar_sums cimport ExactSum, add_exactly
 from fastloss._kernels.loops.sums cimport Sum, accumulate, by_lane, empty_sum, settle
 from fastloss._kernels.math.arithmetic cimport mul_or_redo
 from fastloss._kernels.simd cimport *
 
 
 cdef inline bint has_too_few_ensembles(const Block* block) noexcept nogil:
-    """To fill the lanes, or the scratch that those need. They go to `wide`, and a plain sort."""
+    """To fill the lanes, or the scratch that those need. Each then gets a plain sort."""
     cdef f32 singles
     cdef f64 doubles
     cdef Py_ssize_t lanes = width(singles) if block.precision == SINGLE else width(doubles)
@@ -38,34 +39,56 @@ cdef inline void order_pair(
         places[i], places[j] = where(b < a, second, first), where(b < a, first, second)
 
 
+cdef inline void order_four(
+    FastLanes* x, FastLanes* places, Py_ssize_t i, Py_ssize_t gap, bint from_scratch
+) noexcept nogil:
+    """Two levels of a merge, or else a whole sort. In registers, it stores half as often."""
+    cdef FastLanes own[4]
+    cdef FastLanes moved[4]
+    cdef FastLanes* own_places = <FastLanes*>moved if places else <FastLanes*>NULL
+    own[0], own[1], own[2], own[3] = x[i], x[i + gap], x[i + 2 * gap], x[i + 3 * gap]
+    if places:
+        moved[0], moved[1] = places[i], places[i + gap]
+        moved[2], moved[3] = places[i + 2 * gap], places[i + 3 * gap]
+    order_pair(<FastLanes*>own, own_places, 0, 2)
+    order_pair(<FastLanes*>own, own_places, 1, 3)
+    order_pair(<FastLanes*>own, own_places, 0, 1)
+    order_pair(<FastLanes*>own, own_places, 2, 3)
+    if from_scratch:
+        order_pair(<FastLanes*>own, own_places, 1, 2)
+    x[i], x[i + gap], x[i + 2 * gap], x[i + 3 * gap] = own[0], own[1], own[2], own[3]
+    if places:
+        places[i], places[i + gap] = moved[0], moved[1]
+        places[i + 2 * gap], places[i + 3 * gap] = moved[2], moved[3]
+
+
 cdef inline void merge(
     FastLanes* x, FastLanes* places, Py_ssize_t half, Py_ssize_t n
 ) noexcept nogil:
-    """Batcher's odd-even merge. Pairs that reach past `n` would meet +inf, so they are left out."""
-    cdef Py_ssize_t i, gap = half // 2
-    for i in range(n - half):
-        order_pair(x, places, i, i + half)
+    """Batcher's bitonic merge. Pairs that reach past `n` would meet +inf, so they are left out."""
+    cdef Py_ssize_t i, gap = half // 4
+    for i in range(half, n):
+        order_pair(x, places, 2 * half - 1 - i, i)
     while gap:
-        i = gap
+        i = 0
         while i + gap < n:
-            order_pair(x, places, i, i + gap)
-            i = (i + 1) | gap
-        gap //= 2
-
-
-cdef inline void sort_four(FastLanes* x, FastLanes* places) noexcept nogil:
-    order_pair(x, places, 0, 1)
-    order_pair(x, places, 2, 3)
-    order_pair(x, places, 0, 2)
-    order_pair(x, places, 1, 3)
-    order_pair(x, places, 1, 2)
+            if i + 3 * gap < n:
+                order_four(x, places, i, gap, False)
+            else:
+                if i + 2 * gap < n:
+                    order_pair(x, places, i, i + 2 * gap)
+                order_pair(x, places, i, i + gap)
+            i = ((i | 3 * gap) + 1) & ~(3 * gap)
+        half, gap = gap, gap // 4
+    for i in range(0, n - 1 if half == 2 else 0, 2):
+        order_pair(x, places, i, i + 1)
 
 
 cdef void sort_lanes(FastLanes* x, FastLanes* places, Py_ssize_t n) noexcept nogil:
     """Depth first, so that all but the last merges stay in cache. `places` move with `x`."""
     cdef Py_ssize_t half = 1
-    if n == 4 and not places:
-        sort_four(x, <FastLanes*>NULL)
+    if n == 4:
+        order_four(x, places, 0, 1, True)
     elif n > 1:
         while 2 * half < n:
             half *= 2
@@ -141,6 +164,34 @@ cdef void find_slopes(
         slopes[i], rank = where(rows.live, slope, rows.limit), rank - 1.0
 
 
+cdef inline bint has_plain_values(const Block* block) noexcept nogil:
+    """Of ensembles so large that a block has room for few of them."""
+    return block.order == VALUE and block.classes > 2048 and not block.at[<int>PARAMETER]
+
+
+cdef FastLanes values_one_by_one(double fair, Rows[FastLanes]* rows) noexcept nogil:
+    """What `ensemble_crps` returns, for too few ensembles. Any more than that is left to `wide`."""
+    cdef int64_t* keys = <int64_t*>rows.block.scratch
+    cdef const float* singles = <const float*>rows.block.at[<int>PRED]
+    cdef const double* doubles = <const double*>rows.block.at[<int>PRED]
+    cdef FastLanes truths = get_samples(rows, TRUTH, rows.zero), values = rows.zero
+    cdef Py_ssize_t lane, i, at, n = rows.block.classes
+    cdef double y, miss, partners = n - fair
+    cdef ExactSum total
+    for lane in range(rows.filled):
+        at, y = rows.group_start + lane * n, first_lane(broadcast(truths, &truths, lane))
+        for i in range(n):
+            keys[i] = key_of(singles[at + i] if FastLanes is f32 else doubles[at + i])
+        sort_keys(keys, n)
+        total = ExactSum(0, 0)
+        for i in range(n):
+            miss = value_of(keys[i]) - y
+            add_exactly((partners * (miss > 0) - (i + 0.5 - 0.5 * fair)) * miss, &total)
+        miss = (total.head + total.error) / (n * partners * 0.5)
+        store_first_lane(splat(values, miss), &values, lane)
+    return values
+
+
 cdef Lanes ensemble_crps(const Settings* settings, Walk* walk, Rows[Lanes]* rows) noexcept nogil:
     cdef Py_ssize_t i, n = rows.block.classes
     cdef Lanes* x = <Lanes*>rows.block.scratch
@@ -150,6 +201,9 @@ cdef Lanes ensemble_crps(const Settings* settings, Walk* walk, Rows[Lanes]* rows
     cdef Lanes partners, below, miss, value
     cdef Mask[Lanes] has_nan = y != y
     cdef Sum[Lanes] total = empty_sum(y)
+    if Lanes is not wide and Walk is ClassLanes:
+        if has_too_few_ensembles(&rows.block):
+            return values_one_by_one(settings.fair, rows)
     read_members(walk, rows, rows.block.at[<int>PRED], x)
     if rows.block.at[<int>PARAMETER]:
         read_members(walk, rows, rows.block.at[<int>PARAMETER], spare)

@@ -11,7 +11,7 @@ from fastloss._kernels.loops.rows.partials cimport (
 )
 from fastloss._kernels.loops.rows.walk cimport (
     Rows, Walk, accept_limit, enter, get, members, not_finite, of_member, prefetch_upcoming,
-    put_result, set_aside_as_nan, weighted,
+    private_copy, put_result, set_aside_as_nan, weighted,
 )
 from fastloss._kernels.loops.sums cimport addition_error
 from fastloss._kernels.simd cimport *
@@ -62,6 +62,8 @@ cdef Lanes put_hinge_slopes(
     Walk* walk, Rows[Lanes]* rows, Lanes* best, Lanes* of_rival, Lanes* of_label
 ) noexcept nogil:
     """Returns how many rivals are the best."""
+    cdef Rows[Lanes] room
+    rows = private_copy(rows, &room)
     cdef void* grad = rows.block.at[<int>GRAD]
     cdef Partials[Lanes] ties
     cdef Lanes count, classes, top, slope, is_best

@@ -7,7 +7,7 @@ from fastloss._kernels.loops.rows.partials cimport (
     Partials, add_step, clear_partials, maxima_of, store_partial_max, store_partial_sum, sums_of
 )
 from fastloss._kernels.loops.rows.walk cimport (
-    Rows, Walk, enter, get, members, of_member, prefetch_upcoming, put_result,
+    Rows, Walk, enter, get, members, of_member, prefetch_upcoming, private_copy, put_result,
     redo_samples, set_aside_as_nan, weighted,
 )
 from fastloss._kernels.loops.sums cimport Sum, empty_sum
@@ -55,6 +55,8 @@ cdef inline Lanes inverse_or_zero(Lanes length) noexcept nogil:
 cdef Lanes dot_products(
     Walk* walk, Rows[Lanes]* rows, const void* a, const void* b, Lanes* a_squares, Lanes* b_squares
 ) noexcept nogil:
+    cdef Rows[Lanes] room
+    rows = private_copy(rows, &room)
     cdef Partials[Lanes] all_ab, all_aa, all_bb
     cdef Sum[Lanes] ab, aa, bb
     cdef Lanes x, y
@@ -88,6 +90,8 @@ cdef cppclass Angle[V]:
 
 cdef Lanes squared_chords(Walk* walk, Rows[Lanes]* rows, Angle[Lanes]* angle) noexcept nogil:
     """Between the unit vectors: twice the loss, without its cancellation. Writes the gradient."""
+    cdef Rows[Lanes] room
+    rows = private_copy(rows, &room)
     cdef Partials[Lanes] chords
     cdef Sum[Lanes] total
     cdef Lanes cosine, truth_scale, pred_scale, grad_scale, y, p
