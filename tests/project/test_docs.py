@@ -28,3 +28,4 @@ def test_readme_example():
     exec(code, names)
     assert names["loss"] == pytest.approx(0.232, abs=5e-4)
     assert names["grad"][0, 0] == pytest.approx(-5.19e-10, rel=1e-3)
+    assert names["stock"] == pytest.approx([12, 26], abs=1e-3)
