@@ -62,13 +62,8 @@ def stream(reads: list[np.ndarray], writes: int = 0) -> list[Call]:
     rest = [piece for piece in pieces if not any(piece is other for other in abreast)]
     inputs = (*[*abreast, None, None][:3], np.concatenate([np.empty(0, np.uint32), *rest]))
 
-    # fastloss reuses the memory of results this large, so its limit pays no page faults either.
-    kept = [np.empty(size, np.uint32) for _ in range(writes if reads[0].nbytes >= 32e6 else 0)]
-
     def output(index: int) -> np.ndarray | None:
-        if index >= writes:
-            return None
-        return kept[index] if kept else np.empty(size, np.uint32)
+        return np.empty(size, np.uint32) if index < writes else None
 
     def call(loop: partial) -> float:
         return loop(output(0), output(1))

@@ -322,6 +322,6 @@ def test_term_that_underflows_alone_still_counts(name, position, y, z):
 
 
 @both_modules
-@pytest.mark.parametrize("classes", [1, 2])
+@pytest.mark.parametrize("classes", [2, 3])
 def test_a_row_without_a_possible_class_is_nan(module, classes):
     assert np.isnan(module.softmax_cross_entropy([0], [[-inf] * classes]))

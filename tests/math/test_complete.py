@@ -5,7 +5,6 @@ import functools
 import numpy as np
 import pytest
 from complete_functions import FUNCTIONS, start_and_step
-from fastloss._define.program import apply
 from ulps import (
     FACTOR,
     LONG_DOUBLE_IS_WIDER,
@@ -15,6 +14,8 @@ from ulps import (
     exactly,
     stated_error,
 )
+
+from fastloss._define.program import apply
 
 WIDER = {np.float32: np.float64, np.float64: np.longdouble}
 SPECIAL = np.array([0, 0.5, 1, 2, 2.5, 3, 120, np.inf, np.nan])

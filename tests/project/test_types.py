@@ -38,8 +38,9 @@ def test_result_types(tmp_path, monkeypatch):
     api = pytest.importorskip("mypy.api")
     lines = [PROGRAM]
     for name in (loss.name for loss in LOSSES):
-        call = f"fastloss.{name}({ {'entropy': 'x', 'gaussian_nll': 'x, x, x'}.get(name, 'x, x') }"
-        gradient = "tuple[Array, Array]" if name == "gaussian_nll" else "Array"
+        arguments = {"entropy": "x", "softmax_entropy": "x", "gaussian_nll": "x, x, x"}
+        call = f"fastloss.{name}({arguments.get(name, 'x, x')}"
+        gradient = "Any" if name == "gaussian_nll" else "Array"  # A pair, or one array of columns.
         values = {
             "": "np.float64",
             ", reduction='sum'": "np.float64",

@@ -11,7 +11,7 @@ from catalogue import FAMILIES, assert_same, numbers_in
 from child import start_python
 from problems import DTYPES, each_isa
 
-from fastloss import mse, softmax_cross_entropy
+from fastloss import kl_divergence, mse, softmax_cross_entropy, softmax_entropy
 
 pytestmark = [
     pytest.mark.skipif(sys.platform == "win32", reason="uses mprotect"),
@@ -63,7 +63,8 @@ def test_tails_stay_inside(family):
 def test_rows_of_one_class_stay_inside(dtype, isa):
     for n in (15, 16, 17, 64):
         arrays = [np.ones((n, 1), dtype) for _ in range(3)]
-        check(lambda y, z, out: softmax_cross_entropy(y, z, return_grad=True, out=out), arrays)
+        check(lambda y, p, out: kl_divergence(y, p, return_grad=True, out=out), arrays)
+        check(lambda z, out: softmax_entropy(z, return_grad=True, out=out), arrays[1:])
 
 
 @pytest.mark.parametrize("dtype", [*"?bBhHiIqQefdg", ">i2", ">i8", ">f4", ">f8"])

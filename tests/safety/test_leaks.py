@@ -18,6 +18,15 @@ LIBC = ctypes.CDLL(None) if sys.platform == "linux" else None
 SHARED = (None, True, False, *map(np.dtype, "?fdgq"), np.ndarray, np.float64, ValueError, TypeError)
 
 
+@pytest.fixture(autouse=True, scope="module")
+def set_earlier_objects_aside():
+    """Or each census would walk all that other tests left, and count their garbage as freed."""
+    gc.collect()
+    gc.freeze()
+    yield
+    gc.unfreeze()
+
+
 def bytes_from_malloc():
     if not hasattr(LIBC, "mallinfo2"):
         pytest.skip("needs glibc 2.33")
@@ -79,6 +88,7 @@ def test_a_million_calls():
 def test_the_other_modules(family):
     # In NumPy 2.4, every np.zeros(n) keeps a reference to float64's dtype.
     float64 = np.dtype("d")
+    gc.collect()
     before, shared = sys.getrefcount(float64), [thing for thing in SHARED if thing is not float64]
     assert_no_leak(list(good_and_bad_calls(family)), rounds=30, shared=shared)
     assert sys.getrefcount(float64) > before - 30
