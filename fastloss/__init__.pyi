@@ -7,6 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastloss._losses.base import Array, Reduced, Reduction
+from fastloss._losses.distillation import Divergence
+from fastloss._losses.distributions import Distribution
 from fastloss import special as special
 from fastloss._core.runtime import get_num_threads as get_num_threads
 from fastloss._core.runtime import set_num_threads as set_num_threads

@@ -1,8 +1,8 @@
 """Fit the polynomials and rational functions of fastloss/_kernels/math, by Remez's exchange.
 
 Running this rewrites complete/coefficients.pxd, with each fit's error. The series of exp.pxd
-and log.pxd are laid out by hand, so their coefficients are printed. tests/math/test_coefficients.py checks
-that the files hold these fits.
+and log.pxd are laid out by hand, so their coefficients are printed.
+tests/math/test_coefficients.py checks that the files hold these fits.
 """
 
 import decimal

@@ -20,6 +20,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastloss._losses.base import Array, Reduced, Reduction
+from fastloss._losses.distillation import Divergence
+from fastloss._losses.distributions import Distribution
 
 __version__: str
 """
