@@ -12,7 +12,7 @@ import fastloss
 from fastloss._core import runtime
 from fastloss._kernels.runtime import cpu
 
-ADAPTERS = {"dask", "lightgbm", "torch", "xgboost"}
+ADAPTERS = {"dask", "lightgbm", "linear_model", "torch", "xgboost"}
 IMPORT_LIMIT_MS = 20
 
 

@@ -1,4 +1,3 @@
-# cython: binding=False
 """The door from Python to the kernels: what can be computed with a formula."""
 
 cimport cython
