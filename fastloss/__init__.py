@@ -14,8 +14,6 @@ if _find_spec("fastloss._kernels.runtime.cpu") is None:
 from fastloss import special
 from fastloss._core.runtime import get_num_threads, set_num_threads, show_config
 from fastloss._define.loss import define
-from fastloss._linear.objective import ConvergenceWarning, LinearObjective, Solution
-from fastloss._linear.softmax import linear_softmax_cross_entropy
 from fastloss._losses.base import Loss
 from fastloss._losses.binary import (
     BinaryCrossEntropy,
@@ -209,3 +207,19 @@ __all__ = [
     "tweedie_nll",
     "zero_inflated_poisson_nll",
 ]
+
+
+def __getattr__(name: str) -> object:
+    """The linear models would be a third of the import's time, so they load on first use."""
+    if name not in __all__:
+        raise AttributeError(f"module 'fastloss' has no attribute {name!r}")
+    from fastloss._linear.objective import ConvergenceWarning, LinearObjective, Solution
+    from fastloss._linear.softmax import linear_softmax_cross_entropy
+
+    loaded = ConvergenceWarning, LinearObjective, Solution, linear_softmax_cross_entropy
+    globals().update({each.__name__: each for each in loaded})
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
