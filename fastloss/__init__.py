@@ -15,7 +15,15 @@ from fastloss import special
 from fastloss._core.runtime import get_num_threads, set_num_threads, show_config
 from fastloss._define.loss import define
 from fastloss._losses.base import Loss
-from fastloss._losses.binary import (
+from fastloss._losses.coupled.cox import CoxNLL, cox_nll
+from fastloss._losses.coupled.dice import SigmoidDice, SoftmaxDice, sigmoid_dice, softmax_dice
+from fastloss._losses.coupled.ranking import (
+    ListwiseSoftmax,
+    PairwiseLogistic,
+    listwise_softmax,
+    pairwise_logistic,
+)
+from fastloss._losses.families.binary import (
     BinaryCrossEntropy,
     Hinge,
     SigmoidCrossEntropy,
@@ -27,22 +35,14 @@ from fastloss._losses.binary import (
     sigmoid_focal,
     squared_hinge,
 )
-from fastloss._losses.coupled.cox import CoxNLL, cox_nll
-from fastloss._losses.coupled.dice import SigmoidDice, SoftmaxDice, sigmoid_dice, softmax_dice
-from fastloss._losses.coupled.ranking import (
-    ListwiseSoftmax,
-    PairwiseLogistic,
-    listwise_softmax,
-    pairwise_logistic,
-)
-from fastloss._losses.ctc import CTC, ctc
-from fastloss._losses.distillation import (
+from fastloss._losses.families.ctc import CTC, ctc
+from fastloss._losses.families.distillation import (
     Distillation,
     SoftmaxEntropy,
     distillation,
     softmax_entropy,
 )
-from fastloss._losses.distributions import (
+from fastloss._losses.families.distributions import (
     AFTNLL,
     BetaNLL,
     GaussianCRPS,
@@ -56,7 +56,7 @@ from fastloss._losses.distributions import (
     student_t_nll,
     zero_inflated_poisson_nll,
 )
-from fastloss._losses.embeddings import (
+from fastloss._losses.families.embeddings import (
     CosineDistance,
     InfoNCE,
     Triplet,
@@ -64,8 +64,8 @@ from fastloss._losses.embeddings import (
     info_nce,
     triplet,
 )
-from fastloss._losses.ensembles import EnsembleCRPS, ensemble_crps
-from fastloss._losses.likelihood import (
+from fastloss._losses.families.ensembles import EnsembleCRPS, ensemble_crps
+from fastloss._losses.families.likelihood import (
     GammaNLL,
     GaussianNLL,
     PoissonNLL,
@@ -75,8 +75,8 @@ from fastloss._losses.likelihood import (
     poisson_nll,
     tweedie_nll,
 )
-from fastloss._losses.margins import MulticlassHinge, multiclass_hinge
-from fastloss._losses.probabilities import (
+from fastloss._losses.families.margins import MulticlassHinge, multiclass_hinge
+from fastloss._losses.families.probabilities import (
     CategoricalCrossEntropy,
     Entropy,
     KLDivergence,
@@ -84,7 +84,7 @@ from fastloss._losses.probabilities import (
     entropy,
     kl_divergence,
 )
-from fastloss._losses.regression import (
+from fastloss._losses.families.regression import (
     MAE,
     MSE,
     RMSE,
@@ -102,7 +102,7 @@ from fastloss._losses.regression import (
     pseudo_huber,
     rmse,
 )
-from fastloss._losses.softmax import (
+from fastloss._losses.families.softmax import (
     SoftmaxCrossEntropy,
     SoftmaxFocal,
     SoftmaxKLDivergence,

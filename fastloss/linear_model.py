@@ -15,10 +15,10 @@ from fastloss._linear.arguments import by_feature, check_loss
 from fastloss._linear.objective import MAX_ITER, TOL, LinearObjective, Objective
 from fastloss._losses import protocol
 from fastloss._losses.base import BaseLoss, Loss
-from fastloss._losses.binary import SigmoidCrossEntropy
+from fastloss._losses.families.binary import SigmoidCrossEntropy
+from fastloss._losses.families.regression import MSE
+from fastloss._losses.families.softmax import SoftmaxCrossEntropy
 from fastloss._losses.ordering import is_judged_by_order, order_score
-from fastloss._losses.regression import MSE
-from fastloss._losses.softmax import SoftmaxCrossEntropy
 
 with needs_extra("sklearn", "scikit-learn", module="linear_model"):
     from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin

@@ -9,20 +9,20 @@ import fastloss
 
 PAGE = Path(__file__).parents[1] / "docs" / "reference.md"
 FAMILIES = {
-    "fastloss._losses.regression": "Regression, with `r = y_pred - y_true`",
-    "fastloss._losses.likelihood": "Likelihoods",
-    "fastloss._losses.distributions": "Predicted distributions",
-    "fastloss._losses.binary": "Binary targets",
-    "fastloss._losses.softmax": "Classes, from logits",
-    "fastloss._losses.distillation": "Distillation",
-    "fastloss._losses.probabilities": "Classes, from probabilities",
+    "fastloss._losses.families.regression": "Regression, with `r = y_pred - y_true`",
+    "fastloss._losses.families.likelihood": "Likelihoods",
+    "fastloss._losses.families.distributions": "Predicted distributions",
+    "fastloss._losses.families.binary": "Binary targets",
+    "fastloss._losses.families.softmax": "Classes, from logits",
+    "fastloss._losses.families.distillation": "Distillation",
+    "fastloss._losses.families.probabilities": "Classes, from probabilities",
     "fastloss._losses.coupled.cox": "Survival",
     "fastloss._losses.coupled.ranking": "Ranking",
     "fastloss._losses.coupled.dice": "Overlap",
-    "fastloss._losses.margins": "Classes, from scores",
-    "fastloss._losses.ensembles": "Ensemble forecasts",
-    "fastloss._losses.embeddings": "Embeddings",
-    "fastloss._losses.ctc": "Sequences",
+    "fastloss._losses.families.margins": "Classes, from scores",
+    "fastloss._losses.families.ensembles": "Ensemble forecasts",
+    "fastloss._losses.families.embeddings": "Embeddings",
+    "fastloss._losses.families.ctc": "Sequences",
     "fastloss.special": "`fastloss.special`",
 }
 # What is to be predicted, the usual loss, and the others. Names in backticks become links.

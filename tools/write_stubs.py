@@ -20,8 +20,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastloss._losses.base import Array, Reduced, Reduction
-from fastloss._losses.distillation import Divergence
-from fastloss._losses.distributions import Distribution
+from fastloss._losses.families.distillation import Divergence
+from fastloss._losses.families.distributions import Distribution
 
 __version__: str
 """

@@ -12,10 +12,10 @@ from fastloss._boosting.truth import Truth, as_labels
 from fastloss._core import stored
 from fastloss._core.inputs import as_array, check_columns, check_names, column_names
 from fastloss._losses.base import Array, BaseLoss
-from fastloss._losses.binary import SigmoidCrossEntropy
+from fastloss._losses.families.binary import SigmoidCrossEntropy
+from fastloss._losses.families.regression import MSE
+from fastloss._losses.families.softmax import SoftmaxCrossEntropy
 from fastloss._losses.ordering import is_judged_by_order, order_score
-from fastloss._losses.regression import MSE
-from fastloss._losses.softmax import SoftmaxCrossEntropy
 
 
 def refuse_nested(params: Mapping[str, Any]) -> None:

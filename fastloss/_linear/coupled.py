@@ -20,13 +20,13 @@ from fastloss._linear.matrix import (
     Vector,
     hold,
     not_finite_error,
-    pieces,
     rows_not_finite,
 )
 from fastloss._linear.problem import MOST_DENSE_PARAMETERS, Point, Problem
 from fastloss._linear.samples import Totals, is_finite, scores
 from fastloss._linear.terms import output_pairs
 from fastloss._linear.units import Units
+from fastloss._losses.blocks import pieces
 from fastloss._losses.coupled.base import masked_like
 
 _FEATURES_AT_ONCE = 16

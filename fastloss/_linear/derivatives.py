@@ -11,10 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastloss._kernels.linear import fused, gram
-from fastloss._linear.matrix import Vector, pieces
+from fastloss._linear.matrix import Vector
 from fastloss._linear.samples import Samples
 from fastloss._linear.smoothing import smoothed
 from fastloss._linear.terms import Terms, couples_outputs, curvature_pairs, output_pairs
+from fastloss._losses.blocks import pieces
 
 _BLOCK_NUMBERS = 1 << 17
 

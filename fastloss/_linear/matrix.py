@@ -2,7 +2,6 @@
 
 import sys
 import weakref
-from collections.abc import Iterator
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -10,8 +9,8 @@ from numpy.typing import NDArray
 
 from fastloss._core.inputs import as_array, as_sparse, is_tensor
 from fastloss._kernels.linear import matrix as reading
+from fastloss._losses.blocks import Rows, pieces
 
-Rows: TypeAlias = NDArray[np.intp]
 Vector: TypeAlias = NDArray[np.float64]
 
 _PIECE = 1 << 16  # Entries that a check looks at together.
@@ -42,10 +41,6 @@ def is_narrow(dtype: np.dtype[Any]) -> bool:
 def float_type(*arrays: Matrix) -> type[np.floating[Any]]:
     """The dtype of the arithmetic on these arrays."""
     return np.float32 if all(is_narrow(array.dtype) for array in arrays) else np.float64
-
-
-def pieces(length: int, size: int) -> Iterator[slice]:
-    return (slice(start, min(start + size, length)) for start in range(0, length, size))
 
 
 def as_matrix(X: Any, is_checked: bool = False) -> tuple[Matrix, NDArray[np.bool_] | None]:

@@ -12,7 +12,6 @@ from fastloss._core import errors
 from fastloss._kernels.linear import fused
 from fastloss._kernels.linear import matrix as reading
 from fastloss._kernels.linear.algebra import dot
-from fastloss._linear import blocks
 from fastloss._linear.matrix import (
     Csr,
     Matrix,
@@ -25,7 +24,7 @@ from fastloss._linear.matrix import (
     rows_not_finite,
     take_rows,
 )
-from fastloss._losses import protocol
+from fastloss._losses import blocks, protocol
 from fastloss._losses.protocol import Targets
 
 MOST_FUSED_OUTPUTS = 32

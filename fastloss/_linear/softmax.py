@@ -8,12 +8,12 @@ from numpy.typing import ArrayLike, NDArray
 
 from fastloss._core.inputs import as_array
 from fastloss._kernels.driver.kernel import check_out
-from fastloss._linear import blocks
 from fastloss._linear.arguments import read_targets
 from fastloss._linear.matrix import float_type
 from fastloss._linear.samples import unit_scale
+from fastloss._losses import blocks
 from fastloss._losses.base import Array, Reduction
-from fastloss._losses.softmax import SoftmaxCrossEntropy
+from fastloss._losses.families.softmax import SoftmaxCrossEntropy
 
 _NAMES = ("hidden", "weight", "bias")
 _MOST_FLOAT32_BLOCKS = 64  # A longer sum of gradients would drift in float32.

@@ -9,7 +9,7 @@ from fastloss._core import errors
 from fastloss._core.inputs import as_array
 from fastloss._kernels.driver.kernel import check_out
 from fastloss._losses.base import BaseLoss
-from fastloss._losses.regression import MSE
+from fastloss._losses.families.regression import MSE
 from fastloss._losses.targets import lined_up, stand_in
 
 _ELEMENTWISE = MSE()._kernel  # It knows the rules for weights.

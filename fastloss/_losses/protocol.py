@@ -10,7 +10,7 @@ from fastloss._core.spec import Pairing, Spec
 from fastloss._kernels.driver.call import Separate as Separate
 from fastloss._kernels.driver.kernel import Kernel
 from fastloss._losses.base import Array, BaseLoss, Loss
-from fastloss._losses.regression import MSE
+from fastloss._losses.families.regression import MSE
 from fastloss._losses.targets import Targets as Targets
 from fastloss._losses.targets import read_targets as read_targets
 from fastloss._losses.targets import refuse_parameters_by_row as refuse_parameters_by_row

@@ -256,9 +256,9 @@ def check(loss: "BaseLoss", given: NDArray[Any], weight: NDArray[Any] | None) ->
             kernel.checked_mass(given, stand_in(shape), weight)
         return
     if spec.row_holds == "members":
-        shape = list(given.shape or (() if weight is None else weight.shape))
-        shape.insert(_class_axis(loss) % (len(shape) + 1), 2)
-        kernel.checked_mass(given, stand_in(tuple(shape)), weight)
+        lengths = list(given.shape or (() if weight is None else weight.shape))
+        lengths.insert(_class_axis(loss) % (len(lengths) + 1), 2)
+        kernel.checked_mass(given, stand_in(tuple(lengths)), weight)
         return
     if spec.truth_domain != "class":  # Such as a teacher's logits.
         kernel.checked_mass(given, stand_in(given.shape), weight)

@@ -12,8 +12,8 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from fastloss._losses.ctc import sequence_losses
-from fastloss._losses.transcripts import Transcripts, read_lengths
+from fastloss._losses.families.ctc import sequence_losses
+from fastloss._losses.families.transcripts import Transcripts, read_lengths
 from fastloss.torch._kernel_calls import on_pytorchs_threads
 from fastloss.torch._modes import is_saving_memory
 from fastloss.torch._tensors import view, with_huge_pages

@@ -250,7 +250,7 @@ def test_further_keys_and_several_blocks(case, monkeypatch):
     keys[10, 0] = np.ma.masked
     assert_as_oracle(case, [queries[:8], keys])
     assert_as_oracle(case, [queries[:1], keys])
-    monkeypatch.setattr("fastloss._linear.blocks.block_rows", lambda *_: 3)
+    monkeypatch.setattr("fastloss._losses.blocks.block_rows", lambda *_: 3)
     assert_as_oracle(case, [queries[:8], keys], sample_weight=np.arange(8))
 
 

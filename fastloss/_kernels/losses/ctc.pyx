@@ -392,7 +392,7 @@ def evaluate(
     cnp.ndarray target_lengths not None, Py_ssize_t blank, bint normalises, cnp.ndarray factors,
     cnp.ndarray grad,
 ):
-    """Each sequence's loss. See `fastloss._losses.ctc.sequence_losses`."""
+    """Each sequence's loss. See `fastloss._losses.families.ctc.sequence_losses`."""
     cdef Py_ssize_t count = scores.shape[0], longest = 0, i
     cdef cnp.ndarray values = empty(count, cnp.NPY_DOUBLE)
     cdef cnp.ndarray frame_offsets = offsets_of(input_lengths, count)

@@ -13,9 +13,9 @@ from fastloss._core.runtime import kernels
 from fastloss._core.spec import Spec
 from fastloss._losses import parameters, truth
 from fastloss._losses.base import Array, Loss, Reduction
-from fastloss._losses.binary import SigmoidCrossEntropy
 from fastloss._losses.coupled.base import BoundCoupled, CoupledLoss, Request, empty_mean
-from fastloss._losses.softmax import SoftmaxCrossEntropy
+from fastloss._losses.families.binary import SigmoidCrossEntropy
+from fastloss._losses.families.softmax import SoftmaxCrossEntropy
 from fastloss._losses.targets import lined_up
 
 _FEWEST_ROWS = 32  # Of a tile that fills the registers.

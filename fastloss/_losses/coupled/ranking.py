@@ -15,7 +15,7 @@ from fastloss._losses import parameters
 from fastloss._losses.base import Array, Reduction
 from fastloss._losses.coupled.base import Request
 from fastloss._losses.coupled.rows import BoundRows, RowsLoss, Vector
-from fastloss._losses.softmax import SoftmaxCrossEntropy
+from fastloss._losses.families.softmax import SoftmaxCrossEntropy
 
 _SPEC = Spec(truth_domain="non_negative", coupling="groups", ignores_shift=True)
 _PAIRS_SPEC = _SPEC._replace(truth_domain="real")

@@ -168,7 +168,7 @@ class GaussianNLL(Loss):
         )
         self._define(Kernel(spec, _KERNELS, "gaussian"))
 
-    def __call__(  # type: ignore[override]
+    def __call__(
         self,
         y_true: ArrayLike,
         mean: ArrayLike,
@@ -181,7 +181,7 @@ class GaussianNLL(Loss):
         pred = _prediction(mean, log_var)
         return self._kernel.evaluate(y_true, pred, sample_weight, reduction, False, None)
 
-    def value_and_grad(  # type: ignore[override]
+    def value_and_grad(
         self,
         y_true: ArrayLike,
         mean: ArrayLike,

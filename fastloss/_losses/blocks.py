@@ -1,14 +1,15 @@
 """Many outputs: NumPy's BLAS on blocks of rows, so that only one block's scores ever exist."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fastloss._linear.matrix import Rows, pieces
 from fastloss._losses import protocol
 from fastloss._losses.protocol import Targets
+
+Rows: TypeAlias = NDArray[np.intp]
 
 _CACHED_BYTES = 2 << 20
 _LARGEST_BYTES = 256 << 20
@@ -26,6 +27,10 @@ class Layer(NamedTuple):
         if self.intercept is not None:
             out += self.intercept
         return out
+
+
+def pieces(length: int, size: int) -> Iterator[slice]:
+    return (slice(start, min(start + size, length)) for start in range(0, length, size))
 
 
 def block_rows(rows: int, layer: Layer) -> int:

@@ -359,7 +359,8 @@ class Pinball(Loss):
         For a vector of quantiles it is a tuple.
         """
         if not self.spec.shares_truth:
-            return constants.quantile(*truth.samples(None, y_true, sample_weight), self.quantile)
+            y, w = truth.samples(None, y_true, sample_weight)
+            return constants.quantile(y, w, self.quantile)
         y = as_array(y_true, "y_true")
         weight = None if sample_weight is None else as_array(sample_weight, "sample_weight")
         y, weight, _ = lined_up(self._kernel, y, weight, prediction_shape(self.spec, y.shape))
@@ -368,8 +369,8 @@ class Pinball(Loss):
             for k in range(len(self.quantile))
         )
         return tuple(
-            constants.quantile(*column, level)
-            for column, level in zip(columns, self.quantile, strict=True)
+            constants.quantile(targets, weights, level)
+            for (targets, weights), level in zip(columns, self.quantile, strict=True)
         )
 
 

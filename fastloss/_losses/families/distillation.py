@@ -11,8 +11,8 @@ from fastloss._core.spec import Spec
 from fastloss._kernels.driver.kernel import Kernel, kernel_for
 from fastloss._losses import parameters
 from fastloss._losses.base import Array, Loss, Reduction
+from fastloss._losses.families.without_truth import LossWithoutTruth
 from fastloss._losses.targets import read_targets
-from fastloss._losses.without_truth import LossWithoutTruth
 
 Divergence: TypeAlias = Literal["forward", "reverse", "js"]
 Doubles: TypeAlias = NDArray[np.float64]

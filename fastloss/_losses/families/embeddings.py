@@ -9,11 +9,10 @@ from fastloss._core.inputs import as_array, check_columns, column_names, float_t
 from fastloss._core.spec import Spec
 from fastloss._kernels.driver.call import Separate
 from fastloss._kernels.driver.kernel import Kernel, kernel_for
-from fastloss._linear import blocks
-from fastloss._losses import parameters
+from fastloss._losses import blocks, parameters
 from fastloss._losses.base import Array, Loss, Reduction
+from fastloss._losses.families.softmax import SoftmaxCrossEntropy
 from fastloss._losses.own_call import FirstOrderLoss, Weighing, check_gradient_buffer
-from fastloss._losses.softmax import SoftmaxCrossEntropy
 from fastloss._losses.targets import lined_up
 
 _MODULE = "losses.distances_kernels"

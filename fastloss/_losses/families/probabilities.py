@@ -9,7 +9,7 @@ from fastloss._core.spec import Spec
 from fastloss._kernels.driver.kernel import Kernel, kernel_for
 from fastloss._losses import constants, parameters, truth
 from fastloss._losses.base import Array, Loss, Reduction
-from fastloss._losses.without_truth import LossWithoutTruth
+from fastloss._losses.families.without_truth import LossWithoutTruth
 
 _KERNELS = "losses.probabilities_kernels"
 

@@ -11,14 +11,14 @@ from fastloss._core.spec import Spec
 from fastloss._losses import parameters
 from fastloss._losses.base import Array, Reduction
 from fastloss._losses.bound import BoundLoss
-from fastloss._losses.own_call import FirstOrderLoss, Weighing, check_gradient_buffer
-from fastloss._losses.targets import frozen_copy
-from fastloss._losses.transcripts import (
+from fastloss._losses.families.transcripts import (
     Indices,
     Transcripts,
     lengths_under_mask,
     read_lengths,
 )
+from fastloss._losses.own_call import FirstOrderLoss, Weighing, check_gradient_buffer
+from fastloss._losses.targets import frozen_copy
 
 _SPEC = Spec(
     links=("softmax",),
@@ -194,7 +194,10 @@ def _evaluate(
                 out, scores, "y_pred", y_true=truth.padded, sample_weight=sample_weight
             )
         grad = np.empty_like(scores, dtype) if out is None else out
-    values = sequence_losses(scores, labels, *lengths, blank % classes, factors=factors, grad=grad)
+    frames, targets = lengths
+    values = sequence_losses(
+        scores, labels, frames, targets, blank % classes, factors=factors, grad=grad
+    )
     value = weighing.reduce(values, dtype)
     return (value, grad) if return_grad else value
 

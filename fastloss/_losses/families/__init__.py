@@ -1,0 +1,1 @@
+"""The losses of independent samples, a file for each family."""
