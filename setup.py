@@ -149,7 +149,7 @@ def extensions() -> list[Extension]:
         nthreads=os.cpu_count() if sys.platform == "linux" else 0,
         compiler_directives={
             "language_level": 3,
-            "binding": False,  # Python-like functions would add to each module's size and build time.
+            "binding": False,  # Python-like functions would make each module larger.
             "emit_code_comments": False,  # They are two thirds of the C++, and take time to write.
             "boundscheck": False,
             "wraparound": False,
