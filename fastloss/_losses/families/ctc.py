@@ -54,8 +54,8 @@ def ctc(
     masked entry, or a row that is all masked, skips its sequence. A sequence with too few frames
     has loss `inf` and gradient 0.
 
-    >>> fastloss.ctc([[1, 1], [], [1, 1]], np.zeros((3, 3, 2)), input_lengths=[3, 2, 2],
-    ...              reduction="none")
+    >>> labels, logits = [[1, 1], [], [1, 1]], np.zeros((3, 3, 2))
+    >>> fastloss.ctc(labels, logits, input_lengths=[3, 2, 2], reduction="none")
     array([2.07944154, 1.38629436,        inf])
     """
     if out is not None and not return_grad:
