@@ -50,8 +50,10 @@ def test_a_lightgbm_checkpoint_holds_the_start(params, loss, y, tmp_path):
         env.model.save_model(tmp_path / "model")
         saved = lightgbm.Booster(model_file=tmp_path / "model")
         for model in env.model, saved, copy.copy(env.model), pickle.loads(pickle.dumps(env.model)):
+            # On more threads than it trains with, this would crash LightGBM's linear trees.
+            scores = model.predict(X, n_jobs=LIGHTGBM.params["n_jobs"])
             for result in env.evaluation_result_list:
-                assert loss(y, model.predict(X)) == pytest.approx(result.metric_value, rel=1e-5)
+                assert loss(y, scores) == pytest.approx(result.metric_value, rel=1e-5)
 
     data, history = LIGHTGBM.data(X, y), {}
     options = {"valid_sets": [data, LIGHTGBM.data(X, y)]}
