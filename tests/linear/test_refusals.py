@@ -37,7 +37,8 @@ X, Y = np.arange(12.0).reshape(4, 3), np.array([0, 1, 2, 1])
         ({"X": X[:0], "y": Y[:0]}, ValueError, "mean of no samples"),
         ({"X": X + 1j}, TypeError, "X must hold real numbers"),
         ({"X": sparse.csr_array(X + 1j)}, TypeError, "X must hold real numbers"),
-        ({"X": pd.DataFrame({"a": list("abcd")})}, TypeError, r"X\[0, 0\] is 'a'"),
+        # pandas 3 has a type for strings, and then the column is named.
+        ({"X": pd.DataFrame({"a": list("abcd")})}, TypeError, r"X\[(0, |'a'\]\[)0\] is 'a'"),
         ({"X": pd.DataFrame({"a": [1, None, 3, 4]}, dtype="Int64")}, ValueError, r"X\[1, 0\]"),
         ({"y": Y[:3]}, ValueError, r"X has 4 rows.*shape \(3,\)"),
         ({"y": [0, 1, -1, 1]}, ValueError, r"^y must .* y\[2\] is -1"),
