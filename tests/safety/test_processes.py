@@ -2,9 +2,11 @@
 
 import multiprocessing
 import platform
+import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import joblib
 import numpy as np
@@ -171,31 +173,38 @@ def test_no_memory_for_scratch_leaves_the_prediction_untouched():
     )
 
 
-@linux_only
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="replaces glibc's malloc")
 @pytest.mark.unsanitized
-def test_any_call_under_a_memory_cap_is_right_or_a_memory_error():
+def test_whichever_allocation_fails_a_call_is_right_or_a_memory_error(tmp_path):
+    library = tmp_path / "failing_malloc.so"
+    source = Path(__file__).with_name("failing_malloc.c")
+    subprocess.run(["cc", "-shared", "-fPIC", source, "-o", library], check=True)
     refused = run_python(
-        MEMORY_CAP,
         """
-        import numpy as np, fastloss
+        import ctypes, itertools, numpy as np, fastloss
         from catalogue import FAMILIES, assert_same, numbers_in
+        left = ctypes.c_long.in_dll(ctypes.CDLL(None), "allocations_left")
         np.setbufsize(16)  # NumPy 2.4 itself crashes when a ufunc's buffer cannot be allocated.
         fastloss.set_num_threads(3)
-        refused = 0
+        refused, plenty = 0, left.value
         for family in FAMILIES:
             for function, *arrays in family.calls(9000, 3, "float64"):
                 expected = numbers_in(function(*arrays))
-                for spare in (0, 100_000, 400_000):
+                for allowed in itertools.count():
+                    left.value = allowed
                     try:
-                        with memory_cap(spare):
-                            result = function(*arrays)
+                        result = function(*arrays)
                     except MemoryError:
                         refused += 1
-                    else:
-                        assert_same(numbers_in(result), expected, 0)
+                        continue
+                    finally:
+                        unused, left.value = left.value, plenty
+                    assert_same(numbers_in(result), expected, 0)
+                    if unused >= 0:
+                        break
         print(refused)
         """,
-        **THRIFTY_MALLOC,
+        LD_PRELOAD=str(library),
     )
     assert int(refused) > 0
 

@@ -127,9 +127,10 @@ class BoundCox(BoundRows):
         self.mass, self._constant = float(len(order)), 0.0
         if self.weights is not None:
             weights = self.weights[order]
-            shares = own = weights[sets.event_rows]
+            # Not brackets: short of memory, NumPy 2.4 crashes as it casts uint32 indices for them.
+            shares = own = weights.take(sets.event_rows)
             if sets.efron and len(sets.ties):
-                firsts = np.flatnonzero(np.diff(sets.exits[sets.event_rows], prepend=-1))
+                firsts = np.flatnonzero(np.diff(sets.exits.take(sets.event_rows), prepend=-1))
                 sizes = np.diff(firsts, append=len(own))
                 shares = (np.add.reduceat(own, firsts) / sizes).repeat(sizes)
             sets = sets._replace(weights=weights, shares=shares, lightest=weights.min(initial=1))

@@ -220,7 +220,8 @@ class BoundLists(BoundRanking):
         order = np.arange(self.length) if groups.order is None else groups.order
         self._rows = np.full(used, self.length, np.uint32)
         self._places = np.full(self.length, used, np.uint32)
-        self._rows[places], self._places[order] = order, places
+        self._rows.put(places, order)
+        self._places.put(order, places)
         return bands
 
     def _evaluate_groups(self, request: Request, factor: Any) -> Any:
