@@ -23,6 +23,9 @@ from fastloss._kernels.arrays.tiles cimport rows_to_tiles, tiles_to_rows, transp
 from fastloss._kernels.simd cimport *
 
 
+cdef extern from "simd/gather.hpp" namespace "simd" nogil:
+    Py_ssize_t pack_strided[T](T* target, const char* source, Py_ssize_t stride, Py_ssize_t count)
+
 cdef struct Half:
     uint16_t bits
 
@@ -113,7 +116,7 @@ cdef inline int move_line(
     Source* tag, Float* to, Plane source, Plane target, Py_ssize_t count, double tolerance
 ) noexcept nogil:
     cdef char native[16]
-    cdef Py_ssize_t i, byte, size = sizeof(Source)
+    cdef Py_ssize_t i, byte, done = 0, size = sizeof(Source)
     cdef Float first
     cdef int changed = 0
     cdef bint to_packed = target.column_stride == <Py_ssize_t>sizeof(Float)
@@ -142,13 +145,15 @@ cdef inline int move_line(
             for i in range(count):
                 memcpy(<char*>(to + i), &first, sizeof(first))
             return changed
+        if (Source is float and Float is float) or (Source is double and Float is double):
+            done = pack_strided(to, source.data, source.column_stride, count)
     if source.byte_swapped:
         for i in range(count):
             for byte in range(size):
                 native[byte] = source.data[i * source.column_stride + size - 1 - byte]
             changed |= move(tag, <Float*>(<char*>to + i * target.column_stride), native, tolerance)
         return changed
-    for i in range(count):
+    for i in range(done, count):
         changed |= move(
             tag, <Float*>(<char*>to + i * target.column_stride),
             source.data + i * source.column_stride, tolerance,
