@@ -47,7 +47,7 @@ def parse_options() -> argparse.Namespace:
     add("--check", action="store_true", help="only compare answers and fill compiler caches")
     add("--list", action="store_true", help="only name the cases")
     add("--report", action="store_true", help="only print the stored results")
-    add("--publish", action="store_true", help="only write them to docs/performance.md")
+    add("--publish", action="store_true", help="only write them to the published pages")
     return parser.parse_args()
 
 

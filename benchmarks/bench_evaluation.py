@@ -158,8 +158,8 @@ CASES = [
     grouped("roc_auc_score", metrics.roc_auc_score, scores, "3k rows", n=3000),
     *(
         Case(
-            "bootstrap",
-            f"{name} by cluster, 200 resamples of 100k",
+            "bootstrap by cluster",
+            f"{name}, 200 resamples of 100k",
             partial(with_groups, BY_GROUP[name], 100_000, 30),
             partial(resampled, getattr(metrics, name), True),
             {"fastloss by row": partial(resampled, getattr(metrics, name), False)},

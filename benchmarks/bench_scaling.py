@@ -102,13 +102,18 @@ def measures(contender: Callable[..., Call], *data: np.ndarray) -> str:
     return f"{elements} {sum(map(input_bytes, data))} {peak - kept}"
 
 
+def with_one_seed(data: Data, n: int, _: np.random.Generator) -> tuple:
+    """So that a case's two sizes are drawn ten times apart."""
+    return data(n, np.random.default_rng(1))
+
+
 def cases() -> Iterator[Case]:
     for name, (data, rows, contender) in TASKS.items():
         for suffix, factor in ("", 1), (TENFOLD, 10):
             yield Case(
                 "scaling",
                 name + suffix,
-                partial(data, factor * rows),
+                partial(with_one_seed, data, factor * rows),
                 contender,
                 peers={},
                 quick=name == "r2_score",

@@ -30,6 +30,7 @@ from threadpoolctl import threadpool_limits
 
 Call = Callable[[], Any]
 OURS = "fastloss"
+WITH_OUT = "fastloss with out="
 
 
 @dataclass(frozen=True)
@@ -75,6 +76,7 @@ class Case:
     ours: Contender
     peers: Mapping[str, Contender]  # one whose import fails is skipped
     limits: Mapping[str, Contender] = field(default_factory=dict)  # the slowest is the limit
+    with_out: Contender | None = None  # `ours`, into arrays that it reuses
     target: float | None = 2.0  # the lead to reach; None for a case that is only reported
     quick: bool = False  # also runs with --quick
     variants: bool = False  # also runs with --isa or --threads
@@ -103,8 +105,8 @@ def any_thread_count(call: Call) -> list[Call | Form]:
 
 
 def near(rng: np.random.Generator, size: int) -> int:
-    """An odd number within a tenth of `size`, so that no kernel can be tuned to the input."""
-    return int(size * rng.uniform(0.9, 1.1)) | 1
+    """An odd number from half of `size` to twice it, so that no kernel is tuned to the input."""
+    return int(size * 2 ** rng.uniform(-1, 1)) | 1
 
 
 def wait_until_idle() -> None:
@@ -169,7 +171,8 @@ def _run(benchmark: Any, case: Case, name: str, role: str, config: pytest.Config
     seed, budget = config.option.seed, config.option.seconds
     data = _data(case, seed)
     try:
-        forms = _forms({**case.peers, **case.limits, OURS: case.ours}[name], data)
+        contenders = {**case.peers, **case.limits, WITH_OUT: case.with_out, OURS: case.ours}
+        forms = _forms(contenders[name], data)
     except ModuleNotFoundError as error:
         if role == "ours":
             raise
@@ -179,7 +182,7 @@ def _run(benchmark: Any, case: Case, name: str, role: str, config: pytest.Config
     for form in forms:
         with form.context():
             result = form.call()  # also compiles
-            if role == "peer" and case.check:
+            if role in ("peer", "out") and case.check:
                 case.check(result, _our_answer(case, seed))
             del result
             estimates.append(_settled_seconds(form.call, budget / 4))
@@ -220,7 +223,12 @@ def speed_test(cases: Sequence[Case]) -> Callable:
     entries = [
         pytest.param(case, name, role, id=f"{case.group}: {case.name}: {name}")
         for case in cases
-        for role, names in (("peer", case.peers), ("limit", case.limits), ("ours", [OURS]))
+        for role, names in (
+            ("peer", case.peers),
+            ("limit", case.limits),
+            ("out", [WITH_OUT] if case.with_out else []),
+            ("ours", [OURS]),
+        )
         for name in names
     ]
 

@@ -1,4 +1,4 @@
-"""Writes the figures of docs/performance.md, between its comment markers, and its chart."""
+"""Writes every case to results.md, and the summary between the markers of docs/performance.md."""
 
 import re
 from collections.abc import Sequence
@@ -10,7 +10,22 @@ from benchmarks.results import Result
 
 PAGE = Path(__file__).parent.parent / "docs" / "performance.md"
 CHART = PAGE.with_suffix(".svg")
-LISTED_IN_FULL = 12
+EVERY_CASE = Path(__file__).with_name("results.md")
+WHOLE_JOBS = {
+    "linear, whole tasks": "an L-BFGS fit, and a language model's head",
+    "bootstrap": "a bootstrap interval, against scikit-learn in a loop",
+    "a whole training step": "a training step in NumPy",
+    "PyTorch, a whole training step": "a training step in PyTorch",
+    "whole boosting runs": "a boosting run, against the built-in objective",
+}
+# Their "peers" are yardsticks, such as another form of fastloss, and not what a user would choose.
+YARDSTICKS = {
+    "256 elements against np.add",
+    "right after a matrix product",
+    "define and compiled",
+    "bootstrap by cluster",
+}
+TARGETS = ("missed", "targets missed", "note")
 SMALL = 5000  # Elements; up to here, the peers' time is mostly the cost of calling them.
 PREFACES = {
     "scaling": (
@@ -61,17 +76,29 @@ def conditions(results: Sequence[Result]) -> str:
     return "\n".join(f"- {line}" for line in lines)
 
 
-def other_groups(results: Sequence[Result]) -> str:
-    parts = []
+def every_case(results: Sequence[Result]) -> str:
+    parts = [
+        "# Every benchmark case",
+        "`make bench` writes this page. [Performance](../docs/performance.md) has the summary and\n"
+        "the method. **Missed** is the lead that a case was meant to reach and did not; a case\n"
+        "within 1.15x of its limit has not missed.",
+        report.summary_table(results),
+    ]
     for section, members in report.by_section(results).items():
-        parts.append(f"### {section[0].upper()}{section[1:]}")
+        parts.append(f"## {section[0].upper()}{section[1:]}")
         if members[0].file in PREFACES:
             parts.append(PREFACES[members[0].file])
-        if members[0].file != "scaling" and len(members) > LISTED_IN_FULL:
-            parts.append(f"The five of {len(members)} cases with the least lead for their target:")
-            members = report.smallest_leads(members, 5) or members[:5]
         parts.append(report.section_table(members))
-    return "\n\n".join(parts)
+    return "\n\n".join(parts) + "\n"
+
+
+def whole_jobs(results: Sequence[Result]) -> str:
+    rows = []
+    for section, job in WHOLE_JOBS.items():
+        if leads := [r.lead for r in results if r.section == section and r.peers]:
+            figures = geometric_mean(leads), min(leads), max(leads)
+            rows.append([job, str(len(leads)), *map(report.times, figures)])
+    return report.table(["job", "cases", "mean lead", "least", "most"], rows)
 
 
 def draw_chart(core: Sequence[Result]) -> None:
@@ -102,19 +129,23 @@ def draw_chart(core: Sequence[Result]) -> None:
 
 
 def publish(results: Sequence[Result]) -> None:
-    losses = [result for result in results if result.file == "losses" and result.peers]
-    core = [result for result in losses if result.section == "core"]
+    compared = [r for r in results if r.peers and not r.variant and r.group not in YARDSTICKS]
+    parts = [result for result in compared if result.group not in WHOLE_JOBS]
+    losses = [result for result in parts if result.file == "losses"]
+    core = [result for result in losses if result.group == "core"]
     if not core:
         raise SystemExit("no run of the core group is stored: run `make bench`")
-    others = [result for result in results if result.file != "losses"]
+    others = [result for result in parts if result.file != "losses"]
+    lost = sorted((r for r in others if r.lead < 1), key=lambda r: r.lead)
     blocks = {
         "headline": headline(losses),
-        "losses": report.summary_table(losses),
-        "smallest leads": report.case_table(report.smallest_leads(losses, 10)),
-        "summary": report.summary_table([r for r in others if r.peers]),
-        "other groups": other_groups(others),
+        "whole jobs": whole_jobs(compared),
+        "summary": report.summary_table([*losses, *others], TARGETS),
+        "smallest leads": report.case_table(report.smallest_leads(losses, 10), TARGETS),
+        "others lost": report.case_table(lost, TARGETS),
         "conditions": conditions(results),
     }
+    EVERY_CASE.write_text(every_case(results), "utf-8")
     PAGE.write_text(
         re.sub(
             r"<!-- ([a-z ]+) -->.*?<!-- end -->",
@@ -125,4 +156,4 @@ def publish(results: Sequence[Result]) -> None:
         "utf-8",
     )
     draw_chart(core)
-    print(f"wrote {PAGE} and {CHART.name}")
+    print(f"wrote {PAGE}, {CHART.name} and {EVERY_CASE}")

@@ -7,9 +7,11 @@ from statistics import geometric_mean
 from benchmarks.results import TENFOLD, Result
 
 
-def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
-    """Columns that are empty in every row are left out."""
-    columns = [column for column in zip(header, *rows, strict=True) if any(column[1:])]
+def table(
+    header: Sequence[str], rows: Sequence[Sequence[str]], leave_out: Sequence[str] = ()
+) -> str:
+    """Columns that are empty in every row are left out too."""
+    columns = [c for c in zip(header, *rows, strict=True) if any(c[1:]) and c[0] not in leave_out]
     widths = [max(map(len, column)) for column in columns]
     lines = [list(map(str.ljust, line, widths)) for line in zip(*columns, strict=True)]
     lines.insert(1, ["-" * width for width in widths])
@@ -38,14 +40,16 @@ def by_section(results: Sequence[Result]) -> dict[str, list[Result]]:
     return sections
 
 
-def case_table(results: Sequence[Result]) -> str:
+def case_table(results: Sequence[Result], leave_out: Sequence[str] = ()) -> str:
     mixed = len(by_section(results)) > 1
-    header = ["case", "shape", "fastloss", "fastest peer", "lead", "missed", "time / limit", "note"]
+    header = ["case", "shape", "fastloss", "with `out=`", "fastest peer", "lead"]
+    header += ["missed", "time / limit", "note"]
     rows = [
         [
             f"{r.section}: {r.name}" if mixed else r.name,
             " x ".join(f"{length:,}" for length in r.shape),
             duration(r.seconds),
+            duration(r.seconds_with_out) if r.seconds_with_out else "",
             f"{duration(r.peers[r.fastest_peer])} {r.fastest_peer}" if r.peers else "",
             times(r.lead) if r.peers else "",
             times(r.target) if r.target and r.missed else "",
@@ -54,7 +58,7 @@ def case_table(results: Sequence[Result]) -> str:
         ]
         for r in results
     ]
-    return table(header, rows)
+    return table(header, rows, leave_out)
 
 
 def scaling_table(results: Sequence[Result]) -> str:
@@ -83,7 +87,7 @@ def section_table(results: Sequence[Result]) -> str:
     return scaling_table(results) if results[0].file == "scaling" else case_table(results)
 
 
-def summary_table(results: Sequence[Result]) -> str:
+def summary_table(results: Sequence[Result], leave_out: Sequence[str] = ()) -> str:
     rows = []
     for section, members in by_section(results).items():
         leads = [r.lead for r in members if r.peers]
@@ -99,7 +103,7 @@ def summary_table(results: Sequence[Result]) -> str:
             ]
         )
     header = ["group", "cases", "mean lead", "least lead", "targets missed", "mean time / limit"]
-    return table(header, rows)
+    return table(header, rows, leave_out)
 
 
 def smallest_leads(results: Sequence[Result], count: int) -> list[Result]:

@@ -30,6 +30,7 @@ class Result:
     target: float | None
     note: str
     seconds: float
+    seconds_with_out: float | None
     peers: dict[str, float]
     untimed_peers: list[str]
     limits: dict[str, float]
@@ -102,6 +103,7 @@ def load(runs: list[Path]) -> list[Result]:
                     target=info["target"],
                     note=info["note"],
                     seconds=seconds,
+                    seconds_with_out=min(times[key, "out"].values(), default=None),
                     peers=peers,
                     untimed_peers=[name for name in info["peers"] if name not in peers],
                     limits=times[key, "limit"],

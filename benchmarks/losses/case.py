@@ -1,5 +1,7 @@
 """Turns a task into a case: fastloss's call, the peers' and the limits."""
 
+import math
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -37,7 +39,9 @@ def with_fastloss(task: Task, as_class: bool, *data: np.ndarray) -> Call:
     elif task.weights:
         keywords["sample_weight"] = arrays.pop()
     if task.out:
-        keywords["out"] = np.empty_like(task.prediction(data))
+        count = 2 if task.mode == "hess" or task.loss == "gaussian_nll" else 1
+        outs = tuple(np.empty_like(task.prediction(data)) for _ in range(count))
+        keywords["out"] = outs if count > 1 else outs[0]
     if task.mode == "unreduced":
         keywords["reduction"] = "none"
     if not as_class:
@@ -95,6 +99,9 @@ def loss_case(
     limits = {"stream": partial(_stream, task)}
     if count := _TRANSCENDENTALS.get(task.loss, (0, 0))[task.mode in ("hess", "hessp")]:
         limits["exp"] = partial(_exponentials, task, count)
+    is_large_result = task.mode in ("grad", "hess") and math.prod(shape) >= 200_000
+    if is_large_result and not task.out:
+        flags["with_out"] = partial(with_fastloss, replace(task, out=True), as_class)
     return Case(
         group,
         " ".join(word for word in words if word),
@@ -102,6 +109,6 @@ def loss_case(
         partial(with_fastloss, task, as_class),
         # The core group shows that torch.compile's call overhead rules it out on small inputs.
         peers(task, shape, compile_small=group == "core"),
-        limits,
+        limits=limits,
         **flags,
     )
