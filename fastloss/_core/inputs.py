@@ -46,10 +46,11 @@ def _from_tensor(tensor: Any, name: str) -> NDArray[Any]:
 def as_array(data: Any, name: str) -> NDArray[Any]:
     """`data` in a dtype that the kernels read; a masked array only if something is masked."""
     if _is_masked(data):
-        values = as_array(data.filled(0) if data.dtype == object else np.asarray(data), name)
-        if not np.ma.getmask(data).any():
+        stored = np.asarray(data)
+        values = _as_numbers(np.asarray(data.filled(0)) if stored.dtype == object else stored, name)
+        if not np.count_nonzero(np.ma.getmask(data)):
             return values
-        return data if values.dtype == data.dtype else np.ma.MaskedArray(values, data.mask)
+        return data if values is stored else np.ma.MaskedArray(values, data.mask)
     library = tables.library_of(type(data))
     if is_table := library in ("pandas", "polars"):
         if (converted := tables.to_numpy(data, library)) is not None:
@@ -72,11 +73,15 @@ def as_array(data: Any, name: str) -> NDArray[Any]:
         raise ValueError(f"{name} is not an array of numbers: {error}") from error
     if array.ndim > 1 and isinstance(data, list | tuple) and any(map(_is_masked, data)):
         return as_array(np.ma.asarray(data), name)
+    return _as_numbers(array, name, nulls_allowed=is_table)
+
+
+def _as_numbers(array: NDArray[Any], name: str, nulls_allowed: bool = False) -> NDArray[Any]:
     kind = array.dtype.type
-    if array.dtype.kind in "biu" or issubclass(kind, np.floating) or kind.__name__ == "bfloat16":
+    if issubclass(kind, np.floating) or array.dtype.kind in "biu" or kind.__name__ == "bfloat16":
         return array
     if array.dtype == object:
-        return _from_objects(array, name, nulls_allowed=is_table)
+        return _from_objects(array, name, nulls_allowed)
     if np.can_cast(array.dtype, np.float64):
         return array.astype(np.float64)
     raise TypeError(f"{name} must hold real numbers, but its dtype is {array.dtype}")

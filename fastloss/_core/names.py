@@ -4,10 +4,14 @@ from collections.abc import Hashable
 from itertools import combinations
 from typing import Any, NamedTuple, TypeAlias
 
+from numpy import ndarray
+
 from fastloss._core.spec import Spec
 from fastloss._core.tables import library_of
 
 Labels: TypeAlias = tuple[Hashable, ...]
+
+_ARGUMENTS = ("y_true", "y_pred", "sample_weight", "v", "upstream")
 
 
 class Names(NamedTuple):
@@ -78,12 +82,12 @@ def check_names(
     upstream: Any = None,
 ) -> None:
     """Raise if two arguments, or one and the loss, have the same names in different places."""
-    keywords = ("y_true", "y_pred", "sample_weight", "v", "upstream")
-    named = {
-        keyword: names
-        for keyword, data in zip(keywords, (y_true, y_pred, sample_weight, v, upstream))  # noqa: B905
-        if data is not None and (names := names_of(data))
-    }
+    named = {}
+    for index, data in enumerate((y_true, y_pred, sample_weight, v, upstream)):
+        if data is not None and not isinstance(data, ndarray) and (names := names_of(data)):
+            named[_ARGUMENTS[index]] = names
+    if not named:
+        return
     for name, names in named.items():
         last = names.labels.get(len(names.dimensions) - 1 if names.dimensions else 1)
         _check_order(name, last, "a parameter of the loss", spec.parameter_columns)
