@@ -6,14 +6,18 @@ from typing import Any, Literal, overload
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastloss._losses.base import Array, Reduced, Reduction
-from fastloss._losses.families.distillation import Divergence
-from fastloss._losses.families.distributions import Distribution
 from fastloss import special as special
 from fastloss._core.runtime import get_num_threads as get_num_threads
 from fastloss._core.runtime import set_num_threads as set_num_threads
 from fastloss._core.runtime import show_config as show_config
+from fastloss._losses.base import Array, Reduced, Reduction
+from fastloss._losses.families.distillation import Divergence
+from fastloss._losses.families.distributions import Distribution
 from fastloss._define.loss import define as define
+from fastloss._linear.objective import ConvergenceWarning as ConvergenceWarning
+from fastloss._linear.objective import LinearObjective as LinearObjective
+from fastloss._linear.objective import Solution as Solution
+from fastloss._linear.softmax import linear_softmax_cross_entropy as linear_softmax_cross_entropy
 from fastloss._losses.base import Loss as Loss
 from fastloss._losses.coupled.cox import CoxNLL as CoxNLL
 from fastloss._losses.coupled.dice import SigmoidDice as SigmoidDice
@@ -57,13 +61,9 @@ from fastloss._losses.families.regression import PseudoHuber as PseudoHuber
 from fastloss._losses.families.softmax import SoftmaxCrossEntropy as SoftmaxCrossEntropy
 from fastloss._losses.families.softmax import SoftmaxFocal as SoftmaxFocal
 from fastloss._losses.families.softmax import SoftmaxKLDivergence as SoftmaxKLDivergence
-from fastloss._linear.objective import ConvergenceWarning as ConvergenceWarning
-from fastloss._linear.objective import LinearObjective as LinearObjective
-from fastloss._linear.objective import Solution as Solution
-from fastloss._linear.softmax import linear_softmax_cross_entropy as linear_softmax_cross_entropy
 
 __version__: str
-__all__ = ['AFTNLL', 'CTC', 'MAE', 'MSE', 'RMSE', 'BetaNLL', 'BinaryCrossEntropy', 'CategoricalCrossEntropy', 'ConvergenceWarning', 'CosineDistance', 'CoxNLL', 'Distillation', 'EnsembleCRPS', 'Entropy', 'Expectile', 'GammaNLL', 'GaussianCRPS', 'GaussianNLL', 'Hinge', 'Huber', 'InfoNCE', 'KLDivergence', 'LinearObjective', 'ListwiseSoftmax', 'LogCosh', 'Loss', 'MulticlassHinge', 'NegativeBinomialNLL', 'PairwiseLogistic', 'Pinball', 'PoissonNLL', 'PseudoHuber', 'SigmoidCrossEntropy', 'SigmoidDice', 'SigmoidFocal', 'SoftmaxCrossEntropy', 'SoftmaxDice', 'SoftmaxEntropy', 'SoftmaxFocal', 'SoftmaxKLDivergence', 'Solution', 'SquaredHinge', 'StudentTNLL', 'Triplet', 'TweedieNLL', 'ZeroInflatedPoissonNLL', 'aft_nll', 'beta_nll', 'binary_cross_entropy', 'categorical_cross_entropy', 'cosine_distance', 'cox_nll', 'ctc', 'define', 'distillation', 'ensemble_crps', 'entropy', 'expectile', 'gamma_nll', 'gaussian_crps', 'gaussian_nll', 'get_num_threads', 'hinge', 'huber', 'info_nce', 'kl_divergence', 'linear_softmax_cross_entropy', 'listwise_softmax', 'log_cosh', 'mae', 'mse', 'multiclass_hinge', 'negative_binomial_nll', 'pairwise_logistic', 'pinball', 'poisson_nll', 'pseudo_huber', 'rmse', 'set_num_threads', 'show_config', 'sigmoid_cross_entropy', 'sigmoid_dice', 'sigmoid_focal', 'softmax_cross_entropy', 'softmax_dice', 'softmax_entropy', 'softmax_focal', 'softmax_kl_divergence', 'special', 'squared_hinge', 'student_t_nll', 'triplet', 'tweedie_nll', 'zero_inflated_poisson_nll']
+__all__ = ['get_num_threads', 'set_num_threads', 'show_config', 'special', 'AFTNLL', 'BetaNLL', 'BinaryCrossEntropy', 'CTC', 'CategoricalCrossEntropy', 'ConvergenceWarning', 'CosineDistance', 'CoxNLL', 'Distillation', 'EnsembleCRPS', 'Entropy', 'Expectile', 'GammaNLL', 'GaussianCRPS', 'GaussianNLL', 'Hinge', 'Huber', 'InfoNCE', 'KLDivergence', 'LinearObjective', 'ListwiseSoftmax', 'LogCosh', 'Loss', 'MAE', 'MSE', 'MulticlassHinge', 'NegativeBinomialNLL', 'PairwiseLogistic', 'Pinball', 'PoissonNLL', 'PseudoHuber', 'RMSE', 'SigmoidCrossEntropy', 'SigmoidDice', 'SigmoidFocal', 'SoftmaxCrossEntropy', 'SoftmaxDice', 'SoftmaxEntropy', 'SoftmaxFocal', 'SoftmaxKLDivergence', 'Solution', 'SquaredHinge', 'StudentTNLL', 'Triplet', 'TweedieNLL', 'ZeroInflatedPoissonNLL', 'aft_nll', 'beta_nll', 'binary_cross_entropy', 'categorical_cross_entropy', 'cosine_distance', 'cox_nll', 'ctc', 'define', 'distillation', 'ensemble_crps', 'entropy', 'expectile', 'gamma_nll', 'gaussian_crps', 'gaussian_nll', 'hinge', 'huber', 'info_nce', 'kl_divergence', 'linear_softmax_cross_entropy', 'listwise_softmax', 'log_cosh', 'mae', 'mse', 'multiclass_hinge', 'negative_binomial_nll', 'pairwise_logistic', 'pinball', 'poisson_nll', 'pseudo_huber', 'rmse', 'sigmoid_cross_entropy', 'sigmoid_dice', 'sigmoid_focal', 'softmax_cross_entropy', 'softmax_dice', 'softmax_entropy', 'softmax_focal', 'softmax_kl_divergence', 'squared_hinge', 'student_t_nll', 'triplet', 'tweedie_nll', 'zero_inflated_poisson_nll']
 
 @overload
 def aft_nll(y_true: ArrayLike, y_pred: ArrayLike, *, distribution: Distribution='normal', scale: float | None=None, sample_weight: ArrayLike | None=None, reduction: Reduced='mean', return_grad: Literal[False]=False, out: None=None) -> np.float64: ...

@@ -90,8 +90,8 @@ def call_of(function) -> str:
 def entry(function) -> str:
     classes = [
         f", `{name}`"
-        for name, value in vars(fastloss).items()
-        if inspect.isclass(value) and (value.__doc__ or "").startswith(f"`{function.__name__}` ")
+        for name, value in inspect.getmembers(fastloss, inspect.isclass)
+        if (value.__doc__ or "").startswith(f"`{function.__name__}` ")
     ]
     prose, prompt, example = inspect.getdoc(function).partition(">>>")
     return (

@@ -9,6 +9,8 @@ import copy
 from collections.abc import Iterator
 from pathlib import Path
 
+import fastloss
+
 PACKAGE = Path(__file__).parents[1] / "fastloss"
 HEADER = """\
 # Written by tools/write_stubs.py, from __init__.py and the signatures in _losses. Do not edit.
@@ -19,6 +21,10 @@ from typing import Any, Literal, overload
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fastloss import special as special
+from fastloss._core.runtime import get_num_threads as get_num_threads
+from fastloss._core.runtime import set_num_threads as set_num_threads
+from fastloss._core.runtime import show_config as show_config
 from fastloss._losses.base import Array, Reduced, Reduction
 from fastloss._losses.families.distillation import Divergence
 from fastloss._losses.families.distributions import Distribution
@@ -54,9 +60,7 @@ def overloads(function: ast.FunctionDef) -> Iterator[str]:
 
 
 def stub() -> str:
-    source = ast.parse((PACKAGE / "__init__.py").read_text())
-    (listing,) = (n for n in source.body if ast.unparse(n).startswith("__all__ = "))
-    public = ast.literal_eval(ast.unparse(listing).removeprefix("__all__ = "))
+    public = fastloss.__all__
     losses = {
         node.name: node
         for path in (PACKAGE / "_losses").rglob("*.py")
@@ -64,15 +68,13 @@ def stub() -> str:
         if isinstance(node, ast.FunctionDef) and node.name in public
     }
     imports = [
-        f"from {node.module} import {alias.name} as {alias.name}"
-        for node in ast.walk(source)
-        if isinstance(node, ast.ImportFrom)
-        for alias in node.names
-        if alias.name in public and alias.name not in losses
+        f"from fastloss.{module} import {name} as {name}"
+        for name, module in fastloss._MODULE_OF.items()
+        if name not in losses
     ]
     head = HEADER.replace("\n__version__", "\n".join(imports) + "\n\n__version__")
     definitions = ("\n".join(overloads(losses[name])) for name in sorted(losses))
-    return "\n\n".join([head + ast.unparse(listing), *definitions]) + "\n"
+    return "\n\n".join([f"{head}__all__ = {public}", *definitions]) + "\n"
 
 
 if __name__ == "__main__":
