@@ -1,5 +1,6 @@
 """Builds the Cython modules, the SIMD ones once for each instruction set."""
 
+import gc
 import os
 import platform
 import re
@@ -7,37 +8,76 @@ import runpy
 import shlex
 import sys
 import sysconfig
+from concurrent.futures import ThreadPoolExecutor
 from importlib.util import find_spec
 from pathlib import Path
 
 import numpy
 from Cython.Build import cythonize
 from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
+from setuptools.modified import newer_group
 
 KERNELS = Path("fastloss/_kernels")
 GENERATED = Path("build/generated")
 
 XSIMD_MAJOR_VERSION = 13
-
-if sys.platform == "darwin":
-    # python.org's Python would ask for both architectures at once, and their flags differ.
-    TARGET = os.environ.setdefault("ARCHFLAGS", f"-arch {platform.machine()}")
-else:
-    TARGET = sysconfig.get_platform()  # Unlike platform.machine(), right when cross-compiling.
+OLDEST_MACOS = "11.0"  # python.org's Python asks for 10.9, which lacks C++17's aligned `new`.
 
 # Given last to the compiler and the linker, so that they win: for sanitizers and debugging.
 EXTRA_FLAGS = shlex.split(os.environ.get("FASTLOSS_BUILD_FLAGS", ""))
 
-# Each instruction set's flags enable only what cpu.hpp checks for.
-if sys.platform == "win32":
-    COMPILE_FLAGS = ["/std:c++17", "/O2", "/fp:precise", "/bigobj"]
-    LINK_FLAGS = []
-    ALWAYS_INLINE = "__forceinline"
-    X86_FLAGS = {"avx2": ["/arch:AVX2"], "avx512": ["/arch:AVX512"]}
-else:
-    # Undoes fast-math in the user's CFLAGS, which would also make the modules set flush-to-zero.
-    EXACT_MATH = ["-O2", "-fno-fast-math", "-fno-unsafe-math-optimizations"]
-    COMPILE_FLAGS = [
+# Undoes fast-math in the user's CFLAGS, which would also make the modules set flush-to-zero.
+EXACT_MATH = ["-O2", "-fno-fast-math", "-fno-unsafe-math-optimizations"]
+
+# Cython builds large trees, and would spend a quarter of its time searching them for garbage.
+gc.set_threshold(1_000_000)
+
+
+def target_platform() -> str:
+    """Such as linux-x86_64, win-amd64 or macosx-11.0-arm64; right when cross-compiling too."""
+    if not (target := sysconfig.get_platform()).startswith("macosx"):
+        return target
+    # python.org's Python is for both architectures. Their flags differ, so a build is for one, and
+    # the compiler and the wheel's tag are told so.
+    _, version, machine = target.split("-")
+    machine = machine if machine in ("arm64", "x86_64") else platform.machine()
+    machines = re.findall(r"-arch\s+(\w+)", os.environ.setdefault("ARCHFLAGS", f"-arch {machine}"))
+    if len(machines) != 1:
+        raise SystemExit(f"fastloss builds for one architecture, but ARCHFLAGS names {machines}")
+    version = max(version, OLDEST_MACOS, key=lambda text: int(text.partition(".")[0]))
+    version = os.environ.setdefault("MACOSX_DEPLOYMENT_TARGET", version)
+    version += "" if "." in version else ".0"
+    os.environ["_PYTHON_HOST_PLATFORM"] = f"macosx-{version}-{machines[0]}"
+    return sysconfig.get_platform()
+
+
+TARGET = target_platform()
+IS_X86 = TARGET.endswith(("x86_64", "amd64"))
+
+
+def instruction_sets() -> list[str]:
+    """FASTLOSS_BUILD_ISAS narrows them for quick rebuilds."""
+    known = ["baseline", "avx2", "avx512"] if IS_X86 else ["baseline"]
+    wanted = os.environ.get("FASTLOSS_BUILD_ISAS", ",".join(known)).split(",")
+    if not set(wanted) <= set(known):
+        raise SystemExit(f"FASTLOSS_BUILD_ISAS names {wanted}, but {TARGET} has only {known}")
+    return wanted
+
+
+def msvc_flags(isa: str | None) -> tuple[list[str], list[str]]:
+    """For the compiler and the linker. `isa` is None for a module that is built only once."""
+    flags = ["/std:c++17", "/O2", "/fp:precise", "/bigobj", "/FIruntime/msvc.hpp"]
+    if isa:
+        flags.append("/DCYTHON_INLINE=__forceinline")
+    if isa in ("avx2", "avx512"):
+        flags.append(f"/arch:{isa.upper()}")
+    return flags, []
+
+
+def gnu_flags(isa: str | None) -> tuple[list[str], list[str]]:
+    """The same for GCC and Clang. An instruction set enables only what cpu.hpp checks for."""
+    flags = [
         "-std=c++17",
         *EXACT_MATH,
         "-g0",
@@ -52,24 +92,20 @@ else:
         # Only the fused multiply-adds that the formulas spell out: compensated sums need that.
         "-ffp-contract=off",
     ]
-    LINK_FLAGS = ["-pthread", *EXACT_MATH]
+    link_flags = ["-pthread", *EXACT_MATH]
+    if isa in ("avx2", "avx512"):
+        flags += ["-mavx2", "-mfma", "-mbmi", "-mbmi2"]
+    if isa == "avx512":
+        flags += ["-mavx512f", "-mavx512cd", "-mavx512dq", "-mavx512bw", "-mavx512vl"]
     if TARGET.endswith("aarch64"):
-        COMPILE_FLAGS.append("-Wno-psabi")  # Notes about linking with code from GCC 9.
-    if sys.platform == "linux":
-        LINK_FLAGS.append(f"-Wl,--version-script={KERNELS / 'runtime/exports.map'}")
-    ALWAYS_INLINE = "inline __attribute__((always_inline))"
-    AVX2 = ["-mavx2", "-mfma", "-mbmi", "-mbmi2"]
-    AVX512 = [*AVX2, "-mavx512f", "-mavx512cd", "-mavx512dq", "-mavx512bw", "-mavx512vl"]
-    X86_FLAGS = {"avx2": AVX2, "avx512": AVX512}
-
-
-def instruction_sets() -> dict[str, list[str]]:
-    """Compiler flags by instruction set; FASTLOSS_BUILD_ISAS narrows them for quick rebuilds."""
-    flags: dict[str, list[str]] = {"baseline": []}
-    if TARGET.endswith(("x86_64", "amd64")):
-        flags |= X86_FLAGS
-    wanted = os.environ.get("FASTLOSS_BUILD_ISAS", ",".join(flags))
-    return {name: flags[name] for name in wanted.split(",")}
+        flags.append("-Wno-psabi")  # Notes about linking with code from GCC 9.
+    if TARGET.startswith("linux"):
+        link_flags.append(f"-Wl,--version-script={KERNELS / 'runtime/exports.map'}")
+    if TARGET.startswith(("win", "mingw")):
+        # MinGW's GCC spills AVX registers as if Windows aligned the stack for them.
+        flags += ["-DMS_WIN64", "-mxsave", "-Wa,-mbig-obj,-muse-unaligned-vector-move"]
+        link_flags.append("-static")  # Python does not look on the PATH for MinGW's libraries.
+    return flags, link_flags
 
 
 def xsimd_include() -> Path:
@@ -84,7 +120,7 @@ def xsimd_include() -> Path:
     return folder
 
 
-def extension(name: str, source: Path, flags: list[str], depends: list[str]) -> Extension:
+def extension(name: str, source: Path) -> Extension:
     macros = [
         ("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION"),
         ("NPY_TARGET_VERSION", "NPY_2_0_API_VERSION"),
@@ -95,9 +131,7 @@ def extension(name: str, source: Path, flags: list[str], depends: list[str]) -> 
         language="c++",
         include_dirs=[str(KERNELS), numpy.get_include(), str(xsimd_include())],
         define_macros=macros,
-        extra_compile_args=COMPILE_FLAGS + flags + EXTRA_FLAGS,
-        extra_link_args=LINK_FLAGS + EXTRA_FLAGS,
-        depends=depends + sorted(path.as_posix() for path in KERNELS.rglob("*.hpp")),
+        depends=sorted(path.as_posix() for path in KERNELS.rglob("*.hpp")),
     )
 
 
@@ -123,7 +157,7 @@ def is_per_isa(source: Path) -> bool:
     return "# fastloss: per instruction set\n" in source.read_text()
 
 
-def isa_variant(module: Extension, isa: str, flags: list[str]) -> Extension:
+def isa_variant(module: Extension, isa: str) -> Extension:
     """The module's generated C++ under another name, so that Cython runs once for all sets."""
     name = module.name.rpartition(".")[2]
     generated = Path(module.sources[0])
@@ -131,11 +165,13 @@ def isa_variant(module: Extension, isa: str, flags: list[str]) -> Extension:
     text = (
         f"#define PyInit_{name} PyInit_{name}_{isa}\n"
         # A formula left out of line would pass its registers through memory. -O0 is exempt.
-        f"#ifndef __NO_INLINE__\n#define CYTHON_INLINE {ALWAYS_INLINE}\n#endif\n"
+        "#if defined(__GNUC__) && !defined(__NO_INLINE__)\n"
+        "#define CYTHON_INLINE inline __attribute__((always_inline))\n#endif\n"
         f'#include "{generated.name}"\n'
     )
     write_if_changed(stub, text)
-    variant = extension(f"{module.name}_{isa}", stub, flags, [generated.as_posix()])
+    variant = extension(f"{module.name}_{isa}", stub)
+    variant.depends.append(generated.as_posix())
     variant.define_macros = module.define_macros
     return variant
 
@@ -143,7 +179,7 @@ def isa_variant(module: Extension, isa: str, flags: list[str]) -> Extension:
 def extensions() -> list[Extension]:
     sources = cython_sources()
     modules = cythonize(
-        [extension(name, sources[name], [], []) for name in sorted(sources)],
+        [extension(name, sources[name]) for name in sorted(sources)],
         build_dir=str(GENERATED),
         cache="CYTHON_CACHE_DIR" in os.environ,
         nthreads=os.cpu_count() if sys.platform == "linux" else 0,
@@ -162,15 +198,67 @@ def extensions() -> list[Extension]:
     built = []
     for module in modules:
         if is_per_isa(sources[module.name]):
-            built += [isa_variant(module, isa, flags) for isa, flags in instruction_sets().items()]
+            built += [isa_variant(module, isa) for isa in instruction_sets()]
         else:
             built.append(module)
     return built
+
+
+def isa_of(module: Extension) -> str | None:
+    suffix = module.name.rpartition("_")[2]
+    return suffix if suffix in ("baseline", "avx2", "avx512") else None
+
+
+def expected_work(module: Extension) -> int:
+    """The size of its C++, times about how much more a wider instruction set takes to compile."""
+    size = sum(os.path.getsize(f) for f in module.sources + module.depends if f.endswith(".cpp"))
+    return size * {None: 1, "baseline": 2, "avx2": 3, "avx512": 4}[isa_of(module)]
+
+
+class BuildKernels(build_ext):
+    """Chooses the flags, once the compiler is known."""
+
+    def build_extensions(self) -> None:
+        is_msvc = self.compiler.compiler_type == "msvc"
+        for module in self.extensions:
+            flags, link_flags = (msvc_flags if is_msvc else gnu_flags)(isa_of(module))
+            module.extra_compile_args = flags + EXTRA_FLAGS
+            module.extra_link_args = link_flags + EXTRA_FLAGS
+        # ccache would decline to cache what uses a precompiled header.
+        if TARGET == "linux-x86_64" and "ccache" not in os.environ.get("CXX", ""):
+            with ThreadPoolExecutor(self.parallel) as threads:
+                list(threads.map(self.precompile_headers, instruction_sets()))
+        self.extensions.sort(key=expected_work, reverse=True)  # No core waits for a long last one.
+        super().build_extensions()
+
+    def precompile_headers(self, isa: str) -> None:
+        """Parsing Python's and xsimd's headers for each module would be a fifth of the build."""
+        stale = [
+            module
+            for module in self.extensions
+            if isa_of(module) == isa
+            and newer_group(module.sources + module.depends, self.get_ext_fullpath(module.name))
+        ]
+        if len(stale) < 3:
+            return
+        header = Path(self.build_temp, f"{isa}.cpp")
+        write_if_changed(header, '#include "simd/libraries.hpp"\n')
+        [compiled] = self.compiler.compile(
+            [str(header)],
+            self.build_temp,
+            include_dirs=stale[0].include_dirs,
+            extra_preargs=["-x", "c++-header"],
+            extra_postargs=stale[0].extra_compile_args,
+        )
+        os.replace(compiled, f"{header}.gch")
+        for module in stale:
+            module.extra_compile_args += ["-include", str(header)]
 
 
 if __name__ == "__main__":
     metadata_only = sys.argv[1:2] in (["egg_info"], ["dist_info"], ["sdist"])  # No need for Cython.
     setup(
         ext_modules=[] if metadata_only else extensions(),
+        cmdclass={"build_ext": BuildKernels},
         options={"build_ext": {"parallel": os.cpu_count()}},
     )

@@ -59,12 +59,15 @@ def compile_module(pyx, isa):
 
     build = runpy.run_path("setup.py")
     [module] = cythonize(
-        [build["extension"](pyx.stem, pyx, [], [])],
+        [build["extension"](pyx.stem, pyx)],
         compiler_directives={"language_level": 3, "cdivision": True, "warn.unreachable": False},
     )
-    variant = build["isa_variant"](module, isa, build["instruction_sets"]()[isa])
+    variant = build["isa_variant"](module, isa)
     folder = str(pyx.parent)
-    setup(ext_modules=[variant], script_args=["-q", "build_ext", "-b", folder, "-t", folder])
+    arguments = ["-q", "build_ext", "-b", folder, "-t", folder]
+    setup(
+        ext_modules=[variant], cmdclass={"build_ext": build["BuildKernels"]}, script_args=arguments
+    )
 
 
 @functools.cache

@@ -4,6 +4,10 @@
 #if defined(_M_X64) && !defined(__clang__)
 #include <immintrin.h>
 #include <intrin.h>
+#elif defined(__APPLE__)
+#include <sys/utsname.h>
+
+#include <cstdio>
 #endif
 
 namespace cpu {
@@ -35,10 +39,22 @@ inline bool has_avx2() {
          __builtin_cpu_supports("bmi") && __builtin_cpu_supports("bmi2");
 }
 
+// Before Darwin 21.3, which is macOS 12.2, the return from a signal handler could corrupt them.
+inline bool keeps_mask_registers() {
+#ifdef __APPLE__
+  utsname system;
+  int major = 0, minor = 0;
+  if (uname(&system) == 0) std::sscanf(system.release, "%d.%d", &major, &minor);
+  return major > 21 || (major == 21 && minor >= 3);
+#else
+  return true;
+#endif
+}
+
 inline bool has_avx512() {
   return has_avx2() && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512cd") &&
          __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512bw") &&
-         __builtin_cpu_supports("avx512vl");
+         __builtin_cpu_supports("avx512vl") && keeps_mask_registers();
 }
 
 #else
