@@ -11,7 +11,7 @@ cdef class Formula:
     cdef readonly Py_ssize_t axis, truths, predictions
     cdef readonly tuple pred_names, expected
     cdef readonly dict arrays
-    cdef str module, name
+    cdef str module, name, shortcut_module
     cdef object parameters
     cdef bint separable
     cdef tuple class_weights  # By Precision.
@@ -20,7 +20,7 @@ cdef class Formula:
 
     # From the module's entry, for the instruction set of `isa_generation`.
     cdef long isa_generation
-    cdef BlockKernel function
+    cdef BlockKernel function, shortcut
     cdef double nanoseconds
     cdef bytes packed
     cdef Py_ssize_t scratch

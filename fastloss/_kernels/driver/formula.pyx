@@ -55,15 +55,16 @@ cdef class Formula:
     `arrays` are parameters that broadcast against the samples from the last axis. `separable` says
     that a class's term does not depend on the other classes, or on how many there are. `precision`
     is the narrowest float type to compute in. `expected` says what each truth column must hold,
-    for a DECLARED fault.
+    for a DECLARED fault. `shortcut` names a module whose `shortcut()` gives a quicker kernel for
+    class indices, which takes rows untransposed and may decline a block.
     """
 
     def __init__(
         self, spec, str module, str name, parameters=None, *, dict arrays=None,
         class_weight=None, ignore_index=None, axis=None, bint separable=False, precision=None,
-        tuple expected=(),
+        tuple expected=(), str shortcut=None,
     ):
-        self.spec, self.module, self.name = spec, module, name
+        self.spec, self.module, self.name, self.shortcut_module = spec, module, name, shortcut
         self.parameters, self.arrays, self.separable = parameters or {}, arrays or None, separable
         self.pred_names, self.expected = spec.predictions, expected
         self.truths, self.predictions = len(spec.truths), len(spec.predictions)
@@ -90,6 +91,8 @@ cdef class Formula:
 
     cdef int load(self) except -1:
         entry = runtime.kernels(self.module).entry(self.name, self.parameters)
+        if self.shortcut_module is not None:
+            self.shortcut = <BlockKernel><size_t>runtime.kernels(self.shortcut_module).shortcut()
         if self.isa_generation != isa_generation:  # Else another thread may be using `packed`.
             address, self.nanoseconds, self.packed, self.scratch = entry
             self.function, self.isa_generation = <BlockKernel><size_t>address, isa_generation
@@ -101,6 +104,7 @@ cdef class Formula:
             if self.isa_generation != isa_generation:
                 self.load()
             job.kernel, job.parameters = self.function, <const char*>self.packed
+            job.shortcut = self.shortcut
         job.nanoseconds, job.scratch = self.nanoseconds, self.scratch
         job.converters, job.precision = converters, max(precision, self.narrowest)
         if self.takes_truth and classes > 1 << 24:  # Class numbers are held in the lanes' type.

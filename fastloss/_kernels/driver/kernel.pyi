@@ -20,6 +20,7 @@ class Kernel:
         separable: bool = ...,
         precision: type[np.floating] | None = ...,
         expected: tuple[str, ...] = ...,
+        shortcut: str | None = ...,
     ) -> None: ...
     def evaluate(
         self,

@@ -9,8 +9,8 @@ from fastloss._kernels.block cimport (
     Block, Precision, Slot, column_at,
 )
 from fastloss._kernels.driver.job cimport (
-    LENT_BYTES, ROWS, STRIDED, columns_of, estimated_nanoseconds, has, is_light, round_up, size_of,
-    take_slot,
+    LENT_BYTES, ROWS, STRIDED, TRANSPOSED, columns_of, estimated_nanoseconds, has, is_light,
+    round_up, size_of, take_slot,
 )
 from fastloss._kernels.driver.planning cimport plan
 from fastloss._kernels.driver.staging cimport (
@@ -158,7 +158,9 @@ cdef enum Attempt:
     TOO_HARD
 
 
-cdef Attempt attempt(const Job* job, Stage stage, Scratch* scratch, Totals* totals) noexcept nogil:
+cdef Attempt attempt(
+    const Job* job, Stage stage, Scratch* scratch, Totals* totals, bint by_shortcut=False
+) noexcept nogil:
     cdef Block block
     cdef Py_ssize_t column
     if not lay_out(job, &stage, scratch, &block):
@@ -169,7 +171,7 @@ cdef Attempt attempt(const Job* job, Stage stage, Scratch* scratch, Totals* tota
     if stage.copied >> WEIGHT & 1:
         finish_weights(job, &stage, &block)
     describe(job, &stage, &block)
-    job.kernel(job.parameters, &block)
+    (job.shortcut if by_shortcut else job.kernel)(job.parameters, &block)
 
     if block.fault.domain != REAL:
         totals.outcome.fault = block.fault
@@ -210,6 +212,19 @@ cdef void run_in_pieces(
         start += count
 
 
+cdef inline bint has_shortcut(const Job* job) noexcept nogil:
+    return (
+        job.shortcut and job.block.labelled and job.precision != EXTENDED
+        and job.block.order != CHECK and job.block.order != CURVATURE
+    )
+
+
+cdef inline Stage shortcut_stage(const Job* job, Py_ssize_t start, Py_ssize_t count) noexcept nogil:
+    return stage_for(
+        job, start, count, job.precision, ROWS if job.layout == TRANSPOSED else job.layout, False
+    )
+
+
 cdef void run_range(
     const Job* job, Py_ssize_t start, Py_ssize_t stop, Scratch* scratch, Outcome* outcome
 ) noexcept nogil:
@@ -222,11 +237,17 @@ cdef void run_range(
     # These only rise: what one block needed, its neighbours probably need too.
     cdef Precision precision = job.precision
     cdef bint with_limits = False
+    cdef bint by_shortcut = has_shortcut(job)
     cdef Attempt result
     while start < stop and not has_failed(outcome):
         count = min(job.block_samples, stop - start)
         if job.layout == STRIDED:
             count = min(count, line - start % line)
+        if by_shortcut:
+            result = attempt(job, shortcut_stage(job, start, count), scratch, &totals, True)
+            by_shortcut = result == DONE
+            start += count if by_shortcut else 0
+            continue
         result = TOO_HARD
         if precision != EXTENDED:
             result = attempt(

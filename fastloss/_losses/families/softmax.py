@@ -11,6 +11,7 @@ from fastloss._losses import constants, parameters, truth
 from fastloss._losses.base import Array, Loss, Reduction
 
 _KERNELS = "losses.softmax_kernels"
+_SHORTCUT = "losses.direct_cross_entropy"
 
 
 def softmax_cross_entropy(
@@ -72,7 +73,10 @@ class SoftmaxCrossEntropy(Loss):
             likelihood="free" if z_loss or smoothing or class_weight is not None else "complete",
         )
         numbers = {"smoothing": smoothing, "z_loss": z_loss}
-        kernel = Kernel(spec, _KERNELS, "softmax_cross_entropy", numbers, **options)
+        shortcut = None if smoothing or z_loss else _SHORTCUT
+        kernel = Kernel(
+            spec, _KERNELS, "softmax_cross_entropy", numbers, shortcut=shortcut, **options
+        )
         self._define(kernel, z_loss=z_loss, label_smoothing=smoothing, **options)
 
     def best_constant(
@@ -182,7 +186,8 @@ class SoftmaxKLDivergence(Loss):
         spec = Spec(
             links=("softmax",), truth_domain="class", class_axis=axis, likelihood="complete"
         )
-        self._define(Kernel(spec, _KERNELS, "softmax_kl_divergence"), axis=axis)
+        kernel = Kernel(spec, _KERNELS, "softmax_kl_divergence", shortcut=_SHORTCUT)
+        self._define(kernel, axis=axis)
 
     def best_constant(
         self,

@@ -1,0 +1,244 @@
+# fastloss: per instruction set
+"""The shortcut for softmax cross-entropy on class indices and logits of an ordinary size.
+
+With `own` the exponential of the true class and `others` the sum of the rest, the loss is
+log1p(others / own) and the true class's gradient is -others / (own + others). Neither cancels, so
+no pass looks for the largest logit. Each step is a short loop over a chunk of rows, which a CPU
+overlaps far better than one row's long chain. A block with anything unusual in it is declined, and
+goes to loops/rows/softmax_losses.pxi.
+"""
+
+from libc.math cimport NAN
+
+from fastloss._kernels.block cimport GRAD, PRED, SINGLE, TRUTH, VALUES, WEIGHT, Block, Slot
+from fastloss._kernels.loops.rows.direct cimport (
+    CHUNK_ROWS, KEPT_BYTES, Chunk, are_short, load_up_to, put_columns, put_long_rows,
+    put_short_rows, split_columns, split_long_rows, split_short_rows, store_up_to,
+)
+from fastloss._kernels.loops.sums cimport Sum, accumulate, addition_error, empty_sum, grand_total
+from fastloss._kernels.math.arithmetic cimport by_precision, smallest_normal
+from fastloss._kernels.math.exp cimport exp_or_zero
+from fastloss._kernels.math.log cimport log1p_unit, log_of_parts, reduced_sum
+from fastloss._kernels.simd cimport *
+
+
+cdef inline void* place(
+    FastLanes like, const Block* block, Slot slot, Py_ssize_t at
+) noexcept nogil:
+    cdef char* array = <char*>block.at[<int>slot]
+    return array + at * itemsize(like) if array else NULL
+
+
+cdef inline Mask[FastLanes] is_ordinary_weight(FastLanes x) noexcept nogil:
+    """Two of these and the block's scale multiply to a normal number."""
+    return (x == 0.0) | ((x > 2.0 ** -30) & (x < 2.0 ** 30))
+
+
+cdef inline bint read_labels_and_weights(
+    FastLanes zero, const Block* block, Py_ssize_t start, Chunk* c
+) noexcept nogil:
+    cdef const void* labels = place(zero, block, TRUTH, start)
+    cdef const void* weights = place(zero, block, WEIGHT, start)
+    cdef FastLanes ignored = splat(zero, block.ignore_index), last = splat(zero, c.classes - 1)
+    cdef FastLanes given, label, weight
+    cdef Mask[FastLanes] valid = zero == 0.0
+    cdef Py_ssize_t row = 0, count = c.count
+    while row < count:
+        given, weight = load_up_to(zero, labels, row, count - row), zero + 1.0
+        if weights:
+            weight = load_up_to(zero, weights, row, count - row)
+            valid = valid & is_ordinary_weight(weight)
+        weight = where(given == ignored, 0.0, weight)
+        # The nearest class, so that even a skipped sample's label is safe as an index.
+        label = where(given > 0.0, rounded(smaller(given, last)), 0.0)
+        valid = valid & ((label == given) | (weight == 0.0))
+        store(label, c.label, row)
+        store(weight, c.weight, row)
+        row += width(zero)
+    store(zero, c.weight, count)
+    for row in range(count if (c.classes > 2 and not c.pitch) or block.class_weight else 0):
+        c.index[row] = <int>((<float*>c.label)[row] if FastLanes is f32 else c.label[row])
+    if block.class_weight:
+        for row in range(count):
+            weight = broadcast(zero, block.class_weight, c.index[row])
+            valid = valid & is_ordinary_weight(weight)
+            store_first_lane(weight * broadcast(zero, c.weight, row), c.weight, row)
+    return all_lanes(valid)
+
+
+cdef inline bint find_odds_and_rates(FastLanes zero, const Block* block, Chunk* c) noexcept nogil:
+    """Leaves others / own in `others`. False if an exponential that matters left its window."""
+    cdef FastLanes scale = splat(zero, block.scale), own, others, odds, weight, rate
+    cdef FastLanes scale_error = splat(zero, block.scale - first_lane(scale))
+    cdef Mask[FastLanes] valid = zero == 0.0
+    cdef Py_ssize_t row = 0, count = c.count
+    cdef bint has_gradient = c.grad != NULL
+    store(zero + 1.0, c.own, count)
+    store(zero + 1.0, c.others, count)
+    while row < count:
+        own, others = load(zero, c.own, row), load(zero, c.others, row)
+        odds = others / own
+        valid = (
+            valid & (others > by_precision(zero, 2.0 ** -50, 2.0 ** -400))
+            & (odds > smallest_normal(zero)) & (odds < by_precision(zero, 2.0 ** 70, 2.0 ** 600))
+        )
+        store(odds, c.others, row)
+        if has_gradient:
+            weight = load(zero, c.weight, row)
+            rate = mul_add(weight, scale, weight * scale_error) / (own + others)
+            # A larger rate could bring back an exponential that fell below the window.
+            valid = valid & (rate <= 1.0) & ((rate > smallest_normal(zero)) | (weight == 0.0))
+            store(rate, c.rate, row)
+            store(zero - others * rate, c.at_label, row)
+        row += width(zero)
+    return all_lanes(valid)
+
+
+cdef inline void add_losses(
+    FastLanes zero, Chunk* c, void* values, Sum[FastLanes]* total
+) noexcept nogil:
+    cdef FastLanes x, exponent
+    cdef Py_ssize_t row = 0, count = c.count
+    while row < count:
+        store(reduced_sum(zero + 1.0, load(zero, c.others, row), &exponent, False), c.others, row)
+        store(exponent, c.own, row)
+        row += width(zero)
+    row = 0
+    while row < count:
+        x = log_of_parts(load(zero, c.others, row), load(zero, c.own, row))
+        x = x * load(zero, c.weight, row)
+        if values:
+            store_up_to(x, values, row, count - row)
+        accumulate(x, total)
+        row += width(zero)
+
+
+cdef inline bint run_rows(
+    FastLanes zero, const Block* block, Chunk* c, void* values, Sum[FastLanes]* total
+) noexcept nogil:
+    if c.pitch:
+        split_columns(zero, c)
+    elif are_short(zero, c.classes):
+        split_short_rows(zero, c)
+    else:
+        split_long_rows(zero, c)
+    if not find_odds_and_rates(zero, block, c):
+        return False
+    add_losses(zero, c, values, total)
+    if not c.grad:
+        pass
+    elif c.pitch:
+        put_columns(zero, c)
+    elif are_short(zero, c.classes):
+        put_short_rows(zero, c)
+    else:
+        put_long_rows(zero, c)
+    return True
+
+
+cdef inline bint run_pairs(
+    FastLanes zero, const Block* block, Chunk* c, void* values, Sum[FastLanes]* total
+) noexcept nogil:
+    """Two classes are a sigmoid of the other class's lead, which takes one exponential."""
+    cdef FastLanes scale = splat(zero, block.scale), least = zero
+    cdef FastLanes scale_error = splat(zero, block.scale - first_lane(scale))
+    cdef FastLanes a, b, sign, lead, x, weight
+    cdef const void* logits = c.logits
+    cdef void* grad = c.grad
+    cdef void* leads = c.own
+    cdef Py_ssize_t row = 0, count = c.count, lanes = width(zero), left
+    while row < count:
+        left = 2 * (count - row)
+        a = load_up_to(zero, logits, 2 * row, left)
+        b = load_up_to(zero, logits, 2 * row + lanes, max(0, left - lanes))
+        a, b, sign = -even_lanes(a, b), odd_lanes(a, b), 0.5 - load(zero, c.label, row)
+        x = a + b
+        lead = times_sign(x, sign)
+        least = smaller(least, lead)
+        store(lead, leads, row)
+        store(times_sign(addition_error(a, b), x), c.others, row)  # What |lead| lost.
+        row += lanes
+    row = 0
+    while row < count:
+        prefetch_lanes(zero, logits, 2 * (row + CHUNK_ROWS))
+        x = exp_or_zero(minus_magnitude(load(zero, leads, row)))
+        store(minus_mul_add(x, load(zero, c.others, row), x), c.others, row)
+        row += lanes
+    row = 0
+    while row < count:
+        x = log1p_unit(load(zero, c.others, row)) + larger(load(zero, leads, row), 0.0)
+        x = x * load(zero, c.weight, row)
+        if values:
+            store_up_to(x, values, row, count - row)
+        accumulate(x, total)
+        row += lanes
+    row = 0
+    while grad and row < count:
+        x, weight, left = load(zero, c.others, row), load(zero, c.weight, row), 2 * (count - row)
+        x = where(load(zero, leads, row) > 0.0, 1.0, x) / (x + 1.0)
+        x, sign = x * mul_add(weight, scale, weight * scale_error), 0.5 - load(zero, c.label, row)
+        b = times_sign(x, sign) + 0.0  # Not -0.
+        a = zero - b
+        store_up_to(zip_low(a, b), grad, 2 * row, left)
+        if left > lanes:
+            store_up_to(zip_high(a, b), grad, 2 * row + lanes, left - lanes)
+        row += lanes
+    return all_lanes(least > by_precision(zero, -87, -708))
+
+
+cdef inline void add_weights(FastLanes zero, Chunk* c, Sum[FastLanes]* mass) noexcept nogil:
+    cdef Py_ssize_t row = 0
+    while row < c.count:
+        accumulate(load(zero, c.weight, row), mass)
+        row += width(zero)
+
+
+cdef inline Py_ssize_t chunk_rows(FastLanes like, const Block* block) noexcept nogil:
+    cdef Py_ssize_t rows = KEPT_BYTES // (block.classes * itemsize(like))
+    if block.pitch or rows >= CHUNK_ROWS:
+        return CHUNK_ROWS
+    return rows & -width(like) if are_short(like, block.classes) else max(2 * rows, 1)
+
+
+cdef void run_chunks(FastLanes* _tag, Block* block) noexcept nogil:
+    cdef Chunk c
+    cdef void* values
+    cdef FastLanes zero = splat(zero, 0.0)
+    cdef Sum[FastLanes] total = empty_sum(zero), mass = empty_sum(zero)
+    cdef Py_ssize_t start = 0, rows = chunk_rows(zero, block), per_row
+    cdef bint has_masses = (
+        block.ignore_index == block.ignore_index or block.at[<int>WEIGHT] or block.class_weight
+    )
+    c.classes, c.pitch, per_row = block.classes, block.pitch, 1 if block.pitch else block.classes
+    block.total = NAN
+    while start < block.count:
+        c.rows_left, c.count = block.count - start, min(rows, block.count - start)
+        c.logits = place(zero, block, PRED, start * per_row)
+        c.grad = place(zero, block, GRAD, start * per_row)
+        if not read_labels_and_weights(zero, block, start, &c):
+            return
+        values = place(zero, block, VALUES, start)
+        if c.classes == 2 and not c.pitch:
+            if not run_pairs(zero, block, &c, values, &total):
+                return
+        elif not run_rows(zero, block, &c, values, &total):
+            return
+        if has_masses:
+            add_weights(zero, &c, &mass)
+        start += rows
+    block.total = grand_total(zero, &total)
+    block.mass = grand_total(zero, &mass) if has_masses else block.count
+
+
+cdef void run(const void* _parameters, Block* block) noexcept nogil:
+    if block.classes > 1 << 24:
+        block.total = NAN
+    elif block.precision == SINGLE:
+        run_chunks(<f32*>NULL, block)
+    else:
+        run_chunks(<f64*>NULL, block)
+
+
+def shortcut():
+    """The address of the `BlockKernel`."""
+    return <size_t>run

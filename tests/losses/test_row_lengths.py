@@ -1,0 +1,53 @@
+"""Ordinary rows of every length at which a class loss changes its loops, in both memory orders."""
+
+import numpy as np
+import pytest
+from awkward import fortran
+from problems import assert_near, both_dtypes, each_isa, variant
+
+import fastloss
+
+LENGTHS = [2, 3, 4, 5, 8, 9, 13, 16, 17, 33, 128, 129, 256, 257, 513, 2051]
+
+
+@both_dtypes
+@pytest.mark.parametrize("classes", LENGTHS)
+def test_cross_entropy_with_indices(dtype, classes):
+    n = min(131, 3 + 1500 // classes)
+    problem = variant("softmax_cross_entropy").draw(n, dtype, classes=classes)
+    problem.pred[0, problem.args[0][0] - 1] = -np.inf if classes > 2 else -20
+    problem.pred[1, problem.args[0][1]] = 25
+    weights = np.arange(n) % 4 / 2
+    judge = problem.oracle_judge(weights, "none")
+    for _ in each_isa():
+        for laid_out in (problem, problem.map(fortran)):
+            judge.check(laid_out.run(sample_weight=weights, reduction="none"))
+            judge.check([laid_out.call(sample_weight=weights, reduction="none")])
+
+
+@both_dtypes
+@pytest.mark.parametrize("classes", [2, 7, 600])
+def test_logits_on_any_offset_and_of_any_spread(dtype, classes):
+    reach = -np.log(np.finfo(dtype).tiny)
+    labels, logits = np.zeros(1, int), np.zeros((1, classes), dtype)
+    for offset in np.linspace(-1.2, 1.2, 25) * reach:
+        for lead in np.linspace(-1.2, 1.2, 13) * reach:
+            logits[:], logits[0, 0] = round(offset), round(offset) + round(lead)
+            log_odds = np.log(classes - 1) - round(lead)
+            miss = np.exp(-np.logaddexp(0, -log_odds))
+            value, grad = fastloss.softmax_cross_entropy(labels, logits, return_grad=True)
+            np.testing.assert_allclose(
+                [value, -grad[0, 0], grad[0, -1]],
+                [np.logaddexp(0, log_odds), miss, miss / (classes - 1)],
+                rtol=max(4 * np.finfo(dtype).eps, 1e-12),
+                atol=np.finfo(dtype).tiny,
+            )
+
+
+@both_dtypes
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_many_equal_classes_do_not_drift(dtype, order, isa):
+    for classes in (250, 20_000):
+        logits = np.full((70, classes), 0.3, dtype, order)
+        got = fastloss.softmax_cross_entropy(np.arange(70), logits, return_grad=True)
+        assert_near(got, (np.log(classes), (1 / classes - np.eye(70, classes)) / 70), dtype)
