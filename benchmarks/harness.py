@@ -42,7 +42,7 @@ class Form:
 
 
 # Takes a case's data, does the untimed work (imports, conversion) and returns the call to time.
-# It may return a list of alternatives: all are checked, and the fastest is timed.
+# It may return a list of alternatives: the fastest of those with the right answer is timed.
 Contender = Callable[..., Call | Form | list[Call | Form]]
 
 
@@ -76,13 +76,13 @@ class Case:
     ours: Contender
     peers: Mapping[str, Contender]  # one whose import fails is skipped
     limits: Mapping[str, Contender] = field(default_factory=dict)  # the slowest is the limit
-    with_out: Contender | None = None  # `ours`, into arrays that it reuses
     target: float | None = 2.0  # the lead to reach; None for a case that is only reported
     quick: bool = False  # also runs with --quick
     variants: bool = False  # also runs with --isa or --threads
     check: Callable[[Any, Any], None] | None = assert_same  # (peer's result, fastloss's)
     before: Callable[..., Any] | None = None  # runs on the data, untimed, before every call
     note: Callable[..., str] | None = None  # measures something else on the data, such as memory
+    with_out: Contender | None = None  # `ours`, into arrays that it reuses
 
 
 def as_written(function: Callable, *arguments: Any, **keywords: Any) -> Call:
@@ -178,16 +178,23 @@ def _run(benchmark: Any, case: Case, name: str, role: str, config: pytest.Config
             raise
         pytest.skip(f"{name}: {error.name} is not installed")
 
-    estimates = []
+    estimates, wrong = {}, []
     for form in forms:
         with form.context():
             result = form.call()  # also compiles
-            if role in ("peer", "out") and case.check:
-                case.check(result, _our_answer(case, seed))
-            del result
-            estimates.append(_settled_seconds(form.call, budget / 4))
-    seconds = min(estimates)
-    best = forms[estimates.index(seconds)]
+            try:
+                if role in ("peer", "out") and case.check:
+                    case.check(result, _our_answer(case, seed))
+            except AssertionError as error:  # As a float32 dot product of 25 million numbers is.
+                wrong.append(error)
+                continue
+            finally:
+                del result
+            estimates[form] = _settled_seconds(form.call, budget / 4)
+    if not estimates:
+        raise wrong[0]
+    best = min(estimates, key=estimates.__getitem__)
+    seconds = estimates[best]
 
     shapes = [item.shape for item in data if hasattr(item, "shape")]
     benchmark.extra_info.update(
