@@ -80,19 +80,20 @@ cdef inline void rescale(Probability* states, Py_ssize_t count) noexcept nogil:
         states[step].exponent = states[step].exponent + shift
 
 
-cdef inline f64 moved(f64 x, f64 fill, int lanes_up) noexcept nogil:
-    cdef double spilled[2 * <int>MOST_LANES]
-    store(fill, spilled, 0)
-    store(fill, spilled, 2)
-    store(x, spilled, 1)
-    return load(x, spilled, 1 - lanes_up)
+cdef inline Probability neighbours(const Probability* p, int lanes_up) noexcept nogil:
+    """Moved by 1 or -1 lanes, with a probability of 0 coming in.
 
-
-cdef inline Probability neighbours(Probability p, int lanes_up) noexcept nogil:
-    """Moved by 1 or -1 lanes, with a probability of 0 coming in."""
+    A lane at a time, as a load that straddles two recent stores would wait for them to finish.
+    """
+    cdef Py_ssize_t offsets[<int>MOST_LANES]
+    cdef f64 exponent
+    cdef int lanes = width(exponent), lane
+    for lane in range(lanes):
+        offsets[lane] = ((lane - lanes_up) & (lanes - 1)) * sizeof(double)
+    exponent = gather(<const double*>&p.exponent, offsets)
     return scaled(
-        moved(p.significand, splat(p.exponent, 1.0), lanes_up),
-        moved(p.exponent, splat(p.exponent, -INFINITY), lanes_up),
+        gather(<const double*>&p.significand, offsets),
+        where(lane_numbers(exponent) == (0.0 if lanes_up == 1 else lanes - 1), -INFINITY, exponent),
     )
 
 

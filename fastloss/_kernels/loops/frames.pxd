@@ -38,32 +38,49 @@ cdef inline FastLanes largest_score(
     return largest_lane(larger(even, odd))
 
 
+cdef inline FastLanes power_of(
+    FastLanes z, FastLanes top, FastLanes* rest, FastLanes* ties
+) noexcept nogil:
+    cdef FastLanes power = where(z == top, 0.0, exp_or_zero(z - top))
+    cdef FastLanes tie = where(z == top, splat(z, 1.0), 0.0)
+    rest[0], ties[0] = rest[0] + power, ties[0] + tie
+    return or_bits(power, tie)
+
+
 cdef inline double exponentiate(
     FastLanes top, const void* row, void* powers, Py_ssize_t classes, const void* upcoming
 ) noexcept nogil:
     """The sum of exp(row - top). The largest terms are counted apart, as they hide the rest."""
-    cdef FastLanes absent = splat(top, -INFINITY), ties = splat(top, 0.0), rest, z, power
-    cdef Py_ssize_t at = 0, stop
+    cdef FastLanes ties = splat(top, 0.0), rest = ties, power
+    cdef Py_ssize_t at = 0, whole = classes - classes % width(top), stop
     cdef double total = 0
-    while at < classes:
-        rest, stop = splat(top, 0.0), min(classes, at + STEPS_PER_SUM * width(top))
+    if whole < classes:  # First, so that `multiply` need not wait for its stores.
+        power = load_first(splat(top, -INFINITY), row, whole, classes - whole)
+        power = power_of(power, top, &rest, &ties)
+        if powers:
+            store_first(power, powers, whole, classes - whole)
+    while True:
+        stop = min(whole, at + STEPS_PER_SUM * width(top))
         while at < stop:
             prefetch_lanes(top, upcoming, at)
-            z = load_up_to(absent, row, at, classes)
-            power = where(z == top, 0.0, exp_or_zero(z - top))
-            rest, ties = rest + power, counted(ties, z == top)
+            power = power_of(load(top, row, at), top, &rest, &ties)
             if powers:
-                store_up_to(power + where(z == top, 1.0, 0.0), powers, at, classes)
+                store(power, powers, at)
             at += width(top)
-        total += widened_sum(rest)
-    return total + widened_sum(ties)
+        total, rest = total + widened_sum(rest), splat(top, 0.0)
+        if at == whole:
+            return total + widened_sum(ties)
 
 
-cdef inline void multiply(FastLanes factor, void* row, Py_ssize_t classes) noexcept nogil:
+cdef inline void multiply(
+    FastLanes factor, const void* row, void* product, Py_ssize_t classes
+) noexcept nogil:
     cdef Py_ssize_t at = 0
-    while at < classes:
-        store_up_to(load_up_to(factor, row, at, classes) * factor, row, at, classes)
+    while at + width(factor) <= classes:
+        store(load(factor, row, at) * factor, product, at)
         at += width(factor)
+    if at < classes:
+        store_first(load_first(factor, row, at, classes - at) * factor, product, at, classes - at)
 
 
 cdef inline void put_probabilities(

@@ -60,7 +60,7 @@ cdef struct Sequence:
     Probability* blanks
     Probability* labels
     double* emissions  # By frame: the columns' significands, then their exponents.
-    double* normalisers
+    double* normalisers  # By frame, what the emissions are to be multiplied by.
     Probability* forward  # By frame, the labels' states. Only for a gradient.
 
 
@@ -165,7 +165,7 @@ cdef double read_frames(FastLanes* tag, const Batch* batch, const Sequence* s) n
     cdef Py_ssize_t frame, first = 0, stop, classes = batch.classes
     cdef Py_ssize_t stride = batch.scores.frame_stride, run = 1 + SCORES_PER_RUN // classes
     cdef Py_ssize_t grad_stride = batch.grad.frame_stride if s.grad else 0
-    cdef double* sums = s.normalisers  # They hold each frame's largest score at first.
+    cdef double* sums = s.normalisers  # Each frame's largest score, then its sum, then the inverse.
     cdef double product = 1, exponent = 0
     cdef const char* row
     cdef char* grad
@@ -192,9 +192,10 @@ cdef double read_frames(FastLanes* tag, const Batch* batch, const Sequence* s) n
             if grad:
                 put_probabilities(splat(like, s.factor), row, grad, classes, row + run * stride)
         for frame in range(first, stop if batch.normalises else 0):
-            if s.grad:
-                multiply(splat(like, s.factor / sums[frame]), s.grad + frame * grad_stride, classes)
             product *= sums[frame]
+            if s.grad:
+                grad, sums[frame] = s.grad + frame * grad_stride, 1 / sums[frame]
+                multiply(splat(like, s.factor * sums[frame]), grad, grad, classes)
             if product > 1e200:
                 product = frexp(product, &shift)
                 exponent += shift
@@ -248,7 +249,7 @@ cdef Probability run_forward(Sequence s) noexcept nogil:
     start_at(&s, 0)
     for frame in range(s.frames):
         emissions = emissions_at(&s, frame)
-        blank_emission, neighbour = of_blank(&s, emissions), neighbours(last[s.steps - 1], 1)
+        blank_emission, neighbour = of_blank(&s, emissions), neighbours(last + s.steps - 1, 1)
         if s.forward:
             labels = s.forward + frame * s.steps
         for step in range(s.steps):
@@ -274,7 +275,7 @@ cdef inline void put_slopes(
     """Each column's probability less its occupancy. The blank occupies what the labels leave."""
     cdef const double* emissions = emissions_at(s, frame)
     cdef char* grad = s.grad + frame * batch.grad.frame_stride
-    cdef double share = 1 / s.normalisers[frame]
+    cdef double share = s.normalisers[frame]
     cdef Py_ssize_t i
     cdef f64 x
     for i in range(s.column_steps):
@@ -302,7 +303,7 @@ cdef void run_backward(const Batch* batch, Sequence s, Probability* total) noexc
     start_at(&s, max(s.length - 1, 0))
     for frame in range(s.frames - 1, -1, -1):
         emissions, occupied = emissions_at(&s, frame), splat(occupied, 0.0)
-        blank_emission, neighbour = of_blank(&s, emissions), neighbours(s.labels[0], -1)
+        blank_emission, neighbour = of_blank(&s, emissions), neighbours(s.labels, -1)
         for step in range(s.steps - 1 if s.length else -1, -1, -1):
             differs = load(differs, s.differs_from_next, step * lanes())
             blank = s.blanks[step]
