@@ -123,7 +123,7 @@ FAMILIES = [
             Formula("multiclass_hinge", 0.2),
             Formula("cosine_distance", 0.25),
             Formula("triplet", 0.4, numbers=("margin",), predictions=3),
-            Formula("ensemble_crps", 2.0, scratch=6, numbers=("fair",)),
+            Formula("ensemble_crps", 2.0, scratch=10, numbers=("fair",)),
         ],
     ),
     Family(

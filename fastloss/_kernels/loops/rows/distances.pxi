@@ -24,9 +24,4 @@ cdef Lanes group_losses(const Settings* settings, Walk* walk, Rows[Lanes]* rows)
 
 
 cdef void run(const Settings* settings, Block* block) noexcept nogil:
-    if settings.formula == ENSEMBLE_CRPS and (
-        has_too_few_ensembles(block) and not has_plain_values(block)
-    ):
-        block.total = NAN  # The driver comes back with `wide`.
-    else:
-        run_block(settings, block)
+    run_block(settings, block)

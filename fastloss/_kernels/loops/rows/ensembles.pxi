@@ -1,32 +1,27 @@
 # The continuous ranked probability score of an ensemble, from its sorted members.
 #
 # Each lane holds one ensemble, and a sorting network sorts them all at once. PARAMETER, if present,
-# is 1 for the members that are left out.
+# is 1 for the members that are left out. Ensembles that are large, or too few to fill the lanes,
+# go one by one.
 
 from libc.math cimport INFINITY
 from libc.stdint cimport int64_t
 
 from fastloss._kernels.arrays.sorting cimport key_of, sort_keys, sort_pairs, value_of
-from fastloss._kernels.block cimport (
-    CHECK, EXTENDED, GRAD, HESS, PARAMETER, PRED, SINGLE, TRUTH, VALUE, Block
-)
+from fastloss._kernels.block cimport GRAD, HESS, PARAMETER, PRED, TRUTH
 from fastloss._kernels.loops.rows.walk cimport (
-    ClassLanes, Rows, SampleLanes, Walk, enter, get, get_samples, set_aside_as_nan, weighted
+    ClassLanes, Rows, SampleLanes, Walk, enter, get, get_samples, redo_samples, set_aside_as_nan,
+    weighted,
 )
-from fastloss._kernels.loops.scalar_sums cimport ExactSum, add_exactly
 from fastloss._kernels.loops.sums cimport Sum, accumulate, by_lane, empty_sum, settle
 from fastloss._kernels.math.arithmetic cimport mul_or_redo
 from fastloss._kernels.simd cimport *
 
 
-cdef inline bint has_too_few_ensembles(const Block* block) noexcept nogil:
-    """To fill the lanes, or the scratch that those need. Each then gets a plain sort."""
-    cdef f32 singles
-    cdef f64 doubles
-    cdef Py_ssize_t lanes = width(singles) if block.precision == SINGLE else width(doubles)
-    if block.pitch or block.precision == EXTENDED or block.order == CHECK:
-        return False
-    return 2 * block.count < lanes
+include "one_ensemble.pxi"
+
+cdef enum:
+    MOST_FOR_NETWORK = 1500  # Members. It takes n log^2 n steps.
 
 
 cdef inline void order_pair(
@@ -164,35 +159,50 @@ cdef void find_slopes(
         slopes[i], rank = where(rows.live, slope, rows.limit), rank - 1.0
 
 
-cdef inline bint has_plain_values(const Block* block) noexcept nogil:
-    """Of ensembles so large that a block has room for few of them."""
-    return block.order == VALUE and block.classes > 2048 and not block.at[<int>PARAMETER]
+cdef inline double number_at(FastLanes like, const void* array, Py_ssize_t at) noexcept nogil:
+    return (<const float*>array)[at] if FastLanes is f32 else (<const double*>array)[at]
 
 
-cdef FastLanes values_one_by_one(double fair, Rows[FastLanes]* rows) noexcept nogil:
-    """What `ensemble_crps` returns, for too few ensembles. Any more than that is left to `wide`."""
-    cdef int64_t* keys = <int64_t*>rows.block.scratch
-    cdef const float* singles = <const float*>rows.block.at[<int>PRED]
-    cdef const double* doubles = <const double*>rows.block.at[<int>PRED]
-    cdef FastLanes truths = get_samples(rows, TRUTH, rows.zero), values = rows.zero
-    cdef Py_ssize_t lane, i, at, n = rows.block.classes
-    cdef double y, miss, partners = n - fair
-    cdef ExactSum total
+cdef FastLanes scores_one_by_one(double fair, Rows[FastLanes]* rows) noexcept nogil:
+    """An infinity leaves the block to `wide`."""
+    cdef FastLanes like = rows.zero, values = like, undefined = like
+    cdef FastLanes truths = get_samples(rows, TRUTH, like)
+    cdef const void* pred = rows.block.at[<int>PRED]
+    cdef const void* absent = rows.block.at[<int>PARAMETER]
+    cdef void* grad = rows.block.at[<int>GRAD]
+    cdef Py_ssize_t lane, i, at, present, n = rows.block.classes
+    cdef Ensemble e = ensemble_in(rows.block.scratch, n, grad != NULL)
+    cdef double y, factor
+    cdef int has_nan
     for lane in range(rows.filled):
-        at, y = rows.group_start + lane * n, first_lane(broadcast(truths, &truths, lane))
+        if not rows.live_bits >> lane & 1:
+            continue
+        at, y, present = rows.group_start + lane * n, number_at(like, &truths, lane), n
         for i in range(n):
-            keys[i] = key_of(singles[at + i] if FastLanes is f32 else doubles[at + i])
-        sort_keys(keys, n)
-        total = ExactSum(0, 0)
-        for i in range(n):
-            miss = value_of(keys[i]) - y
-            add_exactly((partners * (miss > 0) - (i + 0.5 - 0.5 * fair)) * miss, &total)
-        miss = (total.head + total.error) / (n * partners * 0.5)
-        store_first_lane(splat(values, miss), &values, lane)
+            e.members[i] = number_at(like, pred, at + i)
+        for i in range(n if absent else 0):
+            if number_at(like, absent, at + i):
+                e.members[i], present = INFINITY, present - 1
+        if not (deal(&e) and e.count == present > fair and y == y):
+            has_nan = y != y or present == fair
+            for i in range(n):
+                has_nan |= e.members[i] != e.members[i]
+            store_first_lane(like + 1.0, &undefined, lane)
+            rows.failure[0] |= not has_nan
+            continue
+        sort_crowds(e)
+        finish_sort(e)
+        store_first_lane(splat(like, score_of(e, y, fair)), &values, lane)
+        if grad:
+            factor = number_at(like, &rows.factor, lane) + number_at(like, &rows.factor_error, lane)
+            put_slopes(e, y, fair, factor)
+            for i in range(n):
+                store_first_lane(splat(like, e.members[i]), grad, at + i)
+    set_aside_as_nan(rows, undefined != 0.0)
     return values
 
 
-cdef Lanes ensemble_crps(const Settings* settings, Walk* walk, Rows[Lanes]* rows) noexcept nogil:
+cdef Lanes scores_of_group(const Settings* settings, Walk* walk, Rows[Lanes]* rows) noexcept nogil:
     cdef Py_ssize_t i, n = rows.block.classes
     cdef Lanes* x = <Lanes*>rows.block.scratch
     cdef Lanes* places = x + n if rows.block.at[<int>GRAD] else <Lanes*>NULL
@@ -202,8 +212,11 @@ cdef Lanes ensemble_crps(const Settings* settings, Walk* walk, Rows[Lanes]* rows
     cdef Mask[Lanes] has_nan = y != y
     cdef Sum[Lanes] total = empty_sum(y)
     if Lanes is not wide and Walk is ClassLanes:
-        if has_too_few_ensembles(&rows.block):
-            return values_one_by_one(settings.fair, rows)
+        if n >> 31:  # The buckets count in 32 bits.
+            redo_samples(rows, rows.live)
+            return rows.zero
+        if n > MOST_FOR_NETWORK or 2 * rows.block.count < width(y):
+            return scores_one_by_one(settings.fair, rows)
     read_members(walk, rows, rows.block.at[<int>PRED], x)
     if rows.block.at[<int>PARAMETER]:
         read_members(walk, rows, rows.block.at[<int>PARAMETER], spare)
@@ -235,6 +248,11 @@ cdef Lanes ensemble_crps(const Settings* settings, Walk* walk, Rows[Lanes]* rows
     if places:
         find_slopes(rows, x, &y, &count, &partners, spare)
         scatter_slopes(walk, rows, spare, places)
+    return value
+
+
+cdef Lanes ensemble_crps(const Settings* settings, Walk* walk, Rows[Lanes]* rows) noexcept nogil:
+    cdef Lanes value = scores_of_group(settings, walk, rows)
     if rows.block.at[<int>HESS]:
         put_constant(walk, rows, rows.block.at[<int>HESS], &rows.zero)
     return value

@@ -2,7 +2,7 @@
 
 from libc.math cimport INFINITY
 
-from fastloss._kernels.block cimport DIRECTION, GRAD, HESS, PRED, TRUTH, column_at
+from fastloss._kernels.block cimport DIRECTION, GRAD, HESS, PRED, TRUTH, Block, Slot, column_at
 from fastloss._kernels.loops.rows.partials cimport (
     Partials, add_step, clear_partials, maxima_of, store_partial_max, store_partial_sum, sums_of
 )
@@ -13,6 +13,18 @@ from fastloss._kernels.loops.rows.walk cimport (
 from fastloss._kernels.loops.sums cimport Sum, empty_sum
 from fastloss._kernels.math.arithmetic cimport by_precision, mul_or_redo
 from fastloss._kernels.simd cimport *
+
+
+cdef enum:
+    RUN = 8  # Steps that are added plainly, before their sum joins a compensated one.
+
+
+cdef inline Py_ssize_t runs_of(Rows[Lanes]* rows) noexcept nogil:
+    return (rows.steps + RUN - 1) // RUN
+
+
+cdef inline Py_ssize_t end_of_run(Rows[Lanes]* rows, Py_ssize_t run) noexcept nogil:
+    return min((run + 1) * RUN, rows.steps)
 
 
 cdef Lanes worst_entries(
@@ -59,8 +71,8 @@ cdef Lanes dot_products(
     rows = private_copy(rows, &room)
     cdef Partials[Lanes] all_ab, all_aa, all_bb
     cdef Sum[Lanes] ab, aa, bb
-    cdef Lanes x, y
-    cdef Py_ssize_t member, step
+    cdef Lanes x, y, xy, xx, yy
+    cdef Py_ssize_t member, run, step
     clear_partials(walk, rows, &all_ab)
     clear_partials(walk, rows, &all_aa)
     clear_partials(walk, rows, &all_bb)
@@ -68,12 +80,15 @@ cdef Lanes dot_products(
         if not enter(walk, rows, member):
             continue
         ab = aa = bb = empty_sum(x)
-        for step in range(rows.steps):
-            prefetch_upcoming(walk, rows, step)
-            x, y = get(walk, rows, a, step, rows.zero), get(walk, rows, b, step, rows.zero)
-            add_step(walk, x * y, &ab, step)
-            add_step(walk, x * x, &aa, step)
-            add_step(walk, y * y, &bb, step)
+        for run in range(runs_of(rows)):
+            xy = xx = yy = rows.zero
+            for step in range(run * RUN, end_of_run(rows, run)):
+                prefetch_upcoming(walk, rows, step)
+                x, y = get(walk, rows, a, step, rows.zero), get(walk, rows, b, step, rows.zero)
+                xy, xx, yy = mul_add(x, y, xy), mul_add(x, x, xx), mul_add(y, y, yy)
+            add_step(walk, xy, &ab, run)
+            add_step(walk, xx, &aa, run)
+            add_step(walk, yy, &bb, run)
         store_partial_sum(walk, rows, &ab, &all_ab)
         store_partial_sum(walk, rows, &aa, &all_aa)
         store_partial_sum(walk, rows, &bb, &all_bb)
@@ -94,8 +109,8 @@ cdef Lanes squared_chords(Walk* walk, Rows[Lanes]* rows, Angle[Lanes]* angle) no
     rows = private_copy(rows, &room)
     cdef Partials[Lanes] chords
     cdef Sum[Lanes] total
-    cdef Lanes cosine, truth_scale, pred_scale, grad_scale, y, p
-    cdef Py_ssize_t member, step
+    cdef Lanes cosine, truth_scale, pred_scale, grad_scale, y, p, part
+    cdef Py_ssize_t member, run, step
     clear_partials(walk, rows, &chords)
     for member in range(members(walk, rows)):
         if not enter(walk, rows, member):
@@ -104,13 +119,16 @@ cdef Lanes squared_chords(Walk* walk, Rows[Lanes]* rows, Angle[Lanes]* angle) no
         truth_scale = of_member(walk, rows, &angle.truth_scale)
         pred_scale = of_member(walk, rows, &angle.pred_scale)
         grad_scale = of_member(walk, rows, &angle.grad_scale)
-        for step in range(rows.steps):
-            y = get(walk, rows, rows.block.at[<int>TRUTH], step, rows.zero) * truth_scale
-            p = get(walk, rows, rows.block.at[<int>PRED], step, rows.zero) * pred_scale
-            add_step(walk, (p - y) * (p - y), &total, step)
-            if rows.block.at[<int>GRAD]:
-                y = mul_add(p, cosine, -y) * grad_scale
-                put_result(walk, rows, rows.block.at[<int>GRAD], step, y)
+        for run in range(runs_of(rows)):
+            part = rows.zero
+            for step in range(run * RUN, end_of_run(rows, run)):
+                y = get(walk, rows, rows.block.at[<int>TRUTH], step, rows.zero) * truth_scale
+                p = get(walk, rows, rows.block.at[<int>PRED], step, rows.zero) * pred_scale
+                part = mul_add(p - y, p - y, part)
+                if rows.block.at[<int>GRAD]:
+                    y = mul_add(p, cosine, -y) * grad_scale
+                    put_result(walk, rows, rows.block.at[<int>GRAD], step, y)
+            add_step(walk, part, &total, run)
         store_partial_sum(walk, rows, &total, &chords)
     return sums_of(walk, rows, &chords)
 
@@ -165,50 +183,78 @@ cdef Lanes cosine_distance(Walk* walk, Rows[Lanes]* rows) noexcept nogil:
     return value
 
 
-cdef Lanes triplet(const Settings* settings, Walk* walk, Rows[Lanes]* rows) noexcept nogil:
-    cdef const void* anchor = rows.block.at[<int>PRED]
-    cdef const void* positive = column_at(&rows.block, PRED, 1)
-    cdef const void* negative = column_at(&rows.block, PRED, 2)
+cdef struct Triplets:
+    void* anchor
+    void* positive
+    void* negative
+
+
+cdef inline Triplets triplets_in(const Block* block, Slot slot) noexcept nogil:
+    return Triplets(block.at[<int>slot], column_at(block, slot, 1), column_at(block, slot, 2))
+
+
+cdef Lanes squared_distances(
+    Walk* walk, Rows[Lanes]* rows, Triplets given, Lanes* to_negative
+) noexcept nogil:
+    """From the anchor to the positive."""
+    cdef Rows[Lanes] room
+    rows = private_copy(rows, &room)
     cdef Partials[Lanes] all_near, all_far
-    cdef Sum[Lanes] near_squares, far_squares
-    cdef Lanes a, p, n, near, far, shortfall, pull, push
-    cdef Py_ssize_t member, step
+    cdef Sum[Lanes] near, far
+    cdef Lanes a, p, n, pp, nn
+    cdef Py_ssize_t member, run, step
     clear_partials(walk, rows, &all_near)
     clear_partials(walk, rows, &all_far)
     for member in range(members(walk, rows)):
         if not enter(walk, rows, member):
             continue
-        near_squares = far_squares = empty_sum(a)
+        near = far = empty_sum(a)
+        for run in range(runs_of(rows)):
+            pp = nn = rows.zero
+            for step in range(run * RUN, end_of_run(rows, run)):
+                a = get(walk, rows, given.anchor, step, rows.zero)
+                p = get(walk, rows, given.positive, step, rows.zero) - a
+                n = get(walk, rows, given.negative, step, rows.zero) - a
+                pp, nn = mul_add(p, p, pp), mul_add(n, n, nn)
+            add_step(walk, pp, &near, run)
+            add_step(walk, nn, &far, run)
+        store_partial_sum(walk, rows, &near, &all_near)
+        store_partial_sum(walk, rows, &far, &all_far)
+    to_negative[0] = sums_of(walk, rows, &all_far)
+    return sums_of(walk, rows, &all_near)
+
+
+cdef void put_triplet_slopes(
+    Walk* walk, Rows[Lanes]* rows, Triplets given, Triplets grads, Lanes* pulls, Lanes* pushes
+) noexcept nogil:
+    cdef Rows[Lanes] room
+    rows = private_copy(rows, &room)
+    cdef Lanes a, p, n, pull, push
+    cdef Py_ssize_t member, step
+    for member in range(members(walk, rows)):
+        if not enter(walk, rows, member):
+            continue
+        pull, push = of_member(walk, rows, pulls), of_member(walk, rows, pushes)
         for step in range(rows.steps):
-            a = get(walk, rows, anchor, step, rows.zero)
-            p = get(walk, rows, positive, step, rows.zero) - a
-            n = get(walk, rows, negative, step, rows.zero) - a
-            add_step(walk, p * p, &near_squares, step)
-            add_step(walk, n * n, &far_squares, step)
-        store_partial_sum(walk, rows, &near_squares, &all_near)
-        store_partial_sum(walk, rows, &far_squares, &all_far)
-    near = length_of(walk, rows, sums_of(walk, rows, &all_near), positive, anchor)
-    far = length_of(walk, rows, sums_of(walk, rows, &all_far), negative, anchor)
+            a = get(walk, rows, given.anchor, step, rows.zero)
+            p = mul_or_redo(pull, get(walk, rows, given.positive, step, rows.zero) - a)
+            n = mul_or_redo(push, a - get(walk, rows, given.negative, step, rows.zero))
+            put_result(walk, rows, grads.anchor, step, 0.0 - (p + n))
+            put_result(walk, rows, grads.positive, step, p)
+            put_result(walk, rows, grads.negative, step, n)
+
+
+cdef Lanes triplet(const Settings* settings, Walk* walk, Rows[Lanes]* rows) noexcept nogil:
+    cdef Triplets given = triplets_in(&rows.block, PRED)
+    cdef Lanes far, near = squared_distances(walk, rows, given, &far), shortfall
+    near = length_of(walk, rows, near, given.positive, given.anchor)
+    far = length_of(walk, rows, far, given.negative, given.anchor)
     shortfall = (near - far) + settings.margin
     if Lanes is wide:
         set_aside_as_nan(rows, shortfall != shortfall)
     shortfall = where(shortfall > 0.0, shortfall, 0.0)
-    if not rows.block.at[<int>GRAD]:
-        return shortfall
-
-    cdef void* for_positive = column_at(&rows.block, GRAD, 1)
-    cdef void* for_negative = column_at(&rows.block, GRAD, 2)
-    near = weighted(rows, where(shortfall > 0.0, inverse_or_zero(near), 0.0))
-    far = weighted(rows, where(shortfall > 0.0, inverse_or_zero(far), 0.0))
-    for member in range(members(walk, rows)):
-        if not enter(walk, rows, member):
-            continue
-        pull, push = of_member(walk, rows, &near), of_member(walk, rows, &far)
-        for step in range(rows.steps):
-            a = get(walk, rows, anchor, step, rows.zero)
-            p = mul_or_redo(pull, get(walk, rows, positive, step, rows.zero) - a)
-            n = mul_or_redo(push, a - get(walk, rows, negative, step, rows.zero))
-            put_result(walk, rows, rows.block.at[<int>GRAD], step, 0.0 - (p + n))
-            put_result(walk, rows, for_positive, step, p)
-            put_result(walk, rows, for_negative, step, n)
+    if rows.block.at[<int>GRAD]:
+        near = weighted(rows, where(shortfall > 0.0, inverse_or_zero(near), 0.0))
+        far = weighted(rows, where(shortfall > 0.0, inverse_or_zero(far), 0.0))
+        put_triplet_slopes(walk, rows, given, triplets_in(&rows.block, GRAD), &near, &far)
     return shortfall
