@@ -225,6 +225,12 @@ def jax_info_nce(symmetric: bool, jax: Any, optax: Any, *vectors: Any) -> Any:
     return sum(means) / len(axes) - (q * k).sum(1).mean() / 0.07
 
 
+def stream(constants: int, *arrays: np.ndarray) -> list[Call]:
+    """Read every array, and write as much as the gradients take."""
+    reads = [*arrays] if constants else [np.concatenate(arrays)]
+    return import_module("benchmarks.limits").stream(reads, 1)
+
+
 def row_cases() -> Iterator[Case]:
     classes, vectors = [(30, 10), (100_000, 10), (2_000, 1_000)], [(32, 64), (8_000, 384)]
     for name, data, constants, formulas, shapes in [
@@ -245,8 +251,21 @@ def row_cases() -> Iterator[Case]:
                 partial(data, shape),
                 direct(getattr(fastloss, name), return_grad=True),
                 {"NumPy": direct(formulas[0]), **autograds(*formulas[1:], constants)},
+                limits={"memory": partial(stream, constants)} if shape == vectors[-1] else {},
                 quick=shape == shapes[-1],
             )
+
+
+def three_products(q: np.ndarray, k: np.ndarray) -> Call:
+    """Those of the logits and the two gradients, into memory that is there already."""
+    logits, grads = np.empty((len(q), len(k)), q.dtype), np.empty((2, *q.shape), q.dtype)
+
+    def call() -> None:
+        np.matmul(q, k.T, out=logits)
+        np.matmul(logits, k, out=grads[0])
+        np.matmul(logits.T, q, out=grads[1])
+
+    return call
 
 
 def info_nce_cases() -> Iterator[Case]:
@@ -261,6 +280,7 @@ def info_nce_cases() -> Iterator[Case]:
                 "NumPy": lambda *data, f=formulas[0]: any_thread_count(partial(f, *data)),
                 **autograds(*formulas[1:], 0),
             },
+            limits={"three products": three_products},
         )
 
 

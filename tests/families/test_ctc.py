@@ -227,7 +227,7 @@ def test_bad_input_is_named(change, message):
 
 def test_what_is_refused():
     z = np.zeros((2, 4, 3))
-    with pytest.raises(ValueError, match="overlaps part of y_pred"):
+    with pytest.raises(ValueError, match="overlaps y_pred in part"):
         ctc([[1], [1]], z, return_grad=True, out=z[::-1])
     with pytest.raises(TypeError, match="no second derivatives"):
         fastloss.CTC().bind([[1], [1]]).hessp(z, z)

@@ -1,6 +1,8 @@
 """The multiclass hinge, the ensemble CRPS and the losses of embeddings."""
 
 import itertools
+import math
+from functools import partial
 
 import numpy as np
 import pytest
@@ -219,6 +221,29 @@ def test_ensembles_too_large_for_the_lanes(isa, dtype, fair):
 
 
 @both_dtypes
+@pytest.mark.parametrize("fair", [False, True])
+def test_large_ensembles_however_they_are_spread(isa, dtype, fair):
+    m, rng = 3001, np.random.default_rng(0)
+    z = rng.normal(size=m)
+    rain, crowds = np.maximum(z, 0) ** 4, z.round() + 1e-5 * rng.random(m)
+    x = np.array([z, rain, np.exp(9 * z), crowds, 0 * z, z * 1e-30, z * 1e30], dtype)
+    x = np.ma.array([x, x], mask=[np.zeros(x.shape), rng.random(x.shape) < 0.3]).reshape(-1, m)
+    x.data[x.mask], y, weights = np.nan, np.zeros(len(x), dtype), np.arange(len(x)) + 1.0
+    options = {"fair": fair, "reduction": "none", "sample_weight": weights}
+    values, grad = ensemble_crps(y, x, return_grad=True, **options)
+    assert_array_equal(ensemble_crps(y, x, **options), values)
+    assert not grad[x.mask].any()
+    eps = 4 * float(np.finfo(dtype).eps)
+    for row, weight, value, slopes in zip(x, weights, values, grad, strict=True):
+        own = row.compressed().astype(float)
+        ordered, n = np.sort(own), len(own)
+        lead = ordered.searchsorted(own) + ordered.searchsorted(own, "right") - n
+        expected = ((n - fair) * np.sign(own) - lead) / (n * (n - fair)) * weight
+        assert_allclose(slopes[~row.mask], expected, rtol=eps)
+        assert value == pytest.approx(math.fsum(expected * own), rel=eps, abs=0)  # By homogeneity.
+
+
+@both_dtypes
 def test_vectors_of_any_length(isa, dtype):
     y = np.array([[3, 4]] * 40, dtype)
     for size in (1e-9, 1e-30, 1e30, *((1e-300, 1e300) if dtype is np.float64 else ())):
@@ -252,6 +277,34 @@ def test_further_keys_and_several_blocks(case, monkeypatch):
     assert_as_oracle(case, [queries[:1], keys])
     monkeypatch.setattr("fastloss._losses.blocks.block_rows", lambda *_: 3)
     assert_as_oracle(case, [queries[:8], keys], sample_weight=np.arange(8))
+
+
+@both_dtypes
+@pytest.mark.parametrize("temperature", [0.07, 0.01, 1e-3, 1e-5])
+@pytest.mark.parametrize("features", [2, 37])
+def test_both_ways_is_the_mean_of_each_way(isa, dtype, temperature, features, monkeypatch):
+    """With two features, the blocks of logits are computed twice instead of kept."""
+    monkeypatch.setattr("fastloss._losses.blocks.block_rows", lambda *_: 70)
+    queries, keys = draw("clip", 150, features, dtype)
+    loss = partial(info_nce, temperature=temperature, return_grad=True)
+    value, grads = loss(queries, keys + queries, symmetric=True)
+    precise = queries.astype(float), (keys + queries).astype(float)
+    (one, forth), (other, back) = loss(*precise), loss(*precise[::-1])
+    eps = 8 * float(np.finfo(dtype).eps) / temperature  # A logit's own rounding.
+    assert value == pytest.approx((one + other) / 2, rel=eps)
+    expected = np.add(forth, back[::-1]) / 2
+    assert_allclose(grads, expected, atol=eps * abs(expected).max())
+
+
+@both_dtypes
+@pytest.mark.parametrize("temperature", [1 / 32, 1 / 64])
+@pytest.mark.parametrize("weight", [1, 2.0**-40, 2.0**90])
+def test_confident_pairs_keep_their_digits(dtype, temperature, weight):
+    vectors, rest = np.eye(3, dtype=dtype), math.exp(-1 / temperature)
+    options = {"temperature": temperature, "symmetric": True, "reduction": "sum"}
+    value, grads = info_nce(vectors, vectors, sample_weight=weight, return_grad=True, **options)
+    assert value == pytest.approx(6 * rest * weight, rel=1e-5, abs=1e-44)
+    assert grads[0][0, 1] == pytest.approx(rest / temperature * weight, rel=1e-5, abs=1e-37)
 
 
 def test_info_nce_keeps_no_table_of_logits():

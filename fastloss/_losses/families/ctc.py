@@ -17,8 +17,9 @@ from fastloss._losses.families.transcripts import (
     lengths_under_mask,
     read_lengths,
 )
-from fastloss._losses.own_call import FirstOrderLoss, Weighing, check_gradient_buffer
+from fastloss._losses.own_call import FirstOrderLoss, check_gradient_buffer, plain_array
 from fastloss._losses.targets import frozen_copy
+from fastloss._losses.weighing import Weighing, filled
 
 _SPEC = Spec(
     links=("softmax",),
@@ -153,7 +154,7 @@ def _evaluate(
     out: Any = None,
     upstream: Any = None,
 ) -> Any:
-    scores = as_array(y_pred, "y_pred")
+    scores = plain_array(y_pred, "y_pred")
     if scores.ndim != 3 or not scores.shape[2]:
         raise ValueError(f"y_pred must have the shape (batch, time, classes), got {scores.shape}")
     count, frames, classes = scores.shape
@@ -178,7 +179,7 @@ def _evaluate(
             own, masked = lengths_under_mask(mask, own)
             masked &= np.asarray(limits) > 0
             skipped = masked if skipped is None else skipped | masked
-        lengths.append(np.full(count, limits, np.intp) if own is None else own)
+        lengths.append(filled(count, limits, np.intp) if own is None else own)
     if skipped is not None:
         weighing = Weighing(count, sample_weight, reduction, skipped)
     if weighing.kept is not None:  # No frames and no labels make a loss of 0.

@@ -1,22 +1,22 @@
 """Losses of the distances between vectors."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from fastloss._core.inputs import as_array, check_columns, column_names, float_type
 from fastloss._core.spec import Spec
 from fastloss._kernels.driver.call import Separate
 from fastloss._kernels.driver.kernel import Kernel, kernel_for
-from fastloss._losses import blocks, parameters
+from fastloss._losses import parameters
 from fastloss._losses.base import Array, Loss, Reduction
-from fastloss._losses.families.softmax import SoftmaxCrossEntropy
-from fastloss._losses.own_call import FirstOrderLoss, Weighing, check_gradient_buffer
+from fastloss._losses.own_call import FirstOrderLoss, check_gradient_buffer
+from fastloss._losses.similarities import Directions, pick_both_ways, pick_keys
 from fastloss._losses.targets import lined_up
+from fastloss._losses.weighing import Weighing
 
 _MODULE = "losses.distances_kernels"
-_BY_ROW, _BY_COLUMN = SoftmaxCrossEntropy(), SoftmaxCrossEntropy(axis=0)
 
 
 def _of_vectors(axis: int, *names: str) -> Spec:
@@ -65,8 +65,8 @@ class CosineDistance(Loss):
         if not mass:
             raise ValueError("best_constant needs at least one sample that is not skipped")
         shares = np.full(y.shape[:-1], 1.0) if weight is None else (weight / mass).astype(float)
-        total = shares[shares > 0] @ _Directions.of(y[shares > 0], np.float64).units
-        return _Directions.of(total[None], np.float64).units[0]
+        total = shares[shares > 0] @ Directions.of(y[shares > 0], np.float64).vectors
+        return Directions.of(total[None], np.float64).vectors[0]
 
 
 def triplet(
@@ -148,7 +148,8 @@ def info_nce(
     Both are tables of vectors, and each gets a gradient. Keys beyond the number of queries are
     further negatives. `symmetric` averages with picking query `i` for key `i`, as CLIP does. A zero
     vector has cosine 0 and gradient 0. A sample is a query with its key, so a weight of 0 or a mask
-    also takes that key from the negatives. The logits exist only a block of rows at a time.
+    also takes that key from the negatives. The logits exist only a block of rows at a time,
+    except that a symmetric gradient keeps up to 128 MiB of them.
 
     >>> fastloss.info_nce([[1, 0], [0, 0]], [[2, 0], [0, 5]], temperature=1, reduction="none")
     array([0.31326169, 0.69314718])
@@ -212,26 +213,28 @@ class InfoNCE(FirstOrderLoss):
     ) -> Any:
         tables = _read_tables(queries, keys)
         count = len(tables[0])
-        hidden = [
-            t.mask.any(axis=1) if hasattr(t, "mask") else np.zeros(len(t), bool) for t in tables
-        ]
-        skipped = hidden[0] | hidden[1][:count]
-        weighing = Weighing(count, sample_weight, reduction, skipped if skipped.any() else None)
+        skipped, further = None, np.ones(len(tables[1]) - count, bool)
+        if is_masked := any(hasattr(table, "mask") for table in tables):
+            hidden = [np.ma.getmaskarray(table).any(axis=1) for table in tables]
+            skipped, further = hidden[0] | hidden[1][:count], ~hidden[1][count:]
+        weighing = Weighing(count, sample_weight, reduction, skipped)
         factors = weighing.factors(upstream) if return_grad else None
         if out is not None:
             _check_outs(out, tables, sample_weight)
         rows: Any = [slice(None)] * 2
-        if weighing.kept is not None or hidden[1].any():
+        if weighing.kept is not None or is_masked:
             pairs = np.ones(count, bool) if weighing.kept is None else weighing.kept
-            rows = [pairs, np.concatenate([pairs, ~hidden[1][count:]])]
+            rows = [pairs, np.concatenate([pairs, further])]
 
         dtype = np.result_type(*map(float_type, tables))
+        length = self.temperature**-0.5  # Of vectors whose products are the logits.
         sides = [
-            _Directions.of(np.asarray(t)[own], dtype) for t, own in zip(tables, rows, strict=True)
+            Directions.of(np.asarray(t)[own], dtype, length)
+            for t, own in zip(tables, rows, strict=True)
         ]
         values = np.zeros(count)
-        values[rows[0]], slopes = self._of_units(
-            sides[0].units, sides[1].units, None if factors is None else factors[rows[0]]
+        values[rows[0]], slopes = (pick_both_ways if self.symmetric else pick_keys)(
+            *sides, None if factors is None else factors[rows[0]]
         )
         value = weighing.reduce(values, dtype)
         if not return_grad:
@@ -243,82 +246,11 @@ class InfoNCE(FirstOrderLoss):
             grad = side.pull_back(slope)
             if given is not None or len(grad) < len(table):
                 whole = np.empty(table.shape, float_type(table)) if given is None else given
-                whole[...] = 0
+                if len(grad) < len(table):
+                    whole[...] = 0
                 whole[own], grad = grad, whole
             grads.append(grad.astype(float_type(table), copy=False) if given is None else grad)
         return value, tuple(grads)
-
-    def _of_units(self, queries: Array, keys: Array, factors: Any) -> tuple[Any, Any]:
-        """Each pair's loss, and the gradients of their sum times `factors`."""
-        count, scale = len(queries), 1 / self.temperature
-        if not self.symmetric:
-            return _pick_own_row(queries, keys, scale, factors)
-        halves = None if factors is None else factors / 2
-        if 1 < count <= blocks.block_rows(count, blocks.Layer(keys, None)):
-            values, slopes = _pick_own_row(queries, keys, scale, halves, and_column=True)
-            return values / 2, slopes
-        values, slopes = _pick_own_row(queries, keys, scale, halves)
-        mirrored, more = _pick_own_row(keys[:count], queries, scale, halves)
-        if slopes:
-            slopes[0][...] += more[1]
-            slopes[1][:count] += more[0]
-        return (values + mirrored) / 2, slopes
-
-
-def _pick_own_row(
-    asking: Array, choices: Array, scale: float, factors: Any, and_column: bool = False
-) -> tuple[Any, Any]:
-    """The cross-entropies of rows of logits. `and_column` adds the columns', in one block."""
-    count, layer = len(asking), blocks.Layer(choices * scale, None)
-    values, labels = np.zeros(count), np.arange(count)
-    slopes = None if factors is None else (np.zeros_like(asking), np.zeros_like(choices))
-    if len(choices) < 2 or not count:  # There is nothing to choose, but a NaN still shows.
-        spoiled = 0 * (asking.sum() + choices.sum())
-        return values + spoiled, slopes and tuple(slope + spoiled for slope in slopes)
-    buffer = np.empty((blocks.block_rows(count, layer), len(choices)), choices.dtype)
-    for piece, block in blocks.blocks(asking, None, layer):
-        logits = layer.scores(block, buffer[: len(block)])
-        if slopes is None:
-            values[piece] = _BY_ROW(labels[piece], logits, reduction="none")
-            values += _BY_COLUMN(labels, logits[:, :count], reduction="none") if and_column else 0
-            continue
-        options: dict[str, Any] = {"reduction": "none", "upstream": factors[piece]}
-        if and_column:
-            mirrored, by_column = _BY_COLUMN.value_and_grad(labels, logits[:, :count], **options)
-        values[piece], _ = _BY_ROW.value_and_grad(labels[piece], logits, out=logits, **options)
-        if and_column:
-            values += mirrored
-            logits[:, :count] += by_column
-        np.matmul(logits, layer.coef, out=slopes[0][piece])
-        blocks.add_gradient(blocks.Layer(slopes[1], None), block * scale, logits)
-    return values, slopes
-
-
-class _Directions(NamedTuple):
-    units: NDArray[Any]
-    inverse_lengths: NDArray[Any]  # 0 for a zero vector.
-
-    @classmethod
-    @np.errstate(all="ignore")
-    def of(cls, table: NDArray[Any], dtype: Any) -> "_Directions":
-        table = table.astype(dtype, copy=False)
-        squares = np.vecdot(table, table)[:, None]
-        inverse = 1 / np.sqrt(squares)
-        units = table * inverse
-        limit = np.sqrt(np.finfo(dtype).max)
-        if (extreme := ~((squares > 1 / limit) & (squares < limit))[:, 0]).any():
-            peaks = abs(table[extreme]).max(axis=1, keepdims=True)
-            rescaled = np.where(peaks == 0, 0, table[extreme] / peaks)
-            lengths = np.maximum(np.linalg.norm(rescaled, axis=1, keepdims=True), 1)
-            units[extreme] = rescaled / lengths
-            inverse[extreme] = np.where(peaks == 0, 0, 1 / lengths / peaks)
-        return cls(units, inverse)
-
-    def pull_back(self, slopes: NDArray[Any]) -> NDArray[Any]:
-        """Turns the gradient for the unit vectors into that for the vectors."""
-        slopes -= self.units * np.vecdot(self.units, slopes)[:, None]
-        slopes *= self.inverse_lengths
-        return slopes
 
 
 def _read_tables(queries: Any, keys: Any) -> tuple[Any, Any]:

@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastloss._core import errors
-from fastloss._core.inputs import as_array
 from fastloss._kernels.arrays.ragged import joined
+from fastloss._losses.own_call import plain_array
 
 Indices = NDArray[np.intp]
 Flags = NDArray[np.bool_]
@@ -15,7 +15,7 @@ Flags = NDArray[np.bool_]
 
 def read_lengths(name: str, given: Any, limits: Any, count: int, kept: Flags | None) -> Indices:
     """One for each sequence, up to its limit. Those that are not `kept` become 0, unchecked."""
-    array = as_array(given, name)
+    array = plain_array(given, name)
     if array.shape not in ((), (count,), (count, 1)):
         raise ValueError(f"{name} has shape {array.shape}, but there are {count} sequences")
     if hasattr(array, "mask"):
@@ -56,11 +56,11 @@ class Transcripts(NamedTuple):
             getattr(y_true, "ndim", 1) == 1 and np.asarray(y_true).dtype == object
         )
         if not holds_rows:
-            padded = as_array(y_true, "y_true")
+            padded = plain_array(y_true, "y_true")
             if padded.ndim != 2:
                 raise _not_sequences(f"it has shape {padded.shape}")
             return cls(padded, padded.shape[1])
-        rows = [as_array(row, f"y_true[{i}]") for i, row in enumerate(y_true)]
+        rows = [plain_array(row, f"y_true[{i}]") for i, row in enumerate(y_true)]
         for i, row in enumerate(rows):
             if row.ndim != 1:
                 raise _not_sequences(f"y_true[{i}] has shape {row.shape}")
