@@ -6,6 +6,7 @@ the better of a matrix that is padded beforehand and, for lists, sums over segme
 
 from collections.abc import Callable, Iterator
 from functools import partial
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -162,6 +163,19 @@ def cases() -> Iterator[Case]:
         data, peers = partial(survival, *options), {"coxdev": coxdev}
         yield Case("coupled", f"Cox {name}", data, our_cox, peers, target=8, check=same_but_doubled)
 
+    for name, options in {
+        "300 rows": (300, 1000, 0, False),
+        "200,000 rows, delayed entry": (200_000, 3000, 0, True),
+    }.items():
+        yield Case(
+            "coupled",
+            f"Cox {name}, not bound",
+            partial(survival, *options),
+            lambda y, z, _: as_written(fastloss.CoxNLL().grad_and_hess, y, z, reduction="sum"),
+            {"coxdev": lambda *data: lambda: coxdev(*data)()},
+            check=same_but_doubled,
+        )
+
     losses = {
         "listwise": fastloss.ListwiseSoftmax(),
         "pairwise": fastloss.PairwiseLogistic(),
@@ -199,6 +213,7 @@ def cases() -> Iterator[Case]:
             partial(images, shape, softmax),
             partial(our_dice, softmax),
             {"torch.compile": partial(torch_dice, softmax), "JAX": partial(jax_dice, softmax)},
+            limits={"memory": lambda y, z: import_module("benchmarks.limits").stream([z, y], 1)},
         )
 
 

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from fastloss._core.groups import encode_groups
 from fastloss._core.inputs import as_array
+from fastloss._core.records import survival_table
 from fastloss._core.spec import Spec
 
 
@@ -18,7 +19,7 @@ def order_score(spec: Spec, y: Any, raw: NDArray[Any], weight: Any, groups: Any)
     """The concordance of a survival model, within any strata, or a ranking's mean NDCG."""
     from fastloss import metrics
 
-    y, first = as_array(y, "y"), raw[:, 0] if raw.ndim > 1 else raw
+    y, first = as_array(survival_table(spec, y, "y"), "y"), raw[:, 0] if raw.ndim > 1 else raw
     weights = np.ones(len(y))
     if weight is not None:
         weights *= np.ma.filled(as_array(weight, "sample_weight"), 0).ravel()

@@ -55,7 +55,7 @@ def test_upstream(problem):
     ahead, behind = (bound(z + step * v, reduction="none") @ upstream for step in (1e-6, -1e-6))
     grad = bound.value_and_grad(z, reduction="none", upstream=upstream)[1]
     assert np.vdot(grad, v) == pytest.approx((ahead - behind) / 2e-6, rel=1e-6)
-    with pytest.raises(ValueError, match="upstream must be a number"):
+    with pytest.raises(ValueError, match="a reduced loss takes one number"):
         bound.value_and_grad(z, upstream=upstream)
 
 

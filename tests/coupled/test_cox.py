@@ -17,6 +17,18 @@ def test_ties_in_any_order_and_at_any_offset(offset):
         assert cox_nll(y, z, reduction="sum") == pytest.approx(math.log(6), 1e-15)
 
 
+@pytest.mark.parametrize("fields", ["status time", "time status", "status stop start"])
+def test_records_of_a_time_and_an_event(fields):
+    loss, y, z, _ = survival(late="start" in fields)
+    columns = {"start": y[:, 0], "stop": y[:, -2], "time": y[:, -2], "status": y[:, -1] == 1}
+    records = np.rec.fromarrays([columns[name] for name in fields.split()], names=fields.split())
+    assert cox_nll(records, z) == loss.bind(records)(z) == cox_nll(y, z)
+    hidden = np.ma.array(z, mask=np.arange(len(z)) == 3)
+    assert cox_nll(records, hidden) == cox_nll(np.ma.array(records, mask=hidden.mask), z)
+    with pytest.raises(ValueError, match="an event that is boolean or named 'event'"):
+        cox_nll(np.zeros(3, "f8,f8"), z[:3])
+
+
 def test_no_events():
     value, grad = cox_nll([[1, 0], [2, 0]], [3.0, 4.0], return_grad=True)
     assert (value, grad.tolist()) == (0, [0, 0])

@@ -31,6 +31,27 @@ def test_many_tiles_and_pieces(Dice):
         assert_close(many[1] * 2000, np.tile(grad, 2000), 8, dtype)
 
 
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+@pytest.mark.parametrize("weighted", [False, True])
+def test_every_way_to_a_sigmoids_gradient(isa, dtype, weighted):
+    loss, y, z, data = overlap(SigmoidDice(axis=1), (2, 2, 1100), soft=True, weighted=weighted)
+    bound, z = loss.bind(y.astype(dtype), **data), z.astype(dtype)
+    if weighted:
+        z.swapaxes(1, 2)[data["sample_weight"] == 0] = np.nan
+    expected = bound.grad_and_hess(z)[0]
+    assert_close(bound.value_and_grad(z)[1], expected, 2, expected.dtype)
+    for out in np.empty_like(z, order="F"), z:
+        bound.value_and_grad(z, out=out)
+        np.testing.assert_allclose(
+            out, expected, 4 * np.finfo(dtype).eps, 4e-4 * np.finfo(dtype).eps
+        )
+
+
+def test_a_mask_without_the_axis_of_its_one_class():
+    loss, y, z, _ = overlap(SigmoidDice(axis=1), (3, 1, 5, 4))
+    np.testing.assert_equal(loss.value_and_grad(y[:, 0], z), loss.value_and_grad(y, z))
+
+
 def test_a_good_fit_keeps_its_digits():
     z = 40 * np.eye(2)
     for dtype in (np.float32, np.float64):

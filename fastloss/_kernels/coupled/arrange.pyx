@@ -17,6 +17,7 @@ cnp.import_array()
 
 cdef enum:
     BATCH_ROWS = 1024
+    SEARCHES = 64
 
 cdef struct Times:
     const double* table  # Rows of (time, event) or (start, stop, event).
@@ -40,15 +41,24 @@ cdef void sort_by_time(void* context, Segment stratum) noexcept nogil:
     sort_pairs(times.keys + stratum.start, times.order + stratum.start, stratum.n, stratum.scratch)
 
 
-cdef inline Py_ssize_t count_up_to(const int64_t* keys, Py_ssize_t n, int64_t key) noexcept nogil:
-    cdef Py_ssize_t below = 0, half
-    if not n:
-        return 0
-    while n > 1:
-        half = n // 2
-        below += half * (keys[below + half - 1] <= key)
-        n -= half
-    return below + (keys[below] <= key)
+cdef void find_entries(
+    const Times* times, Py_ssize_t row, Py_ssize_t end, Py_ssize_t first, Py_ssize_t count,
+    uint32_t* entries,
+) noexcept nogil:
+    """Among the `count` events' times from `first`. Binary searches run side by side to overlap."""
+    cdef int64_t[SEARCHES] starts
+    cdef const int64_t* keys = times.keys
+    cdef Py_ssize_t n, left, half, i
+    while row < end:
+        n, left = min(<Py_ssize_t>SEARCHES, end - row), count + 1
+        for i in range(n):
+            starts[i], entries[row + i] = time_key(times.table[3 * times.order[row + i]], 1), first
+        while left > 1:
+            half = left // 2
+            for i in range(n):
+                entries[row + i] += half * (keys[entries[row + i] + half - 1] <= starts[i])
+            left -= half
+        row += n
 
 
 def risk_sets(cnp.ndarray table, cnp.ndarray order, cnp.ndarray offsets):
@@ -73,7 +83,7 @@ def risk_sets(cnp.ndarray table, cnp.ndarray order, cnp.ndarray offsets):
     cdef cnp.ndarray batches = empty(n // BATCH_ROWS + 2, cnp.NPY_INTP)
     cdef const Py_ssize_t* at = <const Py_ssize_t*>offsets.data
     cdef Py_ssize_t* batch = <Py_ssize_t*>batches.data
-    cdef Py_ssize_t event = 0, tie = 0, time = 0, filled = 0, first, entry
+    cdef Py_ssize_t event = 0, tie = 0, time = 0, filled = 0, first
     batch[0] = 0
     with nogil:
         for s in range(count):
@@ -95,11 +105,8 @@ def risk_sets(cnp.ndarray table, cnp.ndarray order, cnp.ndarray offsets):
                     times.keys[time] = times.keys[i]  # The events' times move to the front.
                     time += 1
                 i = stop
-            for i in range(at[s], at[s + 1] if late else 0):
-                entry = count_up_to(
-                    times.keys + first, time - first, time_key(times.table[3 * times.order[i]], 1)
-                )
-                (<uint32_t*>entries.data)[i] = first + entry
+            if late:
+                find_entries(&times, at[s], at[s + 1], first, time - first, <uint32_t*>entries.data)
             if at[s + 1] - at[batch[filled]] >= BATCH_ROWS or s == count - 1:
                 filled += 1
                 batch[filled] = s + 1
@@ -116,6 +123,19 @@ def risk_sets(cnp.ndarray table, cnp.ndarray order, cnp.ndarray offsets):
         "batches": batches[:filled + 1],
         "batch_rows": offsets[batches[:filled + 1]],
     }
+
+
+def are_plain(Py_ssize_t length, cnp.ndarray pred not None, v, grad, second):
+    """Whether all but the Nones are contiguous vectors of this length, and of one float type."""
+    cdef int dtype = cnp.PyArray_TYPE(pred)
+    for array in (pred, v, grad, second):
+        if array is not None and not (
+            cnp.PyArray_CheckExact(array) and cnp.PyArray_TYPE(array) == dtype
+            and cnp.PyArray_ISCARRAY_RO(array)
+            and cnp.PyArray_NDIM(array) == 1 and cnp.PyArray_DIM(array, 0) == length
+        ):
+            return False
+    return dtype == cnp.NPY_DOUBLE or dtype == cnp.NPY_FLOAT
 
 
 cdef struct Taking:

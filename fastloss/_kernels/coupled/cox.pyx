@@ -371,25 +371,29 @@ def evaluate(
 
     With `residuals`, `second` gets minus the weighted score residuals of the feature `direction`.
     """
-    cdef Py_ssize_t n = sets.length, rows = len(sets.order), count = len(sets.batches) - 1, i
+    (
+        length, efron, order, entries, exits, event_rows, survivors, times, untied, ties, strata,
+        batches, batch_rows, weights, shares, lightest,
+    ) = sets[:]
+    cdef Py_ssize_t n = length, rows = len(order), count = len(batches) - 1, i
     cdef cnp.ndarray values = empty(count, cnp.NPY_DOUBLE), pending = empty(count, cnp.NPY_UINT8)
     cdef Job job = Job(
         RiskSets(
-            <const uint32_t*>data_of(sets.entries, cnp.NPY_UINT32),
-            <const uint32_t*>data_of(sets.exits, cnp.NPY_UINT32),
-            <const uint32_t*>data_of(sets.survivors, cnp.NPY_UINT32),
-            <const uint32_t*>data_of(sets.times, cnp.NPY_UINT32),
-            <const uint32_t*>data_of(sets.event_rows, cnp.NPY_UINT32),
-            <const uint8_t*>data_of(sets.untied, cnp.NPY_UINT8),
-            <const Tie*>data_of(sets.ties, cnp.NPY_UINT32),
-            sets.efron, NULL, NULL,
+            <const uint32_t*>data_of(entries, cnp.NPY_UINT32),
+            <const uint32_t*>data_of(exits, cnp.NPY_UINT32),
+            <const uint32_t*>data_of(survivors, cnp.NPY_UINT32),
+            <const uint32_t*>data_of(times, cnp.NPY_UINT32),
+            <const uint32_t*>data_of(event_rows, cnp.NPY_UINT32),
+            <const uint8_t*>data_of(untied, cnp.NPY_UINT8),
+            <const Tie*>data_of(ties, cnp.NPY_UINT32),
+            efron, NULL, NULL,
         ),
-        <const Start*>data_of(sets.strata, cnp.NPY_UINT32),
-        <const Py_ssize_t*>data_of(sets.batches, cnp.NPY_INTP),
-        <const Py_ssize_t*>data_of(sets.order, cnp.NPY_INTP),
-        <const double*>data_of(sets.weights, cnp.NPY_DOUBLE),
-        <const double*>data_of(sets.shares, cnp.NPY_DOUBLE),
-        sets.lightest < LIGHTEST,
+        <const Start*>data_of(strata, cnp.NPY_UINT32),
+        <const Py_ssize_t*>data_of(batches, cnp.NPY_INTP),
+        <const Py_ssize_t*>data_of(order, cnp.NPY_INTP),
+        <const double*>data_of(weights, cnp.NPY_DOUBLE),
+        <const double*>data_of(shares, cnp.NPY_DOUBLE),
+        <double>lightest < LIGHTEST,
         column_of(pred, n), column_of(direction, n), column_of(grad, n), column_of(second, n),
         residuals, factor, <double*>values.data, <uint8_t*>pending.data,
         thread_limit() if count == 1 and rows > TASK else 1,
@@ -404,11 +408,11 @@ def evaluate(
         with nogil:
             whole_batch(&job, Segment(0, 0, rows, 0, scratch.data))
     else:
-        for_each_segment(whole_batch, &job, sets.batch_rows, rows, cost)
+        for_each_segment(whole_batch, &job, batch_rows, rows, cost)
     for i in range(count):
         if job.pending[i]:
             cost = SegmentCost(50, row_arrays(&job) * sizeof(Scaled), besides * sizeof(Scaled))
-            for_each_segment(stratum_by_stratum, &job, sets.batch_rows, rows, cost)
+            for_each_segment(stratum_by_stratum, &job, batch_rows, rows, cost)
             break
     cdef ExactSum total = ExactSum(0, 0)
     for i in range(count):

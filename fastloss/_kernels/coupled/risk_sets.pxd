@@ -10,7 +10,7 @@
 from libc.stdint cimport uint8_t, uint32_t
 
 from fastloss._kernels.coupled.ranges cimport (
-    Ranges, add_to_ranges, range_scratch, sum_of_range, tabulate
+    Ranges, add_to_ranges, has_full_table, range_scratch, sum_of_range, tabulate
 )
 from fastloss._kernels.coupled.scaled cimport Number, number, plain
 
@@ -51,7 +51,9 @@ cdef inline Ranges ranges_of(const RiskSets* sets) noexcept nogil:
 cdef inline Py_ssize_t sums_scratch(const RiskSets* sets, Start first, Start end) noexcept nogil:
     """In numbers, for either sum over these strata."""
     cdef Py_ssize_t times = end.time - first.time
-    return times + range_scratch(times) if sets.entries else end.event - first.event + 1
+    if sets.entries:
+        return times + range_scratch(times, end.row - first.row) + 1
+    return end.event - first.event + 1
 
 
 cdef inline Number add_to_running(Number x, Number* head, Number* error) noexcept nogil:
@@ -125,6 +127,7 @@ cdef inline void sum_over_events(
     cdef Ranges ranges
     cdef Tie tie
     cdef double step, part
+    cdef bint is_full
     if sets.entries:
         ranges = ranges_of(sets)
         for j in range(origin, sets.end.event):
@@ -132,9 +135,10 @@ cdef inline void sum_over_events(
         for i in range(stratum.tie, sets.end.tie):
             tie = sets.ties[i]
             scratch[sets.times[tie.event] - ranges.origin] = sum_of(by_event + tie.event, tie.size)
-        tabulate(scratch, ranges.places, scratch + ranges.places)
+        tabulate(ranges, scratch, scratch + ranges.places)
+        is_full = has_full_table(ranges)
         for i in range(ranges.count):
-            head = sum_of_range(ranges, i, scratch, scratch + ranges.places)
+            head = sum_of_range(ranges, is_full, i, scratch, scratch + ranges.places)
             by_row[row + i] = times_risk(head, risks[row + i], squared)
     while not sets.entries and stratum != sets.end:
         head = error = zero

@@ -6,14 +6,16 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from fastloss._core import errors
-from fastloss._core.inputs import as_array, float_type
+from fastloss._core.inputs import float_type
 from fastloss._core.names import check_names, names_of
+from fastloss._core.records import survival_table
 from fastloss._core.spec import Spec
-from fastloss._kernels.driver.kernel import check_out
 from fastloss._losses import protocol
 from fastloss._losses.base import Array, BaseLoss, Reduction
 from fastloss._losses.bound import BoundLoss
+from fastloss._losses.own_call import check_gradient_buffer, is_same_view, plain_array
 from fastloss._losses.targets import frozen_copy
+from fastloss._losses.weighing import check_reduction, checked_upstream
 
 FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
 
@@ -34,15 +36,7 @@ class Request:
         factor = 1.0 if self.reduction != "mean" else 1 / mass if mass else 0.0
         if self.upstream is None:
             return factor
-        upstream = (
-            np.ma.filled(self.upstream, 0) if hasattr(self.upstream, "mask") else self.upstream
-        )
-        if not upstream.ndim:
-            return factor * float(upstream)
-        if self.reduction != "none" or upstream.shape != (values,):
-            each = f", or have the value's shape {(values,)}" if self.reduction == "none" else ""
-            raise ValueError(f"upstream must be a number{each}, but has shape {upstream.shape}")
-        return upstream.astype(np.float64)
+        return factor * checked_upstream(self.upstream, self.reduction, values)
 
     def reduced(self, values: Any, mass: float) -> Any:
         """From the loss of each group, or under a reduction from their sum as well."""
@@ -63,9 +57,9 @@ class BoundCoupled(BoundLoss):
             check_names(loss.spec, y_true, None, sample_weight)
             names = names_of(y_true), names_of(sample_weight)
             self._names = names if any(names) else None
-        self.y_true = _array(y_true, "y_true")
+        self.y_true = plain_array(y_true, "y_true")
         self.sample_weight = (
-            None if sample_weight is None else _array(sample_weight, "sample_weight")
+            None if sample_weight is None else plain_array(sample_weight, "sample_weight")
         )
         if keep:
             self.y_true = frozen_copy(self.y_true)
@@ -121,22 +115,21 @@ class BoundCoupled(BoundLoss):
         out: Array | None = None,
     ) -> Array:
         """The exact Hessian times `v`, which has `y_pred`'s shape."""
-        request = self._request(y_pred, _array(v, "v"), reduction, None)
+        request = self._request(y_pred, plain_array(v, "v"), reduction, None)
         product = request.second = self._output(request, out)
         self._compute(request)
         return _delivered(product, out)
 
     def _request(self, y_pred: Any, v: Any, reduction: Any, upstream: Any) -> Request:
-        if not (isinstance(reduction, str) and reduction in ("mean", "sum", "none")):
-            raise ValueError(f"reduction must be 'mean', 'sum' or 'none', got {reduction!r}")
+        check_reduction(reduction)
         if self._names and type(y_pred) is not np.ndarray:
             check_names(self.spec, self._names[0], y_pred, self._names[1])
-        pred = _array(y_pred, "y_pred")
+        pred = plain_array(y_pred, "y_pred")
         if v is not None:
             if v.shape != pred.shape:
                 raise ValueError(f"v has shape {v.shape}, but y_pred has shape {pred.shape}")
             v = v.filled(0) if hasattr(v, "mask") else v
-        upstream = None if upstream is None else _array(upstream, "upstream")
+        upstream = None if upstream is None else plain_array(upstream, "upstream")
         return Request(pred, v, reduction, upstream, None, None)
 
     def _output(self, request: Request, out: Any) -> Array:
@@ -148,36 +141,14 @@ class BoundCoupled(BoundLoss):
                 if pred.ndim == 1
                 else np.empty_like(pred, dtype, subok=False)
             )
-        check_out(out, pred)
-        inputs = {
-            "y_true": self.y_true,
-            "y_pred": None if _is_same_view(out, pred) else pred,
-            "sample_weight": self.sample_weight,
-            "v": None if _is_same_view(out, request.v) else request.v,
-            "upstream": request.upstream,
-        }
-        for name, array in inputs.items():
-            if array is not None and np.shares_memory(out, array):
-                raise ValueError(f"out overlaps {name}; it may only be the prediction itself, or v")
+        v = None if isinstance(out, np.ndarray) and is_same_view(out, request.v) else request.v
+        others = {"sample_weight": self.sample_weight, "v": v, "upstream": request.upstream}
+        check_gradient_buffer(out, pred, "y_pred", y_true=self.y_true, **others)
         return out
 
 
 def _is_plain(data: Any) -> bool:
     return data is None or type(data) is np.ndarray
-
-
-def _array(data: Any, name: str) -> NDArray[Any]:
-    return data if type(data) is np.ndarray and data.dtype.kind in "fiub" else as_array(data, name)
-
-
-def _is_same_view(a: NDArray[Any], b: NDArray[Any] | None) -> bool:
-    return a is b or (
-        b is not None
-        and np.may_share_memory(a, b)
-        and a.ctypes.data == b.ctypes.data
-        and a.strides == b.strides
-        and a.itemsize == b.itemsize
-    )
 
 
 def _delivered(result: Any, out: Any) -> Any:
@@ -272,7 +243,8 @@ class CoupledLoss(BaseLoss):
     def _for(self, y_true: Any, y_pred: Any, sample_weight: Any, groups: Any) -> BoundCoupled:
         """Bound for one call. A row that the prediction's mask hides may have any truth."""
         if hasattr(type(y_pred), "filled") and self.spec.class_axis is None:
-            y_true = masked_like(self.spec, _array(y_true, "y_true"), np.ma.getmaskarray(y_pred))
+            y_true = plain_array(survival_table(self.spec, y_true), "y_true")
+            y_true = masked_like(self.spec, y_true, np.ma.getmaskarray(y_pred))
         return self._bound(y_true, sample_weight, groups, False)
 
     def _as_function(

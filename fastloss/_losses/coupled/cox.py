@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from fastloss._core import errors
 from fastloss._core.groups import Indices
 from fastloss._core.names import check_columns
+from fastloss._core.records import survival_table
 from fastloss._core.runtime import kernels
 from fastloss._core.spec import Spec
 from fastloss._kernels.coupled import arrange
@@ -44,6 +45,7 @@ def cox_nll(
 
     `y_true` has the columns `(time, event)` or `(start, stop, event)`. The event is 1 if it was
     observed and 0 if censored, and a row is at risk after its start, up to and at its stop.
+    scikit-survival's records, with a boolean field for the event, will do too.
     `groups` are strata. Weights are case weights, and the mean divides by their sum over all rows.
 
     >>> fastloss.cox_nll([[1, 1], [1, 1], [2, 0]], [0.0, 0.0, 0.0], reduction="sum").round(5)
@@ -71,11 +73,11 @@ class CoxNLL(RowsLoss):
     def _bound(self, y_true: Any, sample_weight: Any, groups: Any, keep: bool) -> "BoundCox":
         if type(y_true) is not np.ndarray:
             check_columns("y_true", y_true, ("start", "stop", "event"), "the loss")
-        return BoundCox(self, y_true, sample_weight, groups, keep=keep)
+        return BoundCox(self, survival_table(_SPEC, y_true), sample_weight, groups, keep=keep)
 
 
 class RiskSets(NamedTuple):
-    """See _kernels/coupled/risk_sets.pxd and cox.pyx."""
+    """See _kernels/coupled/risk_sets.pxd, and cox.pyx, which reads them in this order."""
 
     length: int
     efron: bool
@@ -149,6 +151,8 @@ class BoundCox(BoundRows):
         total = kernels("coupled.cox").evaluate(
             self._sets, request.pred, request.v, factor, request.grad, request.second, False
         )
+        if request.second is not None:
+            return None
         return request.reduced((total + self._constant) * unit, self.mass)
 
     def score_products(self, y_pred: Array, features: Vector) -> Vector:

@@ -73,7 +73,8 @@ def sigmoid_dice(
 ) -> Any:
     """As `softmax_dice`, at `p = sigmoid(y_pred)`, for a `y_true` in [0, 1] of the same shape.
 
-    A vector is rows of one class, and so is any array with `axis=None`.
+    A vector is rows of one class, and so is any array with `axis=None`. If `axis` has length 1,
+    `y_true` may lack it.
 
     >>> fastloss.sigmoid_dice([1, 0], [0.0, -np.inf], alpha=1, beta=1)
     np.float64(0.5)
@@ -170,23 +171,24 @@ class Layout(NamedTuple):
     axis: int | None  # Of the classes.
     rows: errors.Shape
     order: tuple[int, ...]  # Of the axes, with the classes last.
-    grid: tuple[int, int]
+    shape: tuple[int, int, int]  # Before any turning.
     turned: bool  # Images of a few pooled rows each would not fill the registers.
 
     def classes_last(self, array: NDArray[Any]) -> NDArray[Any]:
         return array[..., None] if self.axis is None else array.transpose(self.order)
 
     def table(self, array: NDArray[Any]) -> NDArray[Any]:
-        array = array.reshape(self.grid + array.shape[len(self.rows) :])
+        array = array.reshape(self.shape[:2] + array.shape[len(self.rows) :])
         return array.swapaxes(0, 1) if self.turned else array
 
     def logits(self, array: NDArray[Any]) -> NDArray[Any]:
-        return self.table(self.classes_last(np.asarray(array)))
+        array = self.classes_last(np.asarray(array)).reshape(self.shape)
+        return array.swapaxes(0, 1) if self.turned else array
 
     def write_back(self, table: NDArray[Any], out: NDArray[Any]) -> None:
         """In case `logits(out)` had to be a copy."""
-        if not np.may_share_memory(out, table):
-            out = self.classes_last(out)
+        if table.base is not out and not np.may_share_memory(out, table):
+            out = self.classes_last(np.asarray(out))
             out[...] = (table.swapaxes(0, 1) if self.turned else table).reshape(out.shape)
 
 
@@ -208,13 +210,15 @@ def _layout(shape: errors.Shape, axis: int | None, softmax: bool, per_sample: bo
     split = 1 if per_sample else 0 if axis is None or axis == len(rows) else axis
     grid = math.prod(rows[:split]), math.prod(rows[split:])
     turned = not per_sample and grid[1] < min(_FEWEST_ROWS, grid[0])
-    return Layout(axis, rows, (*others, axis or 0), grid, turned)
+    classes = 1 if axis is None else shape[axis]
+    return Layout(axis, rows, (*others, axis or 0), (*grid, classes), turned)
 
 
 class BoundDice(BoundCoupled):
     def __init__(self, loss: Any, y_true: Any, sample_weight: Any, *, keep: bool) -> None:
         super().__init__(loss, y_true, sample_weight, keep=keep)
         self._softmax = loss.spec.links == ("softmax",)
+        self._options = self._softmax, not loss.per_sample, loss.alpha, loss.beta, loss.smooth
         self._ignore_index = getattr(loss, "ignore_index", None)
         self._latest: tuple[Any, ...] = (None,)  # A shape of logits, and the targets for it.
         if keep and self._softmax:
@@ -231,7 +235,7 @@ class BoundDice(BoundCoupled):
         y, weight, (axis, rows, *_) = self.y_true, self.sample_weight, self._layout(shape)
         rules, own_shape = _cross_entropy(axis, self._ignore_index), shape
         if not self._softmax and axis is not None:
-            if y.shape != shape and not (shape[1:] == (1,) and y.shape == shape[:1]):
+            if y.shape != shape and not (shape[axis] == 1 and y.shape == rows):
                 raise errors.shapes_differ("y_true", y.shape, "y_pred", shape)
             if shape[axis] == 1:  # The softmax's rules would read that truth as class indices.
                 rules, own_shape, y = _cross_entropy(None, None), rows, y.reshape(rows)
@@ -278,26 +282,23 @@ class BoundDice(BoundCoupled):
         if not pred.size and request.reduction == "mean":
             raise empty_mean(pred.shape)
         logits, v = layout.logits(pred), None if v is None else layout.logits(v)
-        options = self._softmax, not loss.per_sample, loss.alpha, loss.beta, loss.smooth
-        Overlap, converters = (
-            kernels("coupled.dice").Overlap,
-            kernels("arrays.convert").converters(),
-        )
-        overlap = Overlap(converters, logits, y, weight, v, *options)
+        grad = None if request.grad is None else layout.logits(request.grad)
+        second = None if request.second is None else layout.logits(request.second)
+        Overlap = kernels("coupled.dice").Overlap
+        converters = kernels("arrays.convert").converters()
+        overlap = Overlap(converters, logits, y, weight, v, grad, second, *self._options)
         if overlap.faulty:
             if not hasattr(pred, "mask"):
                 self._checked_targets(pred.shape, None)
-            # It passed, so it is out of range only by rounding.
-            overlap = Overlap(converters, logits, y.clip(0, 1), weight, v, *options)
+            y = y.clip(0, 1)  # It passed, so it is out of range only by rounding.
+            overlap = Overlap(converters, logits, y, weight, v, grad, second, *self._options)
 
         factor = request.factor(len(overlap.values), overlap.counted)
-        if request.grad is not None or request.second is not None:
-            grad = None if request.grad is None else layout.logits(request.grad)
-            second = None if request.second is None else layout.logits(request.second)
-            overlap.differentiate(factor, grad, second)
+        if grad is not None or second is not None:
+            overlap.differentiate(factor)
             for out, table in (request.grad, grad), (request.second, second):
                 if table is not None:
-                    layout.write_back(table, np.asarray(out))
+                    layout.write_back(table, out)
         return request.reduced(
             overlap.values if loss.per_sample else overlap.values[0], overlap.counted
         )

@@ -10,15 +10,16 @@ from numpy.typing import ArrayLike, NDArray
 from fastloss._core import errors
 from fastloss._core.groups import Groups, Indices, encode_groups
 from fastloss._core.inputs import float_type
+from fastloss._kernels.coupled.arrange import are_plain
 from fastloss._losses.base import Array
 from fastloss._losses.coupled.base import (
-    FLOATS,
     BoundCoupled,
     CoupledLoss,
     Request,
     empty_mean,
     masked_like,
 )
+from fastloss._losses.weighing import checked_weights
 
 Vector = NDArray[np.float64]
 
@@ -75,28 +76,13 @@ class BoundRows(BoundCoupled):
             self.counted = ~self.y_true.mask.reshape(self.length, -1).any(axis=1)
         if self.sample_weight is not None:
             self._read_weights(self.sample_weight)
+        self._takes_vectors = self.counted is None and len(self.shape) == 1 and self.length > 0
         self._arrange()
 
     def _read_weights(self, given: NDArray[Any]) -> None:
-        own = np.ma.filled(given, 0) if hasattr(given, "mask") else given
-        if len(self.shape) == 1 and own.shape == (*self.shape, 1):
-            own = own[:, 0]
-        own = own.reshape(own.shape + (1,) * (len(self.shape) - own.ndim))
-        lengths: errors.Shape = own.shape
-        if own.ndim > len(self.shape) or any(
-            length not in (1, wanted) for length, wanted in zip(lengths, self.shape, strict=True)
-        ):
-            raise errors.bad_weight_shape(given.shape, self.shape)
-        weights = np.empty(self.shape)
-        weights[...] = own
-        weights = weights.ravel()
-        if self.counted is not None:
-            weights[~self.counted] = 0
-        lightest, heaviest = weights.min(initial=math.inf), weights.max(initial=0)
-        if not (lightest >= 0 and heaviest < math.inf):
-            row = np.argmin((weights >= 0) & (weights < math.inf))
-            place = [*map(int, np.unravel_index(row, self.shape))]
-            raise errors.bad_value("sample_weight", given, place, "finite numbers, 0 or more")
+        skipped = None if self.counted is None else ~self.counted.reshape(self.shape)
+        weights = checked_weights(given, self.shape, skipped)[0].astype(np.float64, "C").ravel()
+        heaviest = weights.max(initial=0)
         if not 1e-15 < heaviest < 1e15 and heaviest:
             self.unit = math.ldexp(0.5, math.frexp(heaviest)[1])
             weights /= self.unit
@@ -120,21 +106,11 @@ class BoundRows(BoundCoupled):
         left = np.flatnonzero(offsets[1:] > offsets[:-1])
         return order[kept], np.append(offsets[left], offsets[-1]), left
 
-    def _is_ready(self, request: Request) -> bool:
-        """Whether its arrays can go to `_evaluate` as they are, as those of a fit's loop can."""
-        pred, dtype = request.pred, request.pred.dtype
-        if pred.shape != self.shape or pred.ndim != 1 or dtype not in FLOATS or not self.length:
-            return False
-        for array in pred, request.v, request.grad, request.second:
-            if array is not None and not (
-                type(array) is np.ndarray and array.dtype == dtype and array.flags.carray
-            ):
-                return False
-        return self.counted is None
-
     def _compute(self, request: Request) -> Any:
         pred, shape = request.pred, self.shape
-        if self._is_ready(request):
+        if self._takes_vectors and are_plain(
+            self.length, pred, request.v, request.grad, request.second
+        ):
             return self._evaluate(request)
         is_column = {pred.shape, shape} == {(self.length,), (self.length, 1)}
         if pred.shape != shape and pred.ndim and not is_column:
