@@ -12,6 +12,7 @@ from fastloss._core.extras import needs_extra
 from fastloss._core.groups import encode_groups
 from fastloss._core.inputs import check_columns, check_names, column_names
 from fastloss._linear.arguments import by_feature, check_loss
+from fastloss._linear.coupled import CoupledSamples
 from fastloss._linear.objective import MAX_ITER, TOL, LinearObjective, Objective
 from fastloss._losses import protocol
 from fastloss._losses.base import BaseLoss, Loss
@@ -38,6 +39,8 @@ with needs_extra("sklearn", "scikit-learn", module="linear_model"):
 
 __all__ = ["LinearClassifier", "LinearRegressor"]
 
+_FARTHEST_ORIGIN = 300  # Under half of the exponential's range.
+
 
 def _is_plain(data: Any) -> bool:
     return type(data) is np.ndarray and data.dtype.kind in "biuf" and data.size > 0
@@ -45,6 +48,16 @@ def _is_plain(data: Any) -> bool:
 
 class _FitObjective(LinearObjective):
     _checks_matrix_first = False  # The fit's first pass finds a NaN just as well.
+
+    def typical_score(self, w: NDArray[np.float64]) -> np.float64:
+        """Under a loss that couples rows."""
+        assert isinstance(self._data, CoupledSamples)
+        return self._data.scores(w, offset=False)[self._data.counted].mean()
+
+
+def _hazard_origin(typical_score: np.float64) -> np.float64:
+    """0, unless hazards relative to a row of zeros might overflow or vanish, as with years."""
+    return -typical_score if abs(typical_score) > _FARTHEST_ORIGIN else np.float64(0)
 
 
 class _LinearModel(BaseEstimator):
@@ -109,6 +122,11 @@ class _LinearModel(BaseEstimator):
             )
         if self.loss is not None:
             check_loss(self.loss, groups, whole_data=True)
+            if self.loss.spec.coupling == "groups" and groups is None:
+                raise ValueError(
+                    f"{type(self.loss).__name__} ranks within groups, so it needs groups=, a label "
+                    "for each row"
+                )
         X = self._matrix(X, reset=reset)
         given = y
         y, weight, options = self._targets(y, weight, reset=reset)
@@ -160,7 +178,10 @@ class _LinearModel(BaseEstimator):
         if fit.trouble:
             warnings.warn(fit.trouble, ConvergenceWarning, stacklevel=2)
         self.n_iter_, self.converged_ = max(fit.n_iter, 1), not fit.trouble
-        self._keep(*objective.unpack(fit.x))
+        coef, intercept = objective.unpack(fit.x)
+        if self.loss_.spec.coupling == "risk_sets" and self.fit_intercept:
+            intercept = _hazard_origin(objective.typical_score(fit.x))
+        self._keep(coef, intercept)
         return self
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -322,6 +343,12 @@ class LinearClassifier(ClassifierMixin, _LinearModel):
             raise ValueError(
                 f"a classifier needs a loss of logits or margins, such as SigmoidCrossEntropy, "
                 f"SoftmaxCrossEntropy or Hinge; got {self.loss_!r}"
+            )
+        renumbered = self.classes_.tolist() != list(range(count))
+        if renumbered and getattr(self.loss_, "ignore_index", None) is not None:
+            raise ValueError(
+                "a classifier renumbers the labels, so ignore_index would name another class; "
+                "give those rows a sample_weight of 0"
             )
         if self.class_weight is not None:
             weight = self._class_weighted(codes, weight)

@@ -203,8 +203,10 @@ class Objective:
         tol, l2 = parameters.positive("tol", tol), self._by_parameter(self._l2)
         if isinstance(self._data, CoupledSamples):
             fit = self._data.fit(each, l2, x0, tol, max_iter)
-            return fit._replace(x=self._whole(fit.x)), each
-        return solver.fit(self._data, self._fit_intercept, each, l2, x0, tol, max_iter), each
+            fit = fit._replace(x=self._whole(fit.x))
+        else:
+            fit = solver.fit(self._data, self._fit_intercept, each, l2, x0, tol, max_iter)
+        return fit.naming(self._names), each
 
     def solve(
         self,
@@ -220,7 +222,7 @@ class Objective:
         a share of the loss's own scale; a kinked loss gets 10,000 times that. If `converged` is
         False, a `ConvergenceWarning` says why.
         """
-        (x, n_iter, trouble), each = self._fit(l1, x0, tol, max_iter)
+        (x, n_iter, trouble, _), each = self._fit(l1, x0, tol, max_iter)
         if trouble:
             warnings.warn(trouble, ConvergenceWarning, stacklevel=2)
         value = self.value(x)

@@ -233,6 +233,22 @@ class Samples:
             raise not_finite_error(self.matrix, row, self.first_row)
         self._spoilt = spoilt
 
+    def check_truth(self) -> None:
+        """A regression loss passes NaN on, but a fit can make nothing of it."""
+        truth, weight, spec = self.targets.truth, self.targets.weight, self.loss.spec
+        # A truth of several columns may hold infinity, as a censored time does.
+        offending = np.isnan(truth) if len(spec.truths) > 1 else ~np.isfinite(truth)
+        if weight is not None:
+            offending.T[...] &= weight.T != 0
+        if offending.any():
+            first = np.argwhere(offending)[0].tolist()
+            at = ", ".join(map(str, first[:1] if spec.shares_truth else first))
+            censoring = "; a time that is censored on the right has inf" * (spec.survival == "time")
+            raise ValueError(
+                f"y[{at}] is {truth[tuple(first)]}, which cannot be fitted; drop that row or give "
+                f"it a sample_weight of 0{censoring}"
+            )
+
     def scores(self, w: Vector, *, offset: bool = True) -> Vector:
         result = scores(self.matrix, self.rows, w, self.outputs, False)
         if offset and self.offset is not None:

@@ -1,7 +1,7 @@
 """`solve`: which smooth problems to descend on, and in what order."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -26,6 +26,14 @@ class Fit(NamedTuple):
     x: Vector
     n_iter: int
     trouble: str | None  # Why it has not converged.
+    escaping: tuple[int, ...] = ()  # The features for which the trouble's "{columns}" stands.
+
+    def naming(self, names: tuple[Any, ...] | None) -> "Fit":
+        if not (self.trouble and self.escaping):
+            return self
+        shown = [repr(names[at] if names else at) for at in self.escaping[:8]]
+        listed = ", ".join(shown + ["..."] * (len(self.escaping) > 8))
+        return Fit(self.x, self.n_iter, self.trouble.format(columns=f"[{listed}]"))
 
 
 @_quietly
@@ -62,11 +70,14 @@ def minimise(problem: Problem, x0: Vector | None, tol: float, max_iter: int) -> 
         outcome = _fit_smooth(problem, x0, goal, max_iter)
     if outcome.ending is Ending.NOT_FINITE and isinstance(data, Samples):
         data.check_matrix()
+        data.check_truth()
     unfinished = outcome.ending in (Ending.STALLED, Ending.OUT_OF_STEPS) and measured.linked.all()
     if unfinished and problem.at(1000 * outcome.x).value < outcome.point.value:
         outcome = outcome._replace(ending=Ending.SEPARATED, heading=outcome.x)
     x = _shortest_equal(problem, outcome, goal)
-    return Fit(x, min(outcome.steps, max_iter), _trouble(problem, outcome, max_iter))
+    escaping = _escaping(problem, outcome.heading) if outcome.ending is Ending.SEPARATED else None
+    trouble = _trouble(outcome, escaping, max_iter)
+    return Fit(x, min(outcome.steps, max_iter), trouble, escaping or ())
 
 
 def _fit_smooth(problem: Problem, x0: Vector | None, goal: Goal, most_steps: int) -> Outcome:
@@ -174,17 +185,18 @@ def _shortest_equal(problem: Problem, outcome: Outcome, goal: Goal) -> Vector:
     return x
 
 
-def _trouble(problem: Problem, outcome: Outcome, max_iter: int) -> str | None:
+def _trouble(outcome: Outcome, escaping: tuple[int, ...] | None, max_iter: int) -> str | None:
     match outcome.ending:
         case Ending.CONVERGED:
             return None
         case Ending.OUT_OF_STEPS:
             return f"the fit has not converged in max_iter={max_iter} steps"
         case Ending.SEPARATED:
+            along = "the coefficients of X's columns {columns}" if escaping else "the intercept"
             return (
-                f"there is no minimum, as the data are separable: the loss falls for ever along "
-                f"{_escaping(problem, outcome.heading)}. Those parameters are "
-                "not estimates. An l2 penalty keeps coefficients finite"
+                "there is no minimum, as the data are separable: the loss falls for ever along "
+                f"{'some of the coefficients' if escaping is None else along}. Those parameters "
+                "are not estimates. An l2 penalty keeps coefficients finite"
             )
         case Ending.COLLINEAR:
             return "many columns of X are nearly collinear; drop some, or give an l2 penalty"
@@ -203,16 +215,13 @@ def _trouble(problem: Problem, outcome: Outcome, max_iter: int) -> str | None:
     )
 
 
-def _escaping(problem: Problem, heading: Vector | None) -> str:
-    """Names the columns that move the scores most."""
+def _escaping(problem: Problem, heading: Vector | None) -> tuple[int, ...] | None:
+    """The features that move the scores most, or None if that is not known."""
     if heading is None or problem.size > MOST_DENSE_PARAMETERS:
-        return "some of the coefficients"
+        return None
     table = heading.reshape(-1, problem.outputs)[: problem.features]
     if problem.units.ignores_shift:
         table = table - table.mean(axis=1, keepdims=True)
     reach = abs(table).max(axis=1) * np.sqrt(problem.design().diagonal()[: problem.features])
     columns = np.flatnonzero(reach > max(0.01 * reach.max(), 0.01 / math.sqrt(problem.data.count)))
-    if not len(columns):
-        return "the intercept"
-    listed = ", ".join(map(str, columns[:8])) + (", ..." if len(columns) > 8 else "")
-    return f"the coefficients of X's columns [{listed}]"
+    return tuple(columns.tolist())

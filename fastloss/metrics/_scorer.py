@@ -5,6 +5,11 @@ from importlib import import_module
 from types import ModuleType
 from typing import Any
 
+import numpy as np
+
+from fastloss._core.inputs import as_array
+from fastloss._losses import protocol
+from fastloss._losses.base import BaseLoss
 from fastloss.metrics import _classification as labels
 from fastloss.metrics import _probability as probability
 from fastloss.metrics import _ranking as ranking
@@ -95,8 +100,59 @@ def get_scorer_names() -> list[str]:
     return sorted({*_RECIPES, *sklearn_metrics("get_scorer_names").get_scorer_names()})
 
 
+_LINKS: dict[str, Callable[..., Any]] = {
+    "identity": np.positive,
+    "log": np.log,
+    "logit": lambda p: np.log(p) - np.log1p(-p),
+}
+
+
+def loss_of_predictions(
+    y_true: Any,
+    y_pred: Any,
+    *,
+    loss: Any,
+    sample_weight: Any = None,
+    offset: Any = None,
+    groups: Any = None,
+) -> float:
+    """`loss` of what a regressor's `predict` gives, which is the inverse link of the raw scores."""
+    raw, links = np.array(as_array(y_pred, "y_pred"), np.float64), loss.spec.links
+    if len(links) > 1 and raw.shape[1:] != (len(links),):
+        raise ValueError(
+            f"{loss!r} needs the predictions {', '.join(loss.spec.predictions)}, but the "
+            f"estimator's have shape {raw.shape}"
+        )
+    columns = raw.T if len(links) > 1 else [raw.T]
+    with np.errstate(divide="ignore"):
+        for column, link in zip(columns, links, strict=True):
+            column[...] = _LINKS[link](column)
+    if offset is not None:
+        shift = np.asarray(as_array(offset, "offset")).T
+        (raw.T if shift.shape == raw.T.shape else columns[0])[...] += shift.squeeze()
+    grouping = {} if groups is None else {"groups": groups}
+    return float(loss(y_true, raw, sample_weight=sample_weight, **grouping))
+
+
+def _scorer_of(loss: BaseLoss) -> Any:
+    spec = protocol.checked_spec(loss, whole_data=True)
+    binary = spec.truth_domain in ("probability", "sign") and len(spec.predictions) == 1
+    if binary or spec.per_class or spec.coupling == "overlap":
+        raise ValueError(
+            f"{loss!r} does not judge a regressor's predictions; score a classifier by a name, "
+            "such as 'neg_log_loss'"
+        )
+    make_scorer = sklearn_metrics("get_scorer").make_scorer
+    return make_scorer(loss_of_predictions, greater_is_better=False, loss=loss)
+
+
 def get_scorer(scoring: Any) -> Any:
-    """A scikit-learn scorer, for `scoring=`. A callable or None is returned as it is."""
+    """A scikit-learn scorer, for `scoring=`. A function or None is returned as it is.
+
+    That of a loss object is minus the loss of a regressor's predictions, with the links applied.
+    """
+    if isinstance(scoring, BaseLoss):
+        return _scorer_of(scoring)
     if scoring is None or callable(scoring):
         return scoring
     theirs = sklearn_metrics("get_scorer")

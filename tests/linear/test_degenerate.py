@@ -178,7 +178,7 @@ def test_a_loss_without_a_minimum():
         ({}, {"tol": 0}, "tol must be"),
         ({}, {"max_iter": 0}, "max_iter must be at least 1"),
         ({"sample_weight": [0, 0]}, {}, "every row is skipped"),
-        ({"y": [1, np.nan]}, {}, "NaN"),
+        ({"y": [1, np.nan]}, {}, r"y\[1\] is nan"),
     ],
 )
 def test_bad_arguments(made, options, message):

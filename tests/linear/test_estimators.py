@@ -1,5 +1,7 @@
 """The estimators, by scikit-learn's own checks and inside its tools."""
 
+import pickle
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -19,6 +21,7 @@ from storage import opened
 
 import fastloss
 from fastloss.linear_model import LinearClassifier, LinearRegressor
+from fastloss.metrics import get_scorer
 
 IRIS = load_iris(as_frame=True)
 NAMES = IRIS.target_names[IRIS.target]
@@ -150,3 +153,93 @@ def test_stored_estimators():
     classifier = opened("linear/classifier", lambda: LinearClassifier().fit(X, list("aababb")))
     assert list(classifier.predict(X[2:4])) == ["a", "b"]
     assert classifier.predict_proba(X[2:4])[:, 1] == approx([1 / 3, 2 / 3], rel=1e-6)
+
+
+def test_a_classifier_refuses_an_ignore_index_that_would_name_another_class():
+    model = LinearClassifier(fastloss.SoftmaxCrossEntropy(ignore_index=1), l2=0.1)
+    with pytest.raises(ValueError, match="ignore_index would name another class"):
+        model.fit(IRIS.data, IRIS.target + 1)
+
+
+def test_a_ranking_is_not_fitted_without_its_groups():
+    with pytest.raises(ValueError, match="needs groups="):
+        LinearRegressor(fastloss.ListwiseSoftmax()).fit(IRIS.data, IRIS.target)
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_hazards_stay_in_range_beside_a_column_of_years(sign):
+    rng = np.random.default_rng(0)
+    year = rng.integers(2000, 2005, (200, 1))
+    y = np.column_stack([rng.exponential(np.exp(sign * (year[:, 0] - 2000))), np.ones(200)])
+    model = LinearRegressor(fastloss.CoxNLL()).fit(year, y)
+    assert model.predict(year) == approx(np.exp((year - year.mean()) @ model.coef_))
+    assert get_scorer("concordance_index")(model, year, y) == model.score(year, y) > 0.7
+    near = sklearn.clone(model).fit(year - 2000, y)
+    assert near.intercept_ == 0
+    assert model.covariance(year, y) == approx(near.covariance(year - 2000, y))
+
+
+def test_separation_names_a_frames_columns():
+    X = pd.DataFrame({"age": np.arange(40) % 7, "{rare}": np.arange(40) == 1})
+    with pytest.warns(ConvergenceWarning, match=r"columns \['\{rare\}'\]"):
+        LinearClassifier().fit(X, np.arange(40) % 2)
+
+
+@pytest.mark.parametrize(
+    ("loss", "message"),
+    [
+        (fastloss.PoissonNLL(), r"y\[7\] is nan"),
+        (fastloss.GaussianNLL(), r"y\[7\] is nan"),
+        (fastloss.Pinball(quantile=[0.1, 0.9]), r"y\[7\] is nan"),
+        (fastloss.AFTNLL(), r"y\[7, 1\] is nan.*censored on the right has inf"),
+    ],
+    ids=repr,
+)
+def test_a_missing_target_is_named_unless_it_is_skipped(loss, message):
+    y = np.column_stack([np.arange(1.0, 151)] * len(loss.spec.truths))
+    y[[2, 7], -1] = np.nan
+    with pytest.raises(ValueError, match=message):
+        LinearRegressor(loss).fit(IRIS.data, y.squeeze(), sample_weight=np.arange(150) != 2)
+
+
+@pytest.mark.parametrize(
+    "loss",
+    [
+        fastloss.PoissonNLL(),
+        fastloss.GaussianNLL(),
+        fastloss.BetaNLL(),
+        fastloss.Pinball(quantile=[0.1, 0.9]),
+        fastloss.CoxNLL(),
+    ],
+    ids=repr,
+)
+def test_a_loss_scores_the_held_out_raw_scores(loss):
+    X, y = IRIS.data.to_numpy()[:, :3], IRIS.data.to_numpy()[:, 3] / 3
+    data = {"offset": np.cos(np.arange(150)) / 9, "sample_weight": np.arange(150) % 5}
+    if loss.spec.couples_rows:
+        y, data["groups"] = np.column_stack([y, np.ones(150)]), IRIS.target.to_numpy()
+    even, odd, wanted = np.arange(0, 150, 2), np.arange(1, 150, 2), dict.fromkeys(data, True)
+    with sklearn.config_context(enable_metadata_routing=True):
+        result = cross_validate(
+            LinearRegressor(loss).set_fit_request(**wanted),
+            X,
+            y,
+            cv=[(even, odd)],
+            scoring=pickle.loads(pickle.dumps(get_scorer(loss).set_score_request(**wanted))),
+            params=data,
+            return_estimator=True,
+            error_score="raise",
+        )
+    held_out = fastloss.LinearObjective(loss, X[odd], y[odd], **{k: data[k][odd] for k in data})
+    (model,) = result["estimator"]
+    expected = held_out.value(held_out.pack(model.coef_, model.intercept_))
+    assert result["test_score"] == approx([-expected], rel=1e-12)
+
+
+def test_what_a_loss_cannot_score():
+    for loss in fastloss.SigmoidCrossEntropy(), fastloss.Hinge(), fastloss.SoftmaxFocal():
+        with pytest.raises(ValueError, match="neg_log_loss"):
+            get_scorer(loss)
+    model = LinearRegressor().fit(IRIS.data, IRIS.target)
+    with pytest.raises(ValueError, match="needs the predictions mean, log_var"):
+        get_scorer(fastloss.GaussianNLL())(model, IRIS.data, IRIS.target)
