@@ -236,8 +236,10 @@ class _Plan(NamedTuple):
             _chunks.check_same_rows({name: len(chunks[name]) for name in self.unseen})
             shape[0] = len(chunks[self.unseen[0]])
 
-        # 0 is valid anywhere in a class loss, and 1 in any other.
-        stand_in = np.full((1,) * len(shape), 0 if self.loss.spec.per_class else 1)
+        # A number that is valid in every argument. A proportion may be neither 0 nor 1.
+        spec = self.loss.spec
+        valid = 0 if spec.per_class else 1 if spec.truth_domain == "sign" else 0.5
+        stand_in = np.full((1,) * len(shape), valid)
 
         def taken(name: str, *, repeated: bool = True) -> Any:
             if name not in self.widths or (name not in chunks and not repeated):
