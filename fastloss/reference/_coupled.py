@@ -76,6 +76,7 @@ def cox_nll(
             y = [truth.cells[at[0], k] for k in range(columns)]
             if None not in (*y, scores.cells[at]) and (weight := _weight_at(weights, at)):
                 require(y[0] >= 0 and y[-1] in (0, 1), f"y_true holds {y}")
+                require(y[-2] < math.inf or not y[-1], f"y_true holds {y}")
                 start = y[0] if columns == 3 else -math.inf
                 require(start < y[-2] or (start == y[-2] and not y[-1]), f"y_true holds {y}")
                 rows[at] = start, y[-2], y[-1], weight

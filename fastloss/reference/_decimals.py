@@ -4,11 +4,31 @@ Each is smooth far beyond that, so that a difference quotient of it is as good a
 """
 
 import math
-from decimal import Decimal
+from decimal import Decimal, getcontext
 from fractions import Fraction
-from functools import cache
+from functools import cache, lru_cache
 
 PI = Decimal("3.14159265358979323846264338327950288419716939937510582097494459230781640628620899")
+
+
+def exp(x: Decimal) -> Decimal:
+    """`x.exp()`, remembered: a formula and its difference quotients ask for the same ones again."""
+    return _exp(x, getcontext().prec)
+
+
+@lru_cache(maxsize=4096)
+def _exp(x: Decimal, digits: int) -> Decimal:
+    return x.exp()
+
+
+def log(x: Decimal) -> Decimal:
+    """`x.ln()` several times faster: a float's logarithm, corrected by the series of atanh."""
+    if not (x.is_finite() and 1e-300 < float(x) < 1e300):
+        return x.ln()
+    total = Decimal(math.log(x))
+    near = exp(total)
+    ratio = (x - near) / (x + near)  # Under 1e-13, so each term gives 26 digits.
+    return total + 2 * sum(ratio**n / n for n in range(1, getcontext().prec // 13 + 3, 2))
 
 
 @cache
@@ -17,22 +37,23 @@ def _bernoulli(n: int) -> Fraction:
     return -sum(earlier, Fraction()) / (n + 1) if n else Fraction(1)
 
 
+@lru_cache(maxsize=4096)
 def log_gamma(x: Decimal) -> Decimal:
     """Stirling's series at x + 40, and the recurrence back."""
     z = x + 40
-    total = (z - Decimal("0.5")) * z.ln() - z + (2 * PI).ln() / 2
+    total = (z - Decimal("0.5")) * log(z) - z + log(2 * PI) / 2
     for n in range(2, 32, 2):
         b = _bernoulli(n)
         total += b.numerator / (b.denominator * n * (n - 1) * z ** (n - 1))
-    return total - math.prod((x + k for k in range(1, 40)), start=x).ln()
+    return total - log(math.prod((x + k for k in range(1, 40)), start=x))
 
 
 def sigmoid(x: Decimal) -> Decimal:
-    return 1 / (1 + (-x).exp())
+    return 1 / (1 + exp(-x))
 
 
 def normal_density(z: Decimal) -> Decimal:
-    return (-z * z / 2).exp() / (2 * PI).sqrt()
+    return exp(-z * z / 2) / (2 * PI).sqrt()
 
 
 def normal_above(z: Decimal) -> Decimal:

@@ -92,6 +92,12 @@ def ensemble_crps(
 ) -> Any:
     """Its two terms cancel, so its error is relative to the first."""
     truth, prediction = read(y_true), read(y_pred)
+    shape = prediction.shape
+    require(-len(shape) <= axis < len(shape), f"there is no axis {axis}")
+    before, after = shape[:axis], shape[axis:][1:]
+    column = (*before, *after, 1) if len(shape) == 2 else ()
+    fitting = (), before + after, (*before, 1, *after), column
+    require(truth.shape in fitting, f"y_true has shape {truth.shape}, y_pred {shape}")
 
     def formula(at: Index, places: list[Index], row: list[Any]) -> Any:
         keeps_axis = len(truth.shape) == len(prediction.shape) and truth.shape[axis] == 1

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from decimal import Decimal, localcontext
 from typing import Any
 
+from ._decimals import exp, log
 from ._samples import Call, require, rowwise
 
 Row = list[float]
@@ -21,7 +22,7 @@ _ZERO, _INFINITY = Decimal(0), Decimal("Infinity")
 def _log_softmax(z: Logits, temperature: float) -> Decimals:
     peak = max(z)
     gaps = [_ZERO if x == peak else (Decimal(x) - Decimal(peak)) / Decimal(temperature) for x in z]
-    log_total = sum((gap.exp() for gap in gaps), _ZERO).ln()
+    log_total = log(sum((exp(gap) for gap in gaps), _ZERO))
     return [gap - log_total for gap in gaps]
 
 
@@ -29,11 +30,11 @@ def _relative_entropy(log_a: Decimal, log_b: Decimal) -> Decimal:
     """`a*log(a/b)`"""
     if log_a == -_INFINITY:
         return _ZERO
-    return _INFINITY if log_b == -_INFINITY else log_a.exp() * (log_a - log_b)
+    return _INFINITY if log_b == -_INFINITY else exp(log_a) * (log_a - log_b)
 
 
 def _forward(log_p: Decimal, log_q: Decimal) -> tuple[Decimal, Decimal]:
-    return _relative_entropy(log_p, log_q), -log_p.exp()
+    return _relative_entropy(log_p, log_q), -exp(log_p)
 
 
 def _reverse(log_p: Decimal, log_q: Decimal) -> tuple[Decimal, Decimal]:
@@ -42,10 +43,10 @@ def _reverse(log_p: Decimal, log_q: Decimal) -> tuple[Decimal, Decimal]:
 
 
 def _jensen_shannon(log_p: Decimal, log_q: Decimal) -> tuple[Decimal, Decimal]:
-    middle = (log_p.exp() + log_q.exp()) / 2
+    middle = (exp(log_p) + exp(log_q)) / 2
     if not middle:
         return _ZERO, _ZERO
-    log_middle = middle.ln()
+    log_middle = log(middle)
     of_student = _relative_entropy(log_q, log_middle) / 2
     return _relative_entropy(log_p, log_middle) / 2 + of_student, of_student
 
@@ -59,8 +60,8 @@ def _entropy(_: Decimal, log_q: Decimal) -> tuple[Decimal, Decimal]:
 def _of_row(term: Term, teacher: Logits, student: Logits, temperature: float) -> tuple[float, Row]:
     if any(map(math.isnan, teacher + student)) or -math.inf in (max(teacher), max(student)):
         return math.nan, [math.nan] * len(student)
-    # The second try is for rows so confident, or so alike, that 50 digits all cancel.
-    for digits in (50, 370):
+    # The later tries are for rows so alike, or so confident, that the digits all cancel.
+    for digits in (50, 100, 370):
         with localcontext() as context:
             context.prec = digits
             log_q = _log_softmax(student, temperature)
@@ -73,8 +74,9 @@ def _of_row(term: Term, teacher: Logits, student: Logits, temperature: float) ->
                     math.inf if a == _INFINITY else 0.0 if x == -_INFINITY else -math.inf
                     for a, x in pairs
                 ]
-            grad = [a - slope * x.exp() for a, x in zip(slopes, log_q, strict=True)]
-        if min(loss, abs(grad[student.index(max(student))])) > 1e-20 * max(1, abs(float(slope))):
+            grad = [a - slope * exp(x) for a, x in zip(slopes, log_q, strict=True)]
+        least = min(loss, abs(grad[student.index(max(student))]))
+        if least > 10.0 ** (30 - digits) * max(1, abs(float(slope))):
             break
     scale = Decimal(temperature)
     return float(max(loss, _ZERO) * scale * scale), [float(x * scale) for x in grad]

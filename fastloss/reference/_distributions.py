@@ -1,6 +1,6 @@
 """Losses of a predicted distribution: the textbook formulas, with digits to spare for what cancels.
 
-The gradients are central differences.
+The gradients are difference quotients.
 """
 
 import decimal
@@ -9,10 +9,10 @@ from collections.abc import Callable
 from decimal import Decimal
 from typing import Any
 
-from ._decimals import PI, log_gamma, normal_above, normal_density, sigmoid
+from ._decimals import PI, exp, log, log_gamma, normal_above, normal_density, sigmoid
 from ._samples import Call, elementwise_in_columns, require
 
-_DIGITS, _STEP = 150, Decimal("1e-50")
+_DIGITS, _STEP = 150, Decimal("1e-75")
 
 
 def _by_columns(
@@ -31,9 +31,8 @@ def _by_columns(
 
         if any(map(math.isnan, numbers)):
             return (math.nan,) * (1 + predictions)
-        columns = range(truths, len(numbers))
-        slopes = [(moved(k, _STEP) - moved(k, -_STEP)) / (2 * _STEP) for k in columns]
-        return tuple(map(float, [moved(0, Decimal(0)), *slopes]))
+        value, columns = moved(0, Decimal(0)), range(truths, len(numbers))
+        return tuple(map(float, [value, *((moved(k, _STEP) - value) / _STEP for k in columns)]))
 
     context = decimal.Context(_DIGITS, Emin=decimal.MIN_EMIN, Emax=decimal.MAX_EMAX, traps=[])
     with decimal.localcontext(context):
@@ -45,7 +44,7 @@ def _require_positive(name: str, value: float | None) -> None:
 
 
 def _fixed_or_exp(fixed: float | None, logarithm: tuple[Decimal, ...]) -> Decimal:
-    return logarithm[0].exp() if fixed is None else Decimal(fixed)
+    return exp(logarithm[0]) if fixed is None else Decimal(fixed)
 
 
 def student_t_nll(
@@ -62,9 +61,9 @@ def student_t_nll(
     _require_positive("df", df)
 
     def formula(y: Decimal, location: Decimal, log_scale: Decimal, *log_df: Decimal) -> Decimal:
-        nu, z = _fixed_or_exp(df, log_df), (y - location) / log_scale.exp()
-        constant = log_gamma(nu / 2) - log_gamma((nu + 1) / 2) + (nu * PI).ln() / 2
-        return constant + log_scale + (nu + 1) / 2 * (1 + z * z / nu).ln()
+        nu, z = _fixed_or_exp(df, log_df), (y - location) / exp(log_scale)
+        constant = log_gamma(nu / 2) - log_gamma((nu + 1) / 2) + log(nu * PI) / 2
+        return constant + log_scale + (nu + 1) / 2 * log(1 + z * z / nu)
 
     call = Call(sample_weight, reduction, return_grad, out)
     return _by_columns(formula, y_true, y_pred, call, 2 + (df is None))
@@ -85,9 +84,9 @@ def negative_binomial_nll(
 
     def formula(y: Decimal, log_mean: Decimal, *log_size: Decimal) -> Decimal:
         require(y >= 0, f"y_true holds {y}")
-        m, k = log_mean.exp(), _fixed_or_exp(size, log_size)
+        m, k = exp(log_mean), _fixed_or_exp(size, log_size)
         ways = log_gamma(y + k) - log_gamma(k) - log_gamma(y + 1)
-        return k * (1 + m / k).ln() + y * (1 + k / m).ln() - ways
+        return k * log(1 + m / k) + y * log(1 + k / m) - ways
 
     call = Call(sample_weight, reduction, return_grad, out)
     return _by_columns(formula, y_true, y_pred, call, 1 + (size is None))
@@ -107,8 +106,8 @@ def zero_inflated_poisson_nll(
     def formula(y: Decimal, log_rate: Decimal, logit: Decimal) -> Decimal:
         require(y >= 0, f"y_true holds {y}")
         if y == 0:
-            return -(sigmoid(logit) + sigmoid(-logit) * (-log_rate.exp()).exp()).ln()
-        return log_rate.exp() - y * log_rate + log_gamma(y + 1) - sigmoid(-logit).ln()
+            return -log(sigmoid(logit) + sigmoid(-logit) * exp(-exp(log_rate)))
+        return exp(log_rate) - y * log_rate + log_gamma(y + 1) - log(sigmoid(-logit))
 
     call = Call(sample_weight, reduction, return_grad, out)
     return _by_columns(formula, y_true, y_pred, call, 2)
@@ -127,27 +126,27 @@ def beta_nll(
 
     def formula(y: Decimal, logit_mean: Decimal, log_precision: Decimal) -> Decimal:
         require(0 < y < 1, f"y_true holds {y}")
-        a, b = (sigmoid(x) * log_precision.exp() for x in (logit_mean, -logit_mean))
+        a, b = (sigmoid(x) * exp(log_precision) for x in (logit_mean, -logit_mean))
         log_beta = log_gamma(a) + log_gamma(b) - log_gamma(a + b)
-        return log_beta - (a - 1) * y.ln() - (b - 1) * (1 - y).ln()
+        return log_beta - (a - 1) * log(y) - (b - 1) * log(1 - y)
 
     call = Call(sample_weight, reduction, return_grad, out)
     return _by_columns(formula, y_true, y_pred, call, 2)
 
 
 def _extreme_below(z: Decimal) -> Decimal:
-    return z.exp() if z < -200 else 1 - (-z.exp()).exp()
+    return exp(z) if z < -200 else 1 - exp(-exp(z))
 
 
 # The log density, the probability below, and the log of the probability above.
 _NOISES: dict[str, tuple[Callable[[Decimal], Decimal], ...]] = {
     "normal": (
-        lambda z: normal_density(z).ln(),
+        lambda z: log(normal_density(z)),
         lambda z: normal_above(-z),
-        lambda z: normal_above(z).ln(),
+        lambda z: log(normal_above(z)),
     ),
-    "logistic": (lambda z: (sigmoid(z) * sigmoid(-z)).ln(), sigmoid, lambda z: sigmoid(-z).ln()),
-    "extreme": (lambda z: z - z.exp(), _extreme_below, lambda z: -z.exp()),
+    "logistic": (lambda z: log(sigmoid(z) * sigmoid(-z)), sigmoid, lambda z: log(sigmoid(-z))),
+    "extreme": (lambda z: z - exp(z), _extreme_below, lambda z: -exp(z)),
 }
 
 
@@ -171,12 +170,12 @@ def aft_nll(
         is_time = 0 <= lower <= upper and upper > 0 and lower.is_finite()
         require(is_time, f"y_true holds {lower}, {upper}")
         unit = _fixed_or_exp(scale, log_scale)
-        a, b = ((time.ln() - location) / unit for time in (lower, upper))
+        a, b = ((log(time) - location) / unit for time in (lower, upper))
         if lower == upper:
-            return (unit * lower).ln() - log_density(a)
+            return log(unit * lower) - log_density(a)
         if a < 0:
-            return -(below(b) - below(a)).ln()
-        return -log_above(a) - (1 - (log_above(b) - log_above(a)).exp()).ln()
+            return -log(below(b) - below(a))
+        return -log_above(a) - log(1 - exp(log_above(b) - log_above(a)))
 
     call = Call(sample_weight, reduction, return_grad, out)
     return _by_columns(formula, y_true, y_pred, call, 1 + (scale is None), truths=2)
@@ -194,9 +193,9 @@ def gaussian_crps(
     """Of a mean and a log standard deviation."""
 
     def formula(y: Decimal, mean: Decimal, log_std: Decimal) -> Decimal:
-        z = (y - mean) / log_std.exp()
+        z = (y - mean) / exp(log_std)
         spread = 2 * normal_density(z) - 1 / PI.sqrt()
-        return log_std.exp() * (z * (1 - 2 * normal_above(z)) + spread)
+        return exp(log_std) * (z * (1 - 2 * normal_above(z)) + spread)
 
     call = Call(sample_weight, reduction, return_grad, out)
     return _by_columns(formula, y_true, y_pred, call, 2)
