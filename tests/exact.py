@@ -164,3 +164,14 @@ def hessians(problem):
         ],
         float,
     )
+
+
+def of_all_samples(problem):
+    """The summed value and the gradients of a structured row, whose definition takes them all."""
+    trace = np.frompyfunc(lambda x: Traced(mp.mpf(x), is_input=True), 1, 1)
+    truth = [array.tolist() for array in problem.args[: problem.loss.has_truth]]
+    inputs = [trace(array.astype(float)) for array in problem.predictions]
+    arguments = *truth, *(array.tolist() for array in inputs)
+    total = number(problem.loss.definition(sys.modules[__name__], *arguments, **problem.options))
+    grads = (np.array(total.slopes(x.ravel()), float).reshape(x.shape) for x in inputs)
+    return float(total.value), *grads

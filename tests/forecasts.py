@@ -162,9 +162,11 @@ class Forecast:
 
     def draw(self, n=23, dtype="float64", reach=ORDINARY, seed=0):
         rng = np.random.default_rng([zlib.crc32(str(self).encode()), n, reach, seed])
-        truth, pred = self.inputs(rng, n, reach)
+        return tuple(array.astype(dtype) for array in self.columns(*self.inputs(rng, n, reach)))
+
+    def columns(self, truth, pred):
         columns = truth, pred[: len(self.build().spec.predictions)]
-        return tuple((np.column_stack(c) if c[1:] else c[0]).astype(dtype) for c in columns)
+        return tuple(np.column_stack(c) if c[1:] else c[0] for c in columns)
 
 
 def _exact_sample(row, y, pred):

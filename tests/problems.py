@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pytest
 from draws import ORDINARY
+from structured import STRUCTURED
 from table import LOSSES, Loss
 
 import fastloss
@@ -33,7 +34,7 @@ class Variant:
         draw, options = self.loss.variants[self.position]
         classes = max(classes, self.loss.fewest_classes)
         rng = np.random.default_rng([zlib.crc32(str(self).encode()), n, classes, reach, seed])
-        largest = np.finfo(dtype).max
+        largest = np.inf if self.loss.structured else np.finfo(dtype).max  # A time may be inf.
         with np.errstate(over="ignore", under="ignore"):
             args = draw(rng, (n, classes) if self.loss.rows else (n,), reach)
             args = [
@@ -51,7 +52,7 @@ class Problem:
 
     @property
     def predictions(self):
-        return self.args[1:] or self.args
+        return self.args[self.loss.has_truth :]
 
     @property
     def pred(self):
@@ -63,7 +64,7 @@ class Problem:
 
     @property
     def has_indices(self):
-        return self.args[0].shape != self.pred.shape
+        return not self.loss.structured and self.args[0].shape != self.pred.shape
 
     @property
     def dense(self):
@@ -74,7 +75,8 @@ class Problem:
 
     @property
     def reductions(self):
-        return ("mean",) if self.loss.name == "rmse" else ("mean", "sum", "none")
+        has_values = self.loss.spec.coupling not in ("risk_sets", "overlap")
+        return ("mean", "sum", "none")[: 1 if self.loss.name == "rmse" else 2 + has_values]
 
     def with_args(self, *args):
         return replace(self, args=args)
@@ -125,12 +127,12 @@ class Problem:
         return np.ones(len(self.pred)) + exponent.astype(float) / BOUND
 
     def per_entry(self, per_sample):
-        return per_sample[:, None] if self.loss.rows else per_sample
+        return per_sample.reshape(-1, *[1] * (self.pred.ndim - 1))
 
     def oracle_judge(self, sample_weight=None, reduction="mean", expected=None):
         """A judge that allows for the oracle's own error. `expected` stands in for its result."""
         expected = expected or self.run(reference, sample_weight=sample_weight, reduction=reduction)
-        bound = BOUND + ORACLE_BOUND * np.finfo(float).eps / np.finfo(self.dtype).eps
+        bound = self.loss.bound + ORACLE_BOUND * np.finfo(float).eps / np.finfo(self.dtype).eps
         return Judge(self, expected, bound, sample_weight, reduction)
 
     def assert_right(self, got, sample_weight=None, reduction="mean", expected=None):
@@ -152,7 +154,11 @@ class Judge:
         self.problem, self.bound = problem, bound
         self.reduction = reduction if reduction in problem.reductions else "mean"
         self.expected = [np.asarray(part) for part in expected]
-        self.sizes = problem.sizes(sample_weight, self.reduction)
+        if problem.loss.structured:
+            value, *grads = (abs(part[np.isfinite(part)]).max(initial=0) for part in self.expected)
+            self.sizes = max(value, 1), *grads
+        else:
+            self.sizes = problem.sizes(sample_weight, self.reduction)
         self.class_weight = np.max(problem.options.get("class_weight", 1), initial=1)
         growth = problem.growth()
         self.growths = [growth if self.reduction == "none" else growth.max(initial=1)]
@@ -228,13 +234,25 @@ def assert_identical(got, expected):
         np.testing.assert_array_equal(a, b, strict=True)
 
 
-VARIANTS = [Variant(loss, i) for loss in LOSSES for i in range(len(loss.variants))]
+TABLE = LOSSES + STRUCTURED
+ALL_VARIANTS = [Variant(loss, i) for loss in TABLE for i in range(len(loss.variants))]
+VARIANTS = [v for v in ALL_VARIANTS if not v.loss.structured]
 # Each loss with default options; a class loss twice, with indices and with distributions.
 PLAIN = [v for v in VARIANTS if v.position <= v.loss.rows]
+ALL_PLAIN = PLAIN + [Variant(loss) for loss in STRUCTURED]
+
+
+def is_separable(loss):
+    """Whether a truth and a prediction may be cut into batches, with samples on any axes."""
+    return not (loss.spec.couples_rows or loss.spec.own_call)
+
+
+def has_hessian(loss):
+    return not loss.spec.own_call
 
 
 def variant(name, position=0):
-    return next(v for v in VARIANTS if (v.loss.name, v.position) == (name, position))
+    return next(v for v in ALL_VARIANTS if (v.loss.name, v.position) == (name, position))
 
 
 def over(variants, where=lambda loss: True):

@@ -1,4 +1,5 @@
-"""The table of losses that drives every test. A new loss is one more `Loss` in `LOSSES`.
+"""The table of losses that drives every test. A new loss is one more `Loss`: in `LOSSES`, or in
+`structured.py` if its sample is more than a number or a row of classes.
 
 A definition is the textbook formula for one sample, with no care for rounding: `exact.py` runs it
 at 1400 bits, passing itself as `m`, and differentiates it.
@@ -6,7 +7,7 @@ at 1400 bits, passing itself as `m`, and differentiates it.
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 import terms
@@ -30,6 +31,8 @@ from draws import (
     sparse_rows,
 )
 
+import fastloss
+
 
 @dataclass(frozen=True)
 class Loss:
@@ -39,13 +42,20 @@ class Loss:
     variants: list  # of (draw, options); an option may be a function of the number of classes
     terms: Callable = terms.none
     exponent: Callable | None = None
-    rows: bool = False  # a sample is a row of classes
+    rows: bool = False  # a sample is a row of classes, or another vector
     terms_take_eps: bool = False
     has_truth: bool = True
     fewest_classes: int = 1
     bad_truth: tuple = ()
     bad_prediction: tuple = ()
     bad_options: tuple = ()
+    structured: bool = False
+    compares: bool = False  # no sample has a value of its own that the others leave alone
+    bound: float = 4  # eps, as docs/accuracy.md promises
+
+    @cached_property
+    def spec(self):
+        return getattr(fastloss, self.class_name)().spec
 
 
 def huber(m, y, pred, delta=1.0):

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
-from problems import PLAIN, VARIANTS, flatten, over
+from problems import ALL_PLAIN, ALL_VARIANTS, flatten, is_separable, over
 
 import fastloss
 from fastloss import metrics
@@ -62,17 +62,39 @@ def check(loss, *arrays, sample_weight=None, reductions=("mean", "sum", "none"),
             assert_same(got, expected, preds[0].dtype)
 
 
-@over(PLAIN)
+@over(ALL_PLAIN, is_separable)
 def test_every_method_of_every_loss(variant):
     problem = variant.draw(n=7, dtype="float32")
     check(problem.build(), *problem.args, reductions=["mean"])
 
 
-@over(VARIANTS)
+@over(ALL_VARIANTS, is_separable)
 def test_the_weighted_mean_of_every_option(variant):
     problem = variant.draw(n=7)
     options = {"reductions": ["mean"], "methods": ["value_and_grad"]}
     check(problem.build(), *problem.args, sample_weight=np.arange(7.0), **options)
+
+
+@over(ALL_PLAIN, is_separable)
+def test_accumulators_of_every_loss(variant):
+    problem, weights = variant.draw(n=11), np.arange(11.0)
+    expected = pytest.approx(problem.call(sample_weight=weights), rel=1e-14)
+    first, second = (
+        LossMean(problem.build()).update(
+            *(a[rows] for a in problem.args), sample_weight=weights[rows]
+        )
+        for rows in (slice(4), slice(4, None))
+    )
+    assert first.merge(second).mean() == expected
+    chunked = accumulate(LossMean(problem.build()), *lazy(problem.args, 3), sample_weight=weights)
+    assert chunked.mean().compute() == expected
+
+
+@over(ALL_PLAIN, lambda loss: not is_separable(loss))
+@pytest.mark.parametrize("consumer", [wrap, LossMean])
+def test_what_cannot_be_cut_into_batches_is_refused(variant, consumer):
+    with pytest.raises(TypeError, match=variant.loss.class_name):
+        consumer(variant.draw().build())
 
 
 @pytest.mark.parametrize(

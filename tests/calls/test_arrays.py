@@ -6,7 +6,15 @@ from fractions import Fraction
 import numpy as np
 import pytest
 from awkward import AS_FLOAT64, LAYOUTS, NUMBER_TYPES, WRAPPERS, placements
-from problems import PLAIN, assert_identical, assert_near, both_dtypes, over
+from problems import (
+    ALL_PLAIN,
+    PLAIN,
+    assert_identical,
+    assert_near,
+    both_dtypes,
+    is_separable,
+    over,
+)
 
 import fastloss
 
@@ -15,6 +23,8 @@ SIZES = [((4201,), 3), ((5, 7, 3), 4), ((9,), 301)]
 
 
 def shaped(variant, samples, classes, dtype):
+    if not is_separable(variant.loss):
+        samples = (min(int(np.prod(samples)), 300),)
     flat = variant.draw(int(np.prod(samples)), dtype, classes=classes)
     weights = (np.arange(len(flat.pred)) % 5 / 2).astype(dtype).reshape(samples)
     return flat.map(lambda array: array.reshape(*samples, *array.shape[1:])), weights
@@ -35,7 +45,7 @@ def check_form(variant, form, dtype, sizes):
         assert_identical(problem.args, before.args)
 
 
-@over(PLAIN)
+@over(ALL_PLAIN)
 @pytest.mark.parametrize("form", LAYOUTS + WRAPPERS)
 def test_layouts_and_wrappers(variant, form):
     sizes = SIZES[: 2 + variant.loss.rows]
@@ -43,13 +53,13 @@ def test_layouts_and_wrappers(variant, form):
     check_form(variant, form, "float64", sizes[1:2])
 
 
-@over(PLAIN)
+@over(ALL_PLAIN)
 @pytest.mark.parametrize("form", AS_FLOAT64)
 def test_lists_objects_and_long_double(variant, form):
     check_form(variant, form, "float64", SIZES[1:])
 
 
-@over(PLAIN)
+@over(ALL_PLAIN, is_separable)
 @both_dtypes
 def test_zero_strides(variant, dtype):
     problem, weights = shaped(variant, (70, 61), 3, dtype)
@@ -64,7 +74,7 @@ def test_zero_strides(variant, dtype):
             assert_near(views.run(sample_weight=given), expected, dtype)
 
 
-@over(PLAIN)
+@over(ALL_PLAIN)
 def test_memmaps(variant, tmp_path):
     problem = variant.draw(4201, "float32")
     for position, array in enumerate(problem.args):
@@ -88,9 +98,22 @@ def test_truth_and_weights_of_every_number_type(variant, dtype):
         assert_near(clean.run(sample_weight=weights.astype(number_type)), weighted, dtype)
 
 
-@over(PLAIN)
+@over(ALL_PLAIN, lambda loss: loss.structured and loss.has_truth)
+def test_a_structured_truth_and_weights_in_other_types(variant):
+    problem, weights = variant.draw(61, "float32"), np.arange(61) % 3 > 0
+    y = problem.args[0]
+    expected = problem.run(sample_weight=weights * 1.0)
+    for number_type in NUMBER_TYPES:
+        with np.errstate(invalid="ignore", over="ignore"):
+            truth = cast if np.array_equal(cast := y.astype(number_type), y) else y
+        got = problem.with_args(truth, problem.pred).run(sample_weight=weights.astype(number_type))
+        assert got[1].dtype == "float32"
+        assert_near(got, expected, "float32")
+
+
+@over(ALL_PLAIN)
 def test_predictions_of_every_number_type(variant):
-    problem = variant.draw(1201)
+    problem = variant.draw(301 if variant.loss.compares else 1201)
     truth = problem.args[: -len(problem.predictions)]
     for number_type in NUMBER_TYPES:
         given = [(pred > np.median(pred)).astype(number_type) for pred in problem.predictions]

@@ -7,6 +7,8 @@ import pickle
 import numpy as np
 import pytest
 from problems import (
+    ALL_PLAIN,
+    ALL_VARIANTS,
     PLAIN,
     VARIANTS,
     assert_identical,
@@ -15,6 +17,7 @@ from problems import (
     both_modules,
     each_isa,
     flatten,
+    is_separable,
     over,
     variant,
 )
@@ -55,7 +58,7 @@ def assert_skips(got, problem, skipped, reduction, weights=None):
     rest.assert_right(kept, None if weights is None else weights[~skipped], reduction)
 
 
-@over(VARIANTS)
+@over(ALL_VARIANTS, lambda loss: not loss.compares)
 @both_modules
 def test_weight_of_two_is_a_repeated_row(variant, module):
     problem = variant.draw(9)
@@ -64,7 +67,7 @@ def test_weight_of_two_is_a_repeated_row(variant, module):
     assert_near(problem.call(module, sample_weight=counts), repeated.call(module))
 
 
-@over(VARIANTS)
+@over(ALL_VARIANTS)
 @both_dtypes
 def test_zero_weight_skips_whatever_the_sample_holds(variant, dtype):
     for classes in (5, 131) if variant.loss.rows and variant in PLAIN else (5,):
@@ -95,7 +98,7 @@ def test_masked_entry_skips_its_sample(variant, module, weighted):
             assert_skips(got, problem, skipped, reduction, weights)
 
 
-@over(PLAIN)
+@over(ALL_PLAIN)
 @both_modules
 def test_masked_weight_skips_its_sample(variant, module):
     problem, skipped = variant.draw(19), np.arange(19) % 3 == 1
@@ -135,7 +138,7 @@ def test_ignore_index_skips_its_rows(variant, ignored, label_dtype, classes):
         assert_skips(got, problem, skipped, reduction, weights)
 
 
-@over(PLAIN)
+@over(ALL_PLAIN)
 @both_modules
 def test_every_sample_skipped_gives_zero(variant, module):
     problem = spoiled(variant.draw(), slice(None))
@@ -149,7 +152,7 @@ def test_every_sample_skipped_gives_zero(variant, module):
             assert not any(np.any(part) for part in got)
 
 
-@over(PLAIN)
+@over(ALL_PLAIN)
 @both_modules
 def test_no_samples(variant, module):
     problem = variant.draw().map(lambda array: array[:0])
@@ -161,7 +164,7 @@ def test_no_samples(variant, module):
         assert [len(grad) for grad in grads] == [0] * len(problem.predictions)
 
 
-@over(PLAIN)
+@over(ALL_PLAIN, is_separable)
 @both_modules
 @pytest.mark.parametrize(
     "shape", [(), (3,), (3, 3), (3, 3, 3), (3, 1, 1), (1, 3, 1), (1, 1, 3), (3, 1, 3), (1, 1, 1)]
@@ -288,7 +291,7 @@ def test_pos_weight_per_column(dtype, shape, order, isa):
     assert_near(got, expected, dtype)
 
 
-@over(PLAIN)
+@over(ALL_PLAIN)
 @pytest.mark.parametrize("dtype", ["float16", "float32", "float64", ">f4", "longdouble"])
 def test_result_types_follow_the_prediction(variant, dtype):
     problem = variant.draw()
@@ -303,7 +306,7 @@ def test_result_types_follow_the_prediction(variant, dtype):
             assert array.dtype == expected
 
 
-@over(VARIANTS)
+@over(ALL_VARIANTS)
 @both_dtypes
 @pytest.mark.parametrize("reach", [3, 110])
 def test_out_takes_the_gradient_and_may_be_the_prediction(variant, dtype, reach):
@@ -317,7 +320,7 @@ def test_out_takes_the_gradient_and_may_be_the_prediction(variant, dtype, reach)
             assert_identical(got, expected)
 
 
-@over(PLAIN)
+@over(ALL_PLAIN)
 @pytest.mark.parametrize("in_place", [False, True])
 def test_out_may_be_strided_and_nothing_around_it_is_written(variant, in_place):
     problem = variant.draw(131, "float32")
@@ -337,7 +340,7 @@ def test_out_may_be_strided_and_nothing_around_it_is_written(variant, in_place):
             assert (frame == 7).all()
 
 
-@over(VARIANTS)
+@over(ALL_VARIANTS)
 def test_class_agrees_with_function(variant):
     problem = variant.draw(dtype="float32")
     loss = problem.build()
@@ -349,7 +352,7 @@ def test_class_agrees_with_function(variant):
             assert_identical(got, problem.run(**keywords))
 
 
-@over(VARIANTS)
+@over(ALL_VARIANTS)
 def test_class_is_immutable(variant):
     problem = variant.draw()
     loss = problem.build()

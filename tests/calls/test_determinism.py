@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from awkward import fortran, strided
-from problems import PLAIN, assert_identical, both_dtypes, over, variant
+from problems import ALL_PLAIN, assert_identical, both_dtypes, over, variant
 
 import fastloss
 
@@ -14,14 +14,18 @@ import fastloss
 def large(variant, dtype, classes=7):
     """Enough blocks for five threads, one of which holds extremes."""
     n = 150_001 // (classes if variant.loss.rows else 1)
+    if variant.loss.name in ("info_nce", "pairwise_logistic"):  # Their work is quadratic.
+        n = min(n // 20, 700)
     problem = variant.draw(n, dtype, classes=classes)
+    if variant.loss.structured:
+        return problem
     extremes = variant.draw(3, dtype, classes=classes, reach=40)
     for array, extreme in zip(problem.args, extremes.args, strict=True):
         array[n // 3 : n // 3 + 3] = extreme
     return problem
 
 
-@over(PLAIN)
+@over(ALL_PLAIN)
 @both_dtypes
 def test_thread_count_changes_no_bit(variant, dtype):
     problem = large(variant, dtype)

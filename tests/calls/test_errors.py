@@ -5,8 +5,17 @@ import re
 
 import numpy as np
 import pytest
-from problems import PLAIN, assert_identical, both_dtypes, both_modules, each_isa, over, variant
-from table import LOSSES
+from problems import (
+    ALL_PLAIN,
+    PLAIN,
+    TABLE,
+    assert_identical,
+    both_dtypes,
+    both_modules,
+    each_isa,
+    over,
+    variant,
+)
 
 import fastloss
 from fastloss import reference
@@ -98,7 +107,7 @@ def test_label_out_of_range_or_not_whole(variant, value, dtype):
         assert_rejected(plant(problem, 0, label, sample), "y_true", label, sample)
 
 
-@over(PLAIN)
+@over(ALL_PLAIN)
 @pytest.mark.parametrize("value", [-1.0, -1e-60, np.nan, np.inf])
 def test_negative_or_non_finite_weight(variant, value):
     for n, classes, sample in PLACES[::2]:
@@ -117,7 +126,7 @@ def test_tweedie_domain_depends_on_the_power(power, value):
 
 
 @pytest.mark.parametrize(
-    ("name", "option"), [(loss.name, bad) for loss in LOSSES for bad in loss.bad_options], ids=str
+    ("name", "option"), [(loss.name, bad) for loss in TABLE for bad in loss.bad_options], ids=str
 )
 def test_bad_parameter(name, option):
     problem = variant(name).draw()

@@ -3,12 +3,14 @@
 import numpy as np
 import pytest
 from awkward import placements
-from problems import PLAIN, assert_identical, assert_near, both_dtypes, over
+from problems import ALL_PLAIN, assert_identical, assert_near, both_dtypes, over
 
 import fastloss
 
 
 def pandas_shuffled_index(array):
+    if array.ndim > 2:
+        return pytest.importorskip("xarray").DataArray(array)
     pd = pytest.importorskip("pandas")
     index = np.random.default_rng(array.size).permutation(len(array))
     return (pd.Series if array.ndim == 1 else pd.DataFrame)(array, index=index)
@@ -16,11 +18,13 @@ def pandas_shuffled_index(array):
 
 def pandas_nullable(array):
     nullable = array.dtype.name.capitalize()
-    return pandas_shuffled_index(array).astype(nullable)
+    return array if array.ndim > 2 else pandas_shuffled_index(array).astype(nullable)
 
 
 def polars(array):
     pl = pytest.importorskip("polars")
+    if array.ndim > 2:
+        return pl.Series(array)
     return pl.Series(array) if array.ndim == 1 else pl.DataFrame(array, orient="row")
 
 
@@ -28,7 +32,7 @@ def tensor(array):
     return pytest.importorskip("torch").from_numpy(array)
 
 
-@over(PLAIN)
+@over(ALL_PLAIN)
 @both_dtypes
 @pytest.mark.parametrize("form", [pandas_shuffled_index, pandas_nullable, polars, tensor])
 def test_paired_by_position(variant, dtype, form):
@@ -60,11 +64,12 @@ def test_null_counts_as_nan(with_null):
         fastloss.mae(pred, pred, sample_weight=with_null)
 
 
-@over(PLAIN)
+@over(ALL_PLAIN)
 def test_bfloat16(variant):
     bfloat16 = pytest.importorskip("ml_dtypes").bfloat16
-    narrow = variant.draw(4201).map(lambda array: array.astype(bfloat16))
-    weights = (np.arange(4201) % 3).astype(bfloat16)
+    n = 201 if variant.loss.compares else 4201  # bfloat16 has few whole numbers for times.
+    narrow = variant.draw(n).map(lambda array: array.astype(bfloat16))
+    weights = (np.arange(n) % 3).astype(bfloat16)
     got = narrow.run(sample_weight=weights)
     assert got[1].dtype == "float32"
     expected = narrow.map(np.float32).run(sample_weight=np.float32(weights))

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from awkward import LAYOUTS, fortran, long_double, placements
 from peak_memory import SEES_MALLOC, peak, traced_peak
-from problems import PLAIN, VARIANTS, over, variant
+from problems import ALL_PLAIN, PLAIN, VARIANTS, is_separable, over, variant
 
 import fastloss
 
@@ -44,7 +44,7 @@ def rows_of(problem):
     return problem.pred.shape[:2]
 
 
-@over(VARIANTS)
+@over(VARIANTS + ALL_PLAIN[len(PLAIN) :], is_separable)
 def test_no_temporaries(variant):
     problem = large(variant)
     for weights in (None, np.ones(rows_of(problem), bool), np.ones(len(problem.pred))):
@@ -52,7 +52,7 @@ def test_no_temporaries(variant):
     assert extra_bytes(problem, reduction="none") < ALLOWANCE
 
 
-@over(PLAIN)
+@over(ALL_PLAIN, is_separable)
 def test_in_place(variant):
     problem = large(variant)
     before = [array.copy() for array in problem.predictions]

@@ -3,7 +3,15 @@
 import ml_dtypes
 import numpy as np
 import pytest
-from problems import PLAIN, assert_identical, assert_near, both_dtypes, flatten, over
+from problems import (
+    ALL_PLAIN,
+    assert_identical,
+    assert_near,
+    both_dtypes,
+    flatten,
+    has_hessian,
+    over,
+)
 
 import fastloss
 
@@ -18,7 +26,7 @@ def directions(problem):
     return arrays if len(arrays) > 1 else arrays[0]
 
 
-@over(PLAIN)
+@over(ALL_PLAIN)
 @both_dtypes
 @pytest.mark.parametrize("upstream", [2.5, -3, 0.0, np.float32(1e-30)])
 def test_a_number_multiplies_the_gradient_only(variant, dtype, upstream):
@@ -32,7 +40,7 @@ def test_a_number_multiplies_the_gradient_only(variant, dtype, upstream):
         np.testing.assert_allclose(part, expected, rtol=0, atol=tolerance)
 
 
-@over(PLAIN, lambda loss: loss.name != "rmse")
+@over(ALL_PLAIN, lambda loss: loss.name != "rmse" and not loss.compares)
 @pytest.mark.parametrize(("classes", "order"), [(3, "C"), (3, "F"), (130, "C"), (130, "F")])
 def test_a_number_for_each_sample(variant, classes, order, isa):
     problem = variant.draw(150, "float32", classes=classes).map(lambda a: a.copy(order))
@@ -43,7 +51,10 @@ def test_a_number_for_each_sample(variant, classes, order, isa):
     got = problem.build().value_and_grad(
         *problem.args, sample_weight=weight, reduction="none", upstream=upstream
     )
-    assert_identical(got, expected)
+    if variant.loss.name in ("ctc", "pairwise_logistic"):  # They round once, after the product.
+        assert_near(got, expected, "float32")
+    else:
+        assert_identical(got, expected)
 
 
 def test_upstream_of_the_wrong_shape():
@@ -54,7 +65,7 @@ def test_upstream_of_the_wrong_shape():
         fastloss.MSE().value_and_grad(y, y, reduction="none", upstream=y[1:])
 
 
-@over(PLAIN)
+@over(ALL_PLAIN, has_hessian)
 @both_dtypes
 def test_hessians_into_given_arrays(variant, dtype):
     problem = variant.draw(70, dtype)

@@ -5,9 +5,7 @@ import inspect
 import numpy as np
 import pytest
 from draws import REACHES
-from forecasts import FORECASTS
-from problems import PLAIN, VARIANTS, both_dtypes, each_isa, over, variant
-from table import LOSSES
+from problems import ALL_VARIANTS, PLAIN, TABLE, VARIANTS, both_dtypes, each_isa, over, variant
 
 import fastloss
 from fastloss import reference
@@ -37,20 +35,16 @@ def check_long(base, n, weighted):
         problem.check(expected, sample_weight=given, reduction=reduction)
 
 
-# Their arrays do not fit the table, so tests/families has them.
-OWN_TESTS = {"ctc", "cosine_distance", "ensemble_crps", "info_nce", "multiclass_hinge", "triplet"}
-
-
-def test_table_and_oracle_cover_every_loss():
-    names = [name for name in fastloss.__all__ if inspect.isroutine(getattr(fastloss, name))]
-    losses = [n for n in names if "reduction" in inspect.signature(getattr(fastloss, n)).parameters]
-    losses = {"rmse", *losses} - {"linear_softmax_cross_entropy"}
-    coupled = {n for n in losses if ".coupled." in getattr(fastloss, n).__module__}  # tests/coupled
-    assert (
-        losses
-        == {loss.name for loss in (*LOSSES, *FORECASTS)} | coupled | OWN_TESTS
-        == set(reference.__all__)
-    )
+def test_every_exported_loss_has_a_row_and_an_oracle():
+    exported = {name: getattr(fastloss, name) for name in fastloss.__all__}
+    classes = {name for name, x in exported.items() if hasattr(x, "value_and_grad")} - {"Loss"}
+    functions = {
+        name
+        for name, x in exported.items()
+        if inspect.isroutine(x) and "return_grad" in inspect.signature(x).parameters
+    } - {"linear_softmax_cross_entropy"}  # tests/linear holds it to softmax_cross_entropy.
+    assert classes == {loss.class_name for loss in TABLE}
+    assert functions == {loss.name for loss in TABLE} == set(reference.__all__)
 
 
 @pytest.mark.parametrize("name", reference.__all__)
@@ -62,7 +56,7 @@ def test_oracle_has_the_same_signature(name):
     }
 
 
-@over(VARIANTS)
+@over(ALL_VARIANTS)
 @both_dtypes
 def test_reductions_and_weights(variant, dtype):
     problem = variant.draw(37, dtype)
@@ -138,7 +132,7 @@ def test_long_rows(variant, dtype):
         problem.check(sample_weight=weights_for(problem) if classes % 3 else None)
 
 
-@over(VARIANTS)
+@over(ALL_VARIANTS)
 def test_gradient_matches_finite_differences(variant):
     problem = variant.draw(7)
     keywords, step = {"sample_weight": weights_for(problem)}, 1e-6
@@ -146,12 +140,13 @@ def test_gradient_matches_finite_differences(variant):
     for prediction, grad in zip(problem.predictions, grads, strict=True):
         for at, x in np.ndenumerate(prediction.copy()):
             values = []
-            for moved in (x + step * abs(x), x - step * abs(x)):
+            move = step * (abs(x) or 1)
+            for moved in (x + move, x - move):
                 prediction[at] = moved
                 values.append(problem.call(**keywords))
             prediction[at] = x
-            noise = 1e-14 * (1 + abs(values[0])) / (step * abs(x))
-            estimate = (values[0] - values[1]) / (2 * step * abs(x))
+            noise = 1e-14 * (1 + abs(values[0])) / move
+            estimate = (values[0] - values[1]) / (2 * move)
             assert grad[at] == pytest.approx(estimate, rel=1e-6, abs=noise)
 
 

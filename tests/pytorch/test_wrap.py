@@ -7,7 +7,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from comparing import classification, gradient, seeded  # noqa: F401
-from problems import PLAIN, VARIANTS, both_dtypes, over
+from problems import ALL_PLAIN, ALL_VARIANTS, both_dtypes, has_hessian, over
 from storage import opened
 from torch.autograd import gradcheck, gradgradcheck
 from torch.testing import assert_close
@@ -26,7 +26,7 @@ def tensors(problem):
     return given[:-count], [tensor.requires_grad_() for tensor in given[-count:]]
 
 
-@over(VARIANTS)
+@over(ALL_VARIANTS)
 @both_dtypes
 def test_equals_the_numpy_interface(variant, dtype):
     problem = variant.draw(dtype=dtype)
@@ -42,11 +42,12 @@ def test_equals_the_numpy_interface(variant, dtype):
             np.testing.assert_array_equal(got.numpy(), wanted.astype(dtype), strict=True)
 
 
-@over(PLAIN)
+@over(ALL_PLAIN)
 def test_gradcheck_and_gradgradcheck(variant):
     problem = variant.draw(n=3, classes=3)
     truth, preds = tensors(problem)
-    preds = [(0.1 + 0.8 * torch.rand_like(pred)).requires_grad_() for pred in preds]
+    rng = np.random.default_rng(0)
+    preds = [torch.tensor(rng.uniform(0.1, 0.9, pred.shape), requires_grad=True) for pred in preds]
     criterion, weight = wrap(problem.build()), torch.tensor([0.5, 0.0, 2.0])
     for reduction in problem.reductions:
 
@@ -54,7 +55,7 @@ def test_gradcheck_and_gradgradcheck(variant):
             return criterion(*truth, *preds, sample_weight=weight, reduction=reduction)
 
         assert gradcheck(function, preds)
-        assert gradgradcheck(function, preds)
+        assert not has_hessian(variant.loss) or gradgradcheck(function, preds)
 
 
 @pytest.mark.parametrize(
@@ -331,7 +332,7 @@ def test_a_list_of_tensors_does_not_silently_lose_its_gradient():
             SIGMOID(*arguments)
 
 
-@over(VARIANTS)
+@over(ALL_VARIANTS, has_hessian)
 @pytest.mark.parametrize("bad", [torch.inf, torch.nan])
 @pytest.mark.parametrize("create_graph", [False, True])
 def test_no_upstream_gradient_reaches_a_skipped_sample(variant, bad, create_graph):

@@ -8,10 +8,9 @@ import numpy as np
 from catalogue_coupled import coupled_calls
 from catalogue_defined import defined_calls
 from catalogue_families import ctc_calls, distance_calls
-from catalogue_linear import dense_calls, sparse_calls
+from catalogue_linear import dense_calls, fit_calls, sparse_calls
 from catalogue_metrics import label_calls, regression_calls, score_calls
-from forecasts import FORECASTS
-from problems import PLAIN, VARIANTS
+from problems import ALL_VARIANTS, PLAIN, has_hessian
 
 import fastloss
 from fastloss import special
@@ -37,7 +36,7 @@ def loss_calls(variant, n, classes, dtype):
     problem = variant.draw(n, dtype, classes=classes)
     function = partial(getattr(fastloss, variant.loss.name), **problem.options)
     args, weight, count = problem.args, weights(n, dtype), len(problem.args)
-    per_sample = problem.keywords(reduction="none")
+    per_sample = problem.keywords(reduction=problem.reductions[-1])
 
     def weighted(*arrays):
         return function(*arrays[:-1], sample_weight=arrays[-1], return_grad=True, **per_sample)
@@ -49,7 +48,8 @@ def loss_calls(variant, n, classes, dtype):
     yield function, *args
     yield weighted, *args, weight
     yield into, *args, *map(np.zeros_like, problem.predictions)
-
+    if not has_hessian(variant.loss):
+        return
     loss = problem.build()
 
     def product(*arrays):
@@ -62,10 +62,6 @@ def loss_calls(variant, n, classes, dtype):
         columns = np.stack(problem.predictions, axis=-1)
         yield loss.grad_and_hess, args[0], columns
         yield loss.hessp, args[0], columns, np.cos(columns)
-
-
-def forecast_calls(row, n, classes, dtype):
-    yield from object_calls(row.build(), *row.draw(n, dtype))
 
 
 def quantile_calls(n, classes, dtype):
@@ -106,8 +102,7 @@ def special_calls(n, classes, dtype):
         yield lambda a, b, axis=axis: special.logsumexp(a, axis, b, return_sign=True), x, x * x
 
 
-LOSSES = [Family(str(v), partial(loss_calls, v), v.loss.rows) for v in VARIANTS]
-LOSSES += [Family(str(row), partial(forecast_calls, row), False) for row in FORECASTS]
+LOSSES = [Family(str(v), partial(loss_calls, v), v.loss.rows) for v in ALL_VARIANTS]
 OTHERS = [
     Family("several quantiles", quantile_calls),
     Family("special", special_calls),
@@ -118,6 +113,7 @@ OTHERS = [
     Family("distances", distance_calls),
     Family("linear", dense_calls),
     Family("sparse", sparse_calls),
+    Family("fits", fit_calls),
     Family("regression metrics", regression_calls),
     Family("label metrics", label_calls),
     Family("score metrics", score_calls),

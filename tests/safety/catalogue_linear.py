@@ -52,3 +52,24 @@ def sparse_calls(n, classes, dtype):
             X = form(dense)
             parts = X.data, X.indices.astype(index), X.indptr.astype(index)
             yield partial(evaluate_sparse, loss, options, X), *parts, *rest
+
+
+def fit(loss, form, l1, X, y, weight):
+    """The least value is unique, and so does not depend on the order of a sum."""
+    objective = fastloss.LinearObjective(loss, form(X), y, sample_weight=weight, l2=1.0)
+    return objective.solve(l1=l1, max_iter=50).value
+
+
+def fit_calls(n, classes, dtype):
+    """A lasso, smoothing, several outputs and coupled rows. With few rows, X is wide."""
+    rng = np.random.default_rng(n)
+    X = (rng.normal(size=(n, classes)) * (rng.random((n, classes)) < 0.7)).astype(dtype)
+    y, weight = rng.normal(size=n).astype(dtype), np.arange(1, n + 1) % 4 / 2
+    times = np.column_stack([np.arange(n) // 2, np.arange(n) % 3 < 2]).astype(dtype)
+    for loss, form, l1, truth in (
+        (fastloss.MSE(), np.asarray, 0.1, y),
+        (fastloss.Pinball(quantile=0.3), lambda X: sparse.csr_array(X.astype(float)), 0.0, y),
+        (fastloss.SoftmaxCrossEntropy(), np.asarray, 0.0, np.full((n, 3), 1 / 3, dtype)),
+        (fastloss.CoxNLL(), np.asarray, 0.0, times),
+    ):
+        yield partial(fit, loss, form, l1), X, truth, weight

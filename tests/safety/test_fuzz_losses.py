@@ -1,15 +1,17 @@
 """Random calls of every loss, held to the oracle: the right answer, or an error that is due."""
 
+import inspect
 import math
 import re
 
 import numpy as np
 import pytest
 from catalogue import assert_same, numbers_in
-from disguises import damaged, rarely, retyped, seeded, stored
+from disguises import damaged, rarely, retyped, seeded, stored, with_odd_value
+from forecasts import FORECASTS
 from hypothesis import event, given, note
 from hypothesis import strategies as st
-from problems import VARIANTS
+from problems import ALL_VARIANTS, VARIANTS, is_separable
 
 import fastloss
 from fastloss import reference
@@ -17,7 +19,13 @@ from fastloss._core import runtime
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*:DeprecationWarning:(hypothesis|libcst)")
 
-NAMES_A_CAUSE = re.compile(r"\b(y_true|y_pred|p|mean|log_var|\w+_weight|axis|ignore_index|out)\b")
+NAMES_A_CAUSE = re.compile(
+    r"\b(y_true|y_pred|p|mean|log_var|\w+_weight|axis|ignore_index|out"
+    r"|anchor|positive|negative|queries|keys)\b"
+)
+# Their oracles are textbook formulas, which overflow on the way to a limit.
+WITHOUT_LIMITS = {"cox_nll", "triplet", *(row.name for row in FORECASTS)}
+STRUCTURED = ALL_VARIANTS[len(VARIANTS) :]
 SAMPLE_SHAPES = st.one_of(
     st.tuples(st.integers(0, 70)),
     st.lists(st.integers(1, 4), max_size=4).map(tuple),
@@ -25,32 +33,40 @@ SAMPLE_SHAPES = st.one_of(
 )
 
 
-def draw_problem(draw):
-    """A loss function's name, its arguments in any number of axes, and its keywords."""
-    variant, shape = draw(st.sampled_from(VARIANTS)), draw(SAMPLE_SHAPES)
+def draw_problem(draw, variants):
+    """A row of the table, its arguments in any number of axes, and its keywords."""
+    variant = draw(st.sampled_from(variants))
+    loss = variant.loss
+    shape = draw(st.tuples(st.integers(0, 12)) if loss.structured else SAMPLE_SHAPES)
+    if loss.structured and is_separable(loss):
+        shape = draw(st.sampled_from([shape, (), (2, 3), (3, 1), (1, 2, 2)]))
+    parameters = inspect.signature(getattr(fastloss, loss.name)).parameters
     classes, n = draw(st.sampled_from([1, 2, 3, 5, 17, 66])), math.prod(shape)
     dtype = draw(st.sampled_from(["float32", "float64"]))
     problem = variant.draw(n + 1, dtype, classes=classes, seed=draw(st.integers(0, 9)))
     args = [array[:n].reshape(shape + array.shape[1:]) for array in problem.args]
     keywords = {**problem.options, "return_grad": draw(st.booleans())}
     keywords |= problem.keywords(reduction=draw(st.sampled_from(problem.reductions)))
-    if variant.loss.rows:
+    if "axis" in parameters:
         axis = keywords["axis"] = draw(st.integers(-len(shape) - 1, len(shape)))
         args = [np.moveaxis(a, -1, axis) if a.ndim > len(shape) else a for a in args]
-        if len(args) == 2 and "kl" not in variant.loss.name and rarely(draw, 4):
+        if "ignore_index" in parameters and rarely(draw, 4):
             keywords["ignore_index"] = draw(st.sampled_from([0, -100]))
-    if draw(st.booleans()):
+    if loss.spec.couples_rows and draw(st.booleans()):
+        keywords["sample_weight"] = np.arange(1.0, n + 1) % draw(st.integers(1, 4))
+    elif not loss.spec.couples_rows and draw(st.booleans()):
         leading = shape[: draw(st.integers(0, len(shape)))]
         stretched = tuple(draw(st.sampled_from([length, 1])) for length in shape)
         sizes = draw(st.sampled_from([shape, leading, stretched]))
         counts = np.arange(1, math.prod(sizes) + 1) % draw(st.integers(1, 4))
         keywords["sample_weight"] = counts.reshape(sizes).astype(float)
-    return variant.loss.name, args, keywords
+    return loss, args, keywords
 
 
-def draw_input(draw, array):
+def draw_input(draw, array, loss):
     if rarely(draw, 6):
-        array = draw(damaged(array))
+        # The oracles that compare rows know only the usual shapes. test_fuzz_api.py bends them.
+        array = draw((with_odd_value if loss.spec.couples_rows else damaged)(array))
     array = draw(stored(draw(retyped(array))))
     if rarely(draw, 10):
         return np.ma.array(array, mask=np.arange(array.size).reshape(array.shape) % 7 == 1)
@@ -71,11 +87,21 @@ def snapshot(arrays):
 @seeded(1500)
 @given(st.data())
 def test_any_arguments(data):
-    draw = data.draw
-    name, args, keywords = draw_problem(draw)
-    inputs = args = [draw_input(draw, array) for array in args]
+    check_arguments(data.draw, VARIANTS)
+
+
+@seeded(500)
+@given(st.data())
+def test_any_arguments_of_a_structured_loss(data):
+    check_arguments(data.draw, STRUCTURED)
+
+
+def check_arguments(draw, variants):
+    loss, args, keywords = draw_problem(draw, variants)
+    name = loss.name
+    inputs = args = [draw_input(draw, array, loss) for array in args]
     if "sample_weight" in keywords:
-        keywords["sample_weight"] = draw_input(draw, keywords["sample_weight"])
+        keywords["sample_weight"] = draw_input(draw, keywords["sample_weight"], loss)
         inputs = [*args, keywords["sample_weight"]]
     runtime.select_isa(draw(st.sampled_from(runtime.supported_isas())))
     note((name, args, keywords))
@@ -91,9 +117,11 @@ def test_any_arguments(data):
     else:
         assert not isinstance(got, Exception), got
         if all(part.size for part in got):  # The oracle's nested lists lose an empty shape.
-            narrow = any(array.dtype.char in "ef" for array in args[1:] or args)
+            narrow = any(array.dtype.char in "ef" for array in args[loss.has_truth :])
             with np.errstate(over="ignore"):
                 expected = [b.astype(a.dtype) for a, b in zip(got, expected, strict=True)]
+            if name in WITHOUT_LIMITS and any((abs(np.asarray(a, float)) > 99).any() for a in args):
+                got = [np.where(np.isfinite(b), a, b) for a, b in zip(got, expected, strict=True)]
             assert_same(got, expected, 1e-4 if narrow else 1e-11)
 
 
@@ -123,17 +151,17 @@ def draw_out(draw, pred):
     return pred, out, kind in ("apart", "overlapping")
 
 
-@seeded(500)
+@seeded(700)
 @given(st.data())
 def test_any_out(data):
     draw = data.draw
-    name, args, keywords = draw_problem(draw)
-    function, keywords = getattr(fastloss, name), keywords | {"return_grad": True}
-    truth = [draw_input(draw, args[0])] if len(args) > 1 else []
-    preds, outs, allowed = zip(*(draw_out(draw, pred) for pred in args[1:] or args), strict=True)
+    loss, args, keywords = draw_problem(draw, ALL_VARIANTS)
+    function, keywords = getattr(fastloss, loss.name), keywords | {"return_grad": True}
+    truth = [draw_input(draw, array, loss) for array in args[: loss.has_truth]]
+    preds, outs, allowed = zip(*(draw_out(draw, x) for x in args[len(truth) :]), strict=True)
     args, out = [*truth, *preds], outs if len(outs) > 1 else outs[0]
     runtime.select_isa(draw(st.sampled_from(runtime.supported_isas())))
-    note((name, args, keywords, out))
+    note((loss.name, args, keywords, out))
 
     expected, before = outcome(function, args, keywords), snapshot(args)
     got = outcome(function, args, keywords | {"out": out})
