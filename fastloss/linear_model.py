@@ -11,6 +11,7 @@ from fastloss._core import stored, tables
 from fastloss._core.extras import needs_extra
 from fastloss._core.groups import encode_groups
 from fastloss._core.inputs import check_columns, check_names, column_names
+from fastloss._core.records import survival_table
 from fastloss._linear.arguments import by_feature, check_loss
 from fastloss._linear.coupled import CoupledSamples
 from fastloss._linear.objective import MAX_ITER, TOL, LinearObjective, Objective
@@ -243,6 +244,7 @@ class LinearRegressor(RegressorMixin, _LinearModel):
         protocol.refuse_rows_without_classes(self.loss_)
         if spec.per_class or spec.truth_domain == "sign":
             raise ValueError(f"{self.loss_!r} is a loss of classes; use LinearClassifier")
+        y = survival_table(spec, y, "y")
         if not (np.ma.is_masked(y) or (_is_plain(y) and np.isfinite(y).all())):
             # A truth of several columns may hold infinity, as a censored time does.
             finite = len(spec.truths) == 1 and weight is None

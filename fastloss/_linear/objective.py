@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from fastloss._core.inputs import as_array, check_columns, check_names, column_names
+from fastloss._core.records import survival_table
 from fastloss._kernels.linear import fused
 from fastloss._linear import solver
 from fastloss._linear.arguments import by_feature, check_loss, read_offset, read_samples
@@ -315,6 +316,7 @@ class LinearObjective(Objective):
     ) -> None:
         check_loss(loss, groups, whole_data=True)
         check_names(loss.spec, y, None, sample_weight)
+        y = survival_table(loss.spec, y, "y")
         if loss.spec.couples_rows:
             if n_classes is not None:
                 raise ValueError(f"n_classes is for losses with a class axis, not for {loss!r}")

@@ -243,3 +243,14 @@ def test_what_a_loss_cannot_score():
     model = LinearRegressor().fit(IRIS.data, IRIS.target)
     with pytest.raises(ValueError, match="needs the predictions mean, log_var"):
         get_scorer(fastloss.GaussianNLL())(model, IRIS.data, IRIS.target)
+
+
+@pytest.mark.parametrize("loss", [fastloss.CoxNLL(), fastloss.AFTNLL(scale=1.0)], ids=repr)
+def test_survival_records_fit_as_their_columns_do(loss):
+    X, time, event = IRIS.data.iloc[:, :3], IRIS.data.iloc[:, 3], np.arange(150) % 4 > 0
+    records = np.rec.fromarrays([event, time], names="died,days")
+    y = np.column_stack([time, event if loss.spec.couples_rows else np.where(event, time, np.inf)])
+    fitted, plain = (LinearRegressor(loss).fit(X, truth) for truth in (records, y))
+    assert fitted.coef_.tolist() == plain.coef_.tolist()
+    assert fitted.score(X, records) == plain.score(X, y)
+    assert fastloss.LinearObjective(loss, X, records).solve().x[:3] == approx(plain.coef_)
