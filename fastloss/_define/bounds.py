@@ -61,7 +61,7 @@ def hiding_nan(root: Expr, leaves: Iterable[Expr]) -> list[Expr]:
     """Those of `leaves` that may be NaN where the lowered `root` is not."""
     shown: dict[Node, int] = {}
     for node in below([root]):
-        args = [shown[arg.node] for arg in node.args]
+        args = [-1 if math.isnan(arg.factor) else shown[arg.node] for arg in node.args]
         if node.op in CHOICES:  # A comparison with NaN is false.
             shown[node] = (args[0] | args[1] | args[2]) & args[3]
         elif node.op == "power" and not node.args[1].is_constant:  # NaN**0 and 1**NaN are 1.

@@ -57,14 +57,6 @@ def _without_logarithms(loss: Expr, needed: set[Node]) -> Expr:
     return rebuilt([loss], rule)[0]
 
 
-def _overflow(results: list[Expr]) -> Expr:
-    """The sum of the denominators that can be infinite."""
-    nodes = dict.fromkeys(node.args[1].node for node in below(results) if node.op == "quotient")
-    denominators = [Expr(1.0, node) for node in nodes if node.args]
-    pairs = zip(denominators, bounds.intervals(denominators), strict=True)
-    return sum((x for x, (low, high) in pairs if not high - low < math.inf), results[0].like(0))
-
-
 def _as_slots(x: Expr) -> list[Expr]:
     """`x` for an instruction that has no factors: one slot, or two whose difference it is."""
     terms = x.terms()
@@ -203,8 +195,7 @@ class Formula:
             programs = [[zero], [loss], [loss, *gradient]]
             programs += [[witness, *gradient, *curvature] for curvature in curvatures]
             return [
-                assembler.add([value, violation, _overflow([value, *rest]), *rest], exact, found)
-                for value, *rest in programs
+                assembler.add([value, violation, *rest], exact, found) for value, *rest in programs
             ]
 
         offsets = with_limits = add_each_purpose(loss, witness, gradient)

@@ -60,7 +60,9 @@ def traced(
     def results(*columns: Any) -> list[Any]:
         violation: Any = 0
         for column, (_, is_outside) in reversed(list(enumerate(rules))):
-            violation = np.where(is_outside(*columns[:truths]), column + 1, violation)
+            outside = is_outside(*columns[:truths])
+            for condition in outside if isinstance(outside, tuple) else [outside]:
+                violation = np.where(condition, column + 1, violation)
         given = body(*columns, **parameters)
         loss, gradient, stand_in = given if isinstance(given, Declared) else Declared(given)
         return [loss, violation, *(stand_in[:count] or [math.nan] * count), *gradient[:count]]

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 Body: TypeAlias = Callable[..., Any]
 Link: TypeAlias = Literal["identity", "log", "logit"]
 # For one column of the truth: what it "must hold", and where it does not, from all the columns.
+# That is a condition, or a tuple of them, any of which is enough.
 Rule: TypeAlias = tuple[str, Body]
 
 

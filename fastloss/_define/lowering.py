@@ -68,6 +68,7 @@ _FORMS: dict[str, Callable[..., Expr]] = {
     "logaddexp": lambda a, b: call("maximum", a, b) + call("log1p_unit", _lesser_odds(_gap(a, b))),
     "log_cosh": _log_cosh,
     "betaln": _betaln,
+    "erf": lambda x: call("erf_with_bell", x, call("exp", -x * x)),
     "times_or_zero": lambda x, y: choose("if_equal", x, 0, 0, x * y),
     "power": _power,
 }

@@ -66,22 +66,34 @@ cdef inline void square_to_rows(
     store_pieces(&square[0], rows, first, shape.row_step)
 
 
+cdef inline void move_pairs(
+    FastLanes like, char* rows, char* tile, Py_ssize_t pitch, Py_ssize_t count, bint to_rows
+) noexcept nogil:
+    """Adjacent rows of two, which fill whole registers."""
+    cdef char* second = tile + pitch * itemsize(like)
+    cdef Py_ssize_t at = 0
+    cdef FastLanes a, b
+    if to_rows:
+        while at < count:
+            a, b = load(like, tile, at), load(like, second, at)
+            store(zip_low(a, b), rows, 2 * at)
+            store(zip_high(a, b), rows, 2 * at + width(like))
+            at += width(like)
+    else:
+        while at < count:
+            a, b = load(like, rows, 2 * at), load(like, rows, 2 * at + width(like))
+            store(even_lanes(a, b), tile, at)
+            store(odd_lanes(a, b), second, at)
+            at += width(like)
+
+
 cdef inline void move_group(
     FastLanes like, char* rows, char* tile, Shape shape, bint to_rows
 ) noexcept nogil:
     """As many rows as a register has lanes."""
     cdef Py_ssize_t first = 0, last = max(0, shape.classes - piece_width(like))
-    cdef bint in_pairs = shape.classes == shape.row_step == 2
-    cdef FastLanes a, b
-    if in_pairs and to_rows:
-        a, b = load(like, tile, 0), load(like, tile, shape.pitch)
-        store(zip_low(a, b), rows, 0)
-        store(zip_high(a, b), rows, width(like))
-        return
-    if in_pairs:
-        a, b = load(like, rows, 0), load(like, rows, width(like))
-        store(even_lanes(a, b), tile, 0)
-        store(odd_lanes(a, b), tile, shape.pitch)
+    if shape.classes == shape.row_step == 2:
+        move_pairs(like, rows, tile, shape.pitch, width(like), to_rows)
         return
     while True:
         if to_rows:
@@ -149,6 +161,9 @@ cdef inline void transpose_lines(
 ) noexcept nogil:
     cdef Py_ssize_t size = itemsize(like), at = 0, last = count - width(like)
     cdef Shape shape = Shape(classes, rows.row_stride // size, tile.column_stride // size)
+    if classes == shape.row_step == 2:
+        move_pairs(like, rows.data, tile.data, shape.pitch, count & -width(like), to_rows)
+        at = last
     while True:
         move_group(like, rows.data + at * rows.row_stride, tile.data + at * size, shape, to_rows)
         if at == last:

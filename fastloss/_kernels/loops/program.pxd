@@ -9,11 +9,15 @@ cpdef enum:
     PRODUCT  # a*b, without the factors
     PRODUCT_SUM  # a*b + c, without b's factor
     SUM_PRODUCT  # (a + b)*c, without c's factor
-    QUOTIENT
-    # The last four again, for derivatives: 0 times anything is 0, and so is 0 over anything.
+    PRODUCT_OF_THREE  # a*b*c, without the factors
+    SUM_OF_PRODUCTS  # a*b + c*d, without b's and d's factors
+    QUOTIENT  # a/b. In float32, a b that is larger than c's factor has the strip redone.
+    # The last six again, for derivatives: 0 times anything is 0, and so is 0 over anything.
     PRODUCT_OR_ZERO
     PRODUCT_SUM_OR_ZERO
     SUM_PRODUCT_OR_ZERO
+    PRODUCT_OF_THREE_OR_ZERO
+    SUM_OF_PRODUCTS_OR_ZERO
     QUOTIENT_OR_ZERO
     IF_LESS  # c if a < b, else d
     IF_AT_MOST
@@ -26,10 +30,16 @@ cpdef enum:
     SQRT
     # Two polynomials, as in _define/pieces.py, of the first slot less the second (unless that is
     # -1). The factors are the lower polynomial and the knot, and the target takes the value. The
-    # next instruction has the upper polynomial and the slope at the knot, and takes the slope.
+    # next instruction is NOTHING. It has the upper polynomial and the slope at the knot, and its
+    # target takes the slope.
     PIECES
     EVEN_PIECES
-    CONTINUED
+    # The next `target` instructions matter only in the rows where the first slot is 1, not 0. Those
+    # rows are moved together if their share is below a factor: float32's, and then float64's.
+    BRANCH
+    GATHER  # Opens a branch, for each slot that it reads. The target is not written to again.
+    SCATTER  # Closes it, for each target that it leaves. The other rows of that hold anything.
+    NOTHING
 
     # The functions of math/, under their own names.
     EXP
@@ -44,7 +54,7 @@ cpdef enum:
     COSH
     SINH
     ARCTAN
-    ERF
+    ERF_WITH_BELL  # b is exp(-a^2).
     ERFC
     NDTR
     LOG_NDTR
@@ -77,7 +87,7 @@ cdef struct Program:
 cdef enum Result:
     LOSS
     VIOLATION  # 0, or 1 plus the column of the truth that is outside its domain.
-    OVERFLOW  # Not finite where a denominator is not, which the quotient would hide.
+    OVERFLOW  # Not finite where a denominator is not, which the quotient would hide. With limits.
     DERIVATIVES  # The gradient's columns, and then those of the Hessian.
 
 cdef enum Purpose:  # The first four are the block's orders.

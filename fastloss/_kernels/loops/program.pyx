@@ -7,7 +7,8 @@ for the temporaries to stay in the first-level cache.
 """
 
 from libc.math cimport NAN, isfinite
-from libc.string cimport memcpy
+from libc.stdint cimport uint16_t
+from libc.string cimport memcpy, memset
 
 from fastloss._kernels.block cimport (
     BUNDLE_BYTES,
@@ -27,8 +28,17 @@ from fastloss._kernels.block cimport (
     Slot,
     column_at,
 )
+from fastloss._kernels.loops.program_branches cimport (
+    SetBits,
+    count_rows,
+    gather,
+    list_rows,
+    scatter,
+    tabulate_set_bits,
+)
 from fastloss._kernels.loops.program_operations cimport (
     Elementary,
+    Erf,
     Exp,
     Expm1,
     Gamma,
@@ -37,7 +47,6 @@ from fastloss._kernels.loops.program_operations cimport (
     Log1p,
     Log1pUnit,
     Normal,
-    arithmetic,
     function,
 )
 from fastloss._kernels.loops.program_results cimport (
@@ -51,74 +60,21 @@ from fastloss._kernels.loops.program_results cimport (
     factor_of,
     result_at,
 )
+from fastloss._kernels.loops.program_sweeps cimport (
+    TABLE_LENGTH,
+    Step,
+    sweep_arithmetic,
+    sweep_pieces,
+    sweep_table,
+)
 from fastloss._kernels.loops.sums cimport empty_sum, grand_total
 from fastloss._kernels.simd cimport *
 
 
-cdef struct Step:  # An instruction at work on a strip.
-    const Instruction* instruction
-    void** slots
-    Py_ssize_t count
-    const void* upcoming  # The next strip of one of the block's arrays, to fetch meanwhile.
-
-
-cdef inline void sweep_arithmetic(Lanes* tag, int operation, const Step* step) noexcept nogil:
-    cdef const Instruction* instruction = step.instruction
-    cdef Lanes like
-    cdef Lanes x[4]
-    cdef Lanes factors[4]
-    cdef const void* a = step.slots[instruction.slots[0]]
-    cdef const void* b = step.slots[instruction.slots[1]]
-    cdef const void* c = step.slots[instruction.slots[2]]
-    cdef const void* d = step.slots[instruction.slots[3]]
-    cdef const void* upcoming = step.upcoming
-    cdef void* target = step.slots[instruction.target]
-    cdef Py_ssize_t at = 0, count = step.count
-    factors[0], factors[1] = factor_of(like, instruction, 0), factor_of(like, instruction, 1)
-    factors[2], factors[3] = factor_of(like, instruction, 2), factor_of(like, instruction, 3)
-    while at < count:
-        if unlikely(upcoming != NULL):
-            prefetch_lanes(like, upcoming, at)
-        x[0], x[1] = load(like, a, at), load(like, b, at)
-        x[2], x[3] = load(like, c, at), load(like, d, at)
-        store(arithmetic(operation, &x[0], &factors[0]), target, at)
-        at += width(like)
-
-
-cdef inline void sweep_pieces(FastLanes* tag, bint is_even, const Step* step) noexcept nogil:
-    """For finite numbers: an infinity gives NaN."""
-    cdef const Instruction* lower = step.instruction
-    cdef const Instruction* upper = lower + 1
-    cdef FastLanes x, size, a, half_way, slope
-    cdef FastLanes knot = factor_of(x, lower, 3), slope_at_knot = factor_of(x, upper, 3)
-    cdef FastLanes c0 = factor_of(x, lower, 0), b0 = factor_of(x, lower, 1)
-    cdef FastLanes c1 = factor_of(x, upper, 0), b1 = factor_of(x, upper, 1)
-    cdef FastLanes a0 = factor_of(x, lower, 2), a1 = factor_of(x, upper, 2)
-    cdef Mask[FastLanes] is_lower
-    cdef const void* source = step.slots[lower.slots[0]]
-    cdef const void* origin = step.slots[lower.slots[1]] if lower.slots[1] >= 0 else NULL
-    cdef const void* upcoming = step.upcoming
-    cdef void* values = step.slots[lower.target]
-    cdef void* slopes = step.slots[upper.target]
-    cdef double upper_slope = 2 * upper.doubles[2] * lower.doubles[3] + upper.doubles[1]
-    cdef bint has_kink = upper.doubles[3] != upper_slope
-    cdef Py_ssize_t at = 0, count = step.count
-    while at < count:
-        if unlikely(upcoming != NULL):
-            prefetch_lanes(x, upcoming, at)
-        x = load(x, source, at)
-        if origin:
-            x = x - load(x, origin, at)
-        size = magnitude(x) if is_even else x
-        is_lower = size < knot
-        a = where(is_lower, a0, a1)
-        half_way = mul_add(a, size, where(is_lower, b0, b1))
-        store(mul_add(half_way, size, where(is_lower, c0, c1)), values, at)
-        slope = mul_add(a, size, half_way)
-        if has_kink:
-            slope = where(size == knot, slope_at_knot, slope)
-        store(times_sign(slope, x) if is_even else slope, slopes, at)
-        at += width(x)
+cdef SetBits set_bits[256]
+# Of whole numbers, as in a count's factorial. They are the function's own results, to the bit.
+cdef float single_gammaln[<int>TABLE_LENGTH]
+cdef double double_gammaln[<int>TABLE_LENGTH]
 
 
 cdef void sweep_function(Lanes* tag, Group* group, const Step* step) noexcept nogil:
@@ -140,9 +96,17 @@ cdef void sweep_function(Lanes* tag, Group* group, const Step* step) noexcept no
 
 
 cdef void run_function(Lanes* tag, int operation, const Step* step) noexcept nogil:
+    if Lanes is f32:
+        if operation == GAMMALN and sweep_table(tag, single_gammaln, step):
+            return
+    elif Lanes is f64:
+        if operation == GAMMALN and sweep_table(tag, double_gammaln, step):
+            return
     if operation >= GAMMALN:
         sweep_function(tag, <Gamma*>NULL, step)
-    elif operation >= ERF:
+    elif operation == ERF_WITH_BELL:
+        sweep_function(tag, <Erf*>NULL, step)
+    elif operation >= ERFC:
         sweep_function(tag, <Normal*>NULL, step)
     elif operation >= LOG1PMX:
         sweep_function(tag, <Elementary*>NULL, step)
@@ -158,18 +122,65 @@ cdef void run_function(Lanes* tag, int operation, const Step* step) noexcept nog
         sweep_function(tag, <Log1pUnit*>NULL, step)
 
 
+cdef void fill_gammaln(FastLanes like, void* table) noexcept nogil:
+    cdef Instruction instruction
+    cdef Step step = Step(&instruction, &table, TABLE_LENGTH, NULL, NULL, 0, False)
+    cdef Py_ssize_t at = 0
+    memset(&instruction, 0, sizeof(instruction))
+    instruction.operation[0], instruction.singles[0], instruction.doubles[0] = GAMMALN, 1, 1
+    while at < TABLE_LENGTH:
+        store(lane_numbers(like) + <double>at, table, at)
+        at += width(like)
+    sweep_function(&like, <Gamma*>NULL, &step)
+
+
+cdef void fill_tables() noexcept nogil:
+    cdef f32 single
+    cdef f64 double_
+    tabulate_set_bits(set_bits)
+    fill_gammaln(single, single_gammaln)
+    fill_gammaln(double_, double_gammaln)
+
+
+fill_tables()
+
+
+cdef void run_branch(Lanes* tag, const Programs* p, Step* outer, bint with_limits) noexcept nogil:
+    cdef const Instruction* branch = outer.instruction
+    cdef Step step = Step(branch + 1, outer.slots, outer.count, NULL, NULL, 0, False)
+    cdef void* flags = step.slots[branch.slots[0]]
+    cdef Lanes like
+    cdef Py_ssize_t ones = count_inputs(p)
+    if Lanes is not wide:
+        step.taken = count_rows(like, flags, step.count)
+        if not step.taken:
+            return
+        if step.taken < step.count * branch.doubles[<int>(itemsize(like) > 4)]:
+            list_rows(like, set_bits, flags, step.count)
+            step.rows = <const uint16_t*>flags
+            step.count = step.taken + (-step.taken & (width(like) - 1))
+    execute(tag, p, &step, branch.target, with_limits, NULL, 0)
+    outer.overflowed |= step.overflowed
+    branch += 1
+    while branch.operation[0] == GATHER:  # These may have pointed their targets at their sources.
+        step.slots[branch.target] = <char*>step.slots[ones] + (branch.target - ones) * p.strip_bytes
+        branch += 1
+
+
 cdef void execute(
-    Lanes* tag, const Program* program, void** slots, Py_ssize_t count, bint with_limits,
+    Lanes* tag, const Programs* p, Step* start, int instructions, bint with_limits,
     void** upcoming, int n_upcoming,
 ) noexcept nogil:
-    cdef const Instruction* instructions = <const Instruction*>(program + 1)
-    cdef Step step = Step(NULL, slots, count, NULL)
-    cdef int i, operation
-    if program.instructions < n_upcoming:  # The CPU looks far enough ahead in so short a program.
+    cdef Step step = start[0]
+    cdef const Instruction* end = step.instruction + instructions
+    cdef Lanes like
+    cdef int operation
+    if instructions < n_upcoming:  # The CPU looks far enough ahead in so short a program.
         n_upcoming = 0
-    for i in range(program.instructions):
-        step.instruction = &instructions[i]
-        step.upcoming = upcoming[i] if i < n_upcoming else NULL
+    while step.instruction < end:
+        step.upcoming = upcoming[0] if n_upcoming > 0 else NULL
+        if n_upcoming > 0:
+            upcoming, n_upcoming = upcoming + 1, n_upcoming - 1
         operation = step.instruction.operation[with_limits]
         if operation == SUM:
             sweep_arithmetic(tag, SUM, &step)
@@ -191,6 +202,14 @@ cdef void execute(
             sweep_arithmetic(tag, SUM_PRODUCT_OR_ZERO, &step)
         elif operation == QUOTIENT_OR_ZERO:
             sweep_arithmetic(tag, QUOTIENT_OR_ZERO, &step)
+        elif operation == PRODUCT_OF_THREE:
+            sweep_arithmetic(tag, PRODUCT_OF_THREE, &step)
+        elif operation == PRODUCT_OF_THREE_OR_ZERO:
+            sweep_arithmetic(tag, PRODUCT_OF_THREE_OR_ZERO, &step)
+        elif operation == SUM_OF_PRODUCTS:
+            sweep_arithmetic(tag, SUM_OF_PRODUCTS, &step)
+        elif operation == SUM_OF_PRODUCTS_OR_ZERO:
+            sweep_arithmetic(tag, SUM_OF_PRODUCTS_OR_ZERO, &step)
         elif operation == IF_LESS:
             sweep_arithmetic(tag, IF_LESS, &step)
         elif operation == IF_AT_MOST:
@@ -209,13 +228,34 @@ cdef void execute(
             sweep_arithmetic(tag, SIGN, &step)
         elif operation == SQRT:
             sweep_arithmetic(tag, SQRT, &step)
-        elif operation > CONTINUED:
+        elif operation == BRANCH:
+            run_branch(tag, p, &step, with_limits)
+            step.instruction += step.instruction.target
+        elif operation == GATHER and step.rows:
+            gather(like, &step)
+        elif operation == GATHER:
+            step.slots[step.instruction.target] = step.slots[step.instruction.slots[0]]
+        elif operation == SCATTER and step.rows:
+            scatter(like, &step)
+        elif operation > NOTHING:
             run_function(tag, operation, &step)
         elif Lanes is not wide:
             if operation == PIECES:
                 sweep_pieces(tag, False, &step)
             elif operation == EVEN_PIECES:
                 sweep_pieces(tag, True, &step)
+        step.instruction += 1
+    start.overflowed = step.overflowed
+
+
+cdef inline bint run_program(
+    Lanes* tag, const Programs* p, const Program* program, const Strip* s, bint with_limits,
+    void** upcoming, int n_upcoming,
+) noexcept nogil:
+    """False if a denominator has overflowed."""
+    cdef Step step = Step(<const Instruction*>(program + 1), s.slots, s.count, NULL, NULL, 0, False)
+    execute(tag, p, &step, program.instructions, with_limits, upcoming, n_upcoming)
+    return not step.overflowed
 
 
 cdef inline int count_inputs(const Programs* p) noexcept nogil:
@@ -316,7 +356,9 @@ cdef inline bint run_strip(
     cdef const Program* program = <const Program*>(<const char*>s.programs + offset)
     s.results = <const Instruction*>(program + 1) + program.instructions
     s.derivatives = program.results - DERIVATIVES
-    execute(<Lanes*>NULL, program, s.slots, s.count, with_limits, upcoming, n_upcoming)
+    if not run_program(<Lanes*>NULL, s.programs, program, s, with_limits, upcoming, n_upcoming):
+        if not with_limits:
+            return False
     if with_limits:
         deliver_with_limits(scale, s, block, totals)
     elif Lanes is not wide:
@@ -413,7 +455,7 @@ cdef void tabulate_as(
         s.count = min(p.strip_bytes // size, count - start)
         for row in range(inputs):
             s.slots[row] = table + (row * count + start) * size
-        execute(tag, program, s.slots, s.count, True, NULL, 0)
+        run_program(tag, p, program, &s, True, NULL, 0)
         for row in range(program.results):
             at = 0
             while at < s.count:

@@ -34,8 +34,8 @@ from fastloss._kernels.math.log cimport log1p_unit
 from fastloss._kernels.simd cimport *
 
 
-cdef inline Lanes unless_zero(Lanes a, Lanes b, Lanes product) noexcept nogil:
-    return where((a != 0.0) & (b != 0.0), product, 0.0)
+cdef inline Lanes times_or_zero(Lanes a, Lanes b) noexcept nogil:
+    return where((a != 0.0) & (b != 0.0), a * b, 0.0)
 
 
 cdef inline Lanes arithmetic(int operation, Lanes* x, Lanes* factors) noexcept nogil:
@@ -55,14 +55,22 @@ cdef inline Lanes arithmetic(int operation, Lanes* x, Lanes* factors) noexcept n
         return x[0] * x[1] * factors[0] + c
     if operation == op.SUM_PRODUCT:
         return (a + b) * x[2]
+    if operation == op.PRODUCT_OF_THREE:
+        return x[0] * x[1] * x[2]
+    if operation == op.SUM_OF_PRODUCTS:
+        return x[0] * x[1] * factors[0] + x[2] * x[3] * factors[2]
     if operation == op.QUOTIENT:
         return a / b
     if operation == op.PRODUCT_OR_ZERO:
-        return unless_zero(x[0], x[1], x[0] * x[1])
+        return times_or_zero(x[0], x[1])
     if operation == op.PRODUCT_SUM_OR_ZERO:
-        return unless_zero(x[0], x[1], x[0] * x[1]) * factors[0] + c
+        return times_or_zero(x[0], x[1]) * factors[0] + c
     if operation == op.SUM_PRODUCT_OR_ZERO:
-        return unless_zero(a + b, x[2], (a + b) * x[2])
+        return times_or_zero(a + b, x[2])
+    if operation == op.PRODUCT_OF_THREE_OR_ZERO:
+        return times_or_zero(times_or_zero(x[0], x[1]), x[2])
+    if operation == op.SUM_OF_PRODUCTS_OR_ZERO:
+        return times_or_zero(x[0], x[1]) * factors[0] + times_or_zero(x[2], x[3]) * factors[2]
     if operation == op.QUOTIENT_OR_ZERO:
         return div_or_zero(a, b)
     if operation == op.IF_LESS:
@@ -105,6 +113,9 @@ cdef struct Log1pUnit:
 cdef struct Elementary:
     char unused
 
+cdef struct Erf:
+    char unused
+
 cdef struct Normal:
     char unused
 
@@ -118,6 +129,7 @@ ctypedef fused Group:
     Log1p
     Log1pUnit
     Elementary
+    Erf
     Normal
     Gamma
 
@@ -147,10 +159,10 @@ cdef inline Lanes function(Group* group, int operation, Lanes a, Lanes b) noexce
         elif operation == op.SINH:
             return sinh(a)
         return arctan(a)
+    elif Group is Erf:
+        return erf(a, b)
     elif Group is Normal:
-        if operation == op.ERF:
-            return erf(a)
-        elif operation == op.ERFC:
+        if operation == op.ERFC:
             return erfc(a)
         elif operation == op.NDTR:
             return ndtr(a)

@@ -1,6 +1,6 @@
 # Takes a strip's results from their slots to the block's arrays: weighs, scales and adds them up.
 
-from libc.math cimport INFINITY, NAN, fabsl
+from libc.math cimport INFINITY, NAN
 
 from fastloss._kernels.block cimport (
     DECLARED,
@@ -168,17 +168,15 @@ cdef inline FastLanes put_derivative(
     return total
 
 
-cdef inline bint is_raised(FastLanes like, const Strip* s, int flag) noexcept nogil:
-    """Whether a sample that counts has a violation, or an overflow."""
+cdef inline bint has_violation(FastLanes like, const Strip* s) noexcept nogil:
+    """Among the samples that count."""
     cdef const void* weights = s.arrays[<int>WEIGHTS_AT]
     cdef FastLanes flags = splat(like, 0.0), x
     cdef Py_ssize_t at = 0
-    if not has_result(s, flag):
+    if not has_result(s, VIOLATION):
         return False
     while at < s.count:
-        x = result_at(like, s, flag, at)
-        if flag == OVERFLOW:
-            x = x - x
+        x = result_at(like, s, VIOLATION, at)
         if weights:
             x = where(load(like, weights, at) != 0.0, x, 0.0)
         flags = or_bits(flags, x)
@@ -208,7 +206,7 @@ cdef inline void deliver_finite(
             else:
                 total = put_derivative(scale, s, block, derivative, True)
             totals.doubts = mul_add(total, 0.0, totals.doubts)
-    if is_raised(scale, s, VIOLATION) or (FastLanes is f32 and is_raised(scale, s, OVERFLOW)):
+    if has_violation(scale, s):
         totals.doubts = splat(scale, NAN)
 
 
@@ -269,8 +267,9 @@ cdef inline void put_derivative_with_limits(
     cdef void* probes = s.probes
     cdef Lanes factor = factor_of(like, result, 0), ceiling = splat(like, block.ceiling)
     # In this order, a light weight and a small scale do not underflow together.
-    cdef Lanes before = splat(like, block.scale if fabsl(block.scale) > 1 else 1)
-    cdef Lanes after = splat(like, 1 if fabsl(block.scale) > 1 else block.scale)
+    cdef Lanes scale = splat(like, block.scale)
+    cdef Lanes before = where(magnitude(scale) > 1.0, scale, 1.0)
+    cdef Lanes after = where(magnitude(scale) > 1.0, 1.0, scale)
     cdef Lanes x, weight, probe
     cdef bint streams = s.streams, capped = is_capped(s, block, derivative)
     cdef Py_ssize_t at = 0, count = s.count
@@ -334,5 +333,5 @@ cdef inline void deliver_with_limits(
         if s.arrays[DERIVATIVES_AT + derivative]:
             put_derivative_with_limits(like, s, block, derivative)
     if Lanes is not wide:
-        if is_raised(like, s, VIOLATION) or not is_explained(like, s):
+        if has_violation(like, s) or not is_explained(like, s):
             totals.doubts = splat(like, NAN)

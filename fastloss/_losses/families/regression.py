@@ -323,10 +323,10 @@ def pinball(
 
 def _several_pinballs(y: Any, pred: Any, *, quantile: tuple[float, ...]) -> Any:
     r, under = pred - y, np.array(quantile)
-    slope = np.where(r > 0, 1 - under, under)
+    slope = np.where(pred > y, 1 - under, np.where(pred < y, -under, 0))
     if 0 in quantile or 1 in quantile:  # A side that costs nothing does so at infinity too.
         r = np.where(slope == 0, 0, r)
-    return slope * abs(r)
+    return slope * r
 
 
 class _Quantiles(Traced):

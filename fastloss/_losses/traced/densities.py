@@ -22,7 +22,7 @@ from fastloss._define.primitives import (
 )
 
 LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
-PROPORTIONS = [("numbers above 0 and below 1", lambda y: (y <= 0) | (y >= 1))]
+PROPORTIONS = [("numbers above 0 and below 1", lambda y: (y <= 0, y >= 1))]
 
 _NEARLY_INFINITE = 70.0  # A logarithm at which a limit is reached, and float32 has room to spare.
 
@@ -38,10 +38,6 @@ def _shape(like: Any, logarithm: Any, fixed: float | None) -> tuple[Any, Any]:
 def _above_log1p(x: Any, one_plus_x: Any) -> Any:
     """`x - log(1 + x)`. Near -1, `x` no longer has the digits of `1 + x`."""
     return np.where(x < -0.5, x - np.log(one_plus_x), -log1pmx(np.maximum(x, -0.75)))
-
-
-def _count_times(y: Any, logarithm: Any) -> Any:
-    return np.where(y == 0, 0, y * logarithm)
 
 
 def student_t(
@@ -78,20 +74,25 @@ def negative_binomial(
     odds, inverse_odds = m / k, k / m
     # The gamma functions are taken about the larger of y and k, whose growth then cancels on paper.
     # So neither a huge size nor a huge count costs digits.
-    low, high = np.minimum(y, k), np.maximum(y, k)
+    is_zero = y == 0
+    count = np.where(is_zero, 1, y)  # A 0 needs none of them, and could send them a slow way.
+    low, high = np.minimum(count, k), np.maximum(count, k)
+    log_high = np.log(high)
     powers = np.where(
         y < k,
-        -_count_times(y, np.minimum(log_mean, log_k)),
-        y * np.maximum(-log_odds, 0) - log_k - (k - 1) * np.log(high),
+        -y * np.minimum(log_mean, log_k),
+        y * np.maximum(-log_odds, 0) - log_k + (log_high - k * log_high),
     )
+    powers = np.where(is_zero, 0, gammaln(low + 1) - gammaln_excess(high, low) + powers)
     powers = powers + k * np.maximum(log_odds, 0)
     powers = powers + (y + k) * np.log1p(np.minimum(odds, inverse_odds))
+    gap = np.where(is_zero, 0, _digamma_gap(k, count))
     p, q = 1 / (1 + inverse_odds), 1 / (1 + odds)
     return Declared(
-        gammaln(low + 1) - gammaln_excess(high, low) + powers,
+        powers,
         [
             k * p - y * q,
-            k * _above_log1p((y - m) / (k + m), (k + y) / (k + m)) - _digamma_gap(k, y),
+            k * _above_log1p((y - m) / (k + m), (k + y) / (k + m)) - gap,
         ],
         [k * p, p * p],
     )
@@ -104,9 +105,8 @@ def zero_inflated_poisson(y: Any, log_rate: Any, logit: Any) -> Declared:
     some = -np.expm1(-rate)
     # Of 0, from the odds against it. Where those may overflow, from the likelier way to get it.
     least = np.minimum(-logit, rate)
-    is_far = least > 40
-    odds = np.where(is_far, np.exp(-abs(extra)), some / np.where(is_far, 1, np.exp(logit) + none))
-    of_zero = np.where(is_far, least - np.log1p(odds), np.log1p(odds))
+    far, near = least - np.logaddexp(0, -abs(extra)), np.log1p(some / (np.exp(logit) + none))
+    of_zero = np.where(least > 40, far, near)
     of_count = np.logaddexp(0, logit) + rate - y * log_rate + gammaln(y + 1)
     p, q = expit(logit), expit(-logit)
     return Declared(

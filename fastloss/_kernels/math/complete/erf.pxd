@@ -5,7 +5,6 @@
 
 from fastloss._kernels.math.complete.coefficients cimport erf_series, mills_remainder
 from fastloss._kernels.math.complete.normal cimport capped_size, gaussian
-from fastloss._kernels.math.exp cimport exp_or_zero
 from fastloss._kernels.simd cimport *
 
 
@@ -20,10 +19,9 @@ cdef inline Lanes erfc(Lanes x) noexcept nogil:
     return where(x < 0.0, 2.0 - tail, tail)
 
 
-cdef inline Lanes erf(Lanes x) noexcept nogil:
-    """1.5 eps."""
+cdef inline Lanes erf(Lanes x, Lanes bell) noexcept nogil:
+    """erf(x), given exp(-x^2), which its derivative needs too. 1.5 eps."""
     cdef Lanes size = at_most(magnitude(x), splat(x, 7.0))
-    cdef Lanes square = size * size
-    cdef Lanes far = 1.0 - exp_or_zero(-square) / erfc_divisor(size)
-    cdef Lanes result = where(size < 1.0, mul_add(size, erf_series(square), size), far)
+    cdef Lanes far = 1.0 - bell / erfc_divisor(size)
+    cdef Lanes result = where(size < 1.0, mul_add(size, erf_series(size * size), size), far)
     return times_sign(result, x)
