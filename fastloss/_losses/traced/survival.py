@@ -1,7 +1,7 @@
 """Accelerated failure time: the likelihood of a time that is observed, or lies in an interval.
 
 No two values of a distribution function are subtracted, which would lose a narrow interval and
-the tails. Each kind of row has a formula of its own, which the interpreter runs on those rows alone.
+the tails. Each kind of row has its own formula, which the interpreter runs on those rows alone.
 """
 
 import math
