@@ -38,23 +38,31 @@ cdef inline Lanes log_ratio(Lanes a, Lanes b) noexcept nogil:
         return log_of_quotient(s, w, atanh_series(w), exponent)
 
 
-cdef inline Lanes log_ratio_unit(Lanes a, Lanes b) noexcept nogil:
-    """log(a / b) for a in (0, 1] and b in [0, 1], unchecked, without waiting for a / b. 2 eps.
+cdef inline FastLanes reduced_ratio(FastLanes a, FastLanes b, FastLanes* exponent) noexcept nogil:
+    """The s with a / b = (1 + s) / (1 - s) * 2^exponent, for a and b in [0, 1], unchecked.
 
-    Subtracting bits finds a power of two that takes b to within a factor of 1.51 of a.
+    Subtracting bits finds a power of two that takes b to within a factor of 1.51 of a. A 0 counts
+    as a number at least 2^50 times smaller than any other.
     """
-    cdef Lanes bias = by_precision(a, 256, 2048), scale, top, bottom, shift, exponent, s, w
+    cdef FastLanes bias = by_precision(a, 256, 2048)
+    cdef FastLanes scale = by_precision(a, 2.0 ** 100, 2.0 ** 300)
+    cdef FastLanes least = by_precision(a, 2.0 ** -100, 2.0 ** -900)
+    cdef FastLanes top = mul_add(a, scale, least), bottom = mul_add(b, scale, least)  # Both normal.
+    # These bits are a half, which rounds, and the sign bit, which serves as a bias.
+    cdef FastLanes shift = exponent_to_low_bits(
+        add_bits(subtract_bits(top, bottom), by_precision(a, -FLT_MIN / 2, -DBL_MIN / 2))
+    )
+    exponent[0] = add_bits(shift, rounding_shift(a)) - (rounding_shift(a) + bias)
+    bottom = add_bits(bottom, low_bits_to_exponent(shift))  # The bias makes it negative.
+    return (top + bottom) / (top - bottom)
+
+
+cdef inline Lanes log_ratio_unit(Lanes a, Lanes b) noexcept nogil:
+    """log(a / b) for a in (0, 1] and b in [0, 1], unchecked, without waiting for a / b. 2 eps."""
+    cdef Lanes exponent, s, w
     if Lanes is wide:
         return log_ratio(a, b)
     else:
-        # Both become normal. The addend keeps an a of 0 from making slow subnormals.
-        scale = by_precision(a, 2.0 ** 100, 2.0 ** 300)
-        top, bottom = mul_add(a, scale, by_precision(a, 2.0 ** -80, 2.0 ** -900)), b * scale
-        # These bits are a half, which rounds, and the sign bit, which serves as a bias.
-        shift = add_bits(subtract_bits(top, bottom), by_precision(a, -FLT_MIN / 2, -DBL_MIN / 2))
-        shift = exponent_to_low_bits(shift)
-        exponent = add_bits(shift, rounding_shift(a)) - (rounding_shift(a) + bias)
-        bottom = add_bits(bottom, low_bits_to_exponent(shift))  # The bias makes it negative.
-        s = (top + bottom) / (top - bottom)
+        s = reduced_ratio(a, b, &exponent)
         w = padded_square(s)
         return log_of_quotient(s, w, long_atanh_series(w), where(b == 0.0, INFINITY, exponent))

@@ -15,6 +15,15 @@ cdef cppclass Partials[V]:
     V lanes[<int>MAX_WIDTH]
 
 
+cdef enum:
+    STRIP = 32  # Steps.
+
+
+cdef cppclass Strip[V]:
+    # What one short loop hands to the next. A CPU overlaps those far better than one long chain.
+    V steps[<int>STRIP]
+
+
 cdef inline Lanes folded_step(Walk* walk, Lanes x) noexcept nogil:
     """One step's terms, as few as can be added to a member's running total."""
     return folded(x) if Walk is ClassLanes else x
@@ -28,6 +37,22 @@ cdef inline void settle_in_time(Lanes like, Sum[Lanes]* total, Py_ssize_t step) 
 cdef inline void add_step(Walk* walk, Lanes x, Sum[Lanes]* total, Py_ssize_t step) noexcept nogil:
     accumulate(folded_step(walk, x), total)
     settle_in_time(x, total, step)
+
+
+cdef inline void add_strip(
+    Walk* walk, Lanes like, Strip[Lanes]* strip, Py_ssize_t count, Sum[Lanes]* total
+) noexcept nogil:
+    cdef Py_ssize_t pair
+    cdef Lanes a, b
+    if count == STRIP:
+        settle(like, total)
+    for pair in range(count >> 1):
+        a, b = strip.steps[2 * pair], strip.steps[2 * pair + 1]
+        a = a + b
+        accumulate(folded_step(walk, a), total)
+    if count & 1:
+        a = strip.steps[count - 1]
+        accumulate(folded_step(walk, a), total)
 
 
 cdef inline Py_ssize_t pairs_holding(Lanes like, Py_ssize_t count) noexcept nogil:

@@ -4,8 +4,8 @@ from libc.math cimport INFINITY, NAN, isnan
 from libc.string cimport memset
 
 from fastloss._kernels.block cimport (
-    CHECK, CURVATURE, DIRECTION, EXTENDED, GRAD, HESS, PRED, PROBABILITY, SINGLE, VALUE, VALUES,
-    WEIGHT, Block,
+    CHECK, CURVATURE, DIRECTION, EXTENDED, GRAD, GRADIENT, HESS, PRED, PROBABILITY, SINGLE, TRUTH,
+    VALUE, VALUES, WEIGHT, Block,
 )
 from fastloss._kernels.loops.rows.labels cimport (
     at_label, first_classes, next_classes, put_one_hot, target_at,
@@ -26,6 +26,7 @@ from fastloss._kernels.simd cimport *
 
 include "groups.pxi"
 include "targets.pxi"
+include "divergences.pxi"
 
 
 cdef inline bint can_join(const Settings* settings, const Block* block) noexcept nogil:
@@ -151,14 +152,28 @@ cdef Lanes all_classes_loss(Settings settings, Walk* walk, Rows[Lanes]* rows) no
     elif settings.formula == CATEGORICAL_CROSS_ENTROPY:
         return sum_terms(CATEGORICAL_CROSS_ENTROPY, settings, walk, rows)
     settings.smoothing = settings.eps = 0  # As they are, but now the compiler knows.
-    if settings.formula == ENTROPY:
-        return sum_terms(ENTROPY, settings, walk, rows)
-    return sum_terms(KL_DIVERGENCE, settings, walk, rows)
+    settings.formula = ENTROPY if settings.formula == ENTROPY else KL_DIVERGENCE
+    return sum_terms(settings.formula, settings, walk, rows)
+
+
+cdef FastLanes ordinary_losses(Formula formula, Walk* walk, Rows[FastLanes]* rows) noexcept nogil:
+    """Of KL or entropy, in one pass. NaN for the rows that need more care."""
+    cdef const void* truth = rows.block.at[<int>TRUTH]
+    cdef const void* pred = rows.block.at[<int>PRED]
+    cdef void* grad = rows.block.at[<int>GRAD]
+    if formula == ENTROPY:
+        return 0.0 - sum_logarithms(walk, rows, pred, NULL, grad, False, True)
+    return sum_logarithms(walk, rows, truth, pred, grad, True, True)
 
 
 cdef Lanes group_losses(const Settings* settings, Walk* walk, Rows[Lanes]* rows) noexcept nogil:
     cdef Lanes value
     cdef Mask[Lanes] has_nan = rows.zero != 0.0
+    if Lanes is not wide and (rows.block.order == VALUE or rows.block.order == GRADIENT):
+        if settings.formula != CATEGORICAL_CROSS_ENTROPY and not rows.block.labelled:
+            value = ordinary_losses(settings.formula, walk, rows)
+            if not any_lane(not_finite(value) & rows.live):
+                return value
     if not read_targets(walk, rows) or not rows.block.at[<int>PRED]:
         return rows.zero
     if rows.block.labelled and settings.smoothing == 0:
