@@ -5,7 +5,7 @@
 from libc.math cimport INFINITY, NAN, frexp
 
 from fastloss._kernels.loops.rows.partials cimport (
-    Partials, add_step, clear_partials, maxima_of, store_partial, store_partial_max,
+    STRIP, Partials, Strip, clear_partials, maxima_of, store_partial, store_partial_max,
     store_partial_sum, sums_of,
 )
 from fastloss._kernels.loops.rows.softmax cimport (
@@ -15,7 +15,7 @@ from fastloss._kernels.loops.rows.walk cimport (
     ClassLanes, Rows, SampleLanes, Walk, enter, get, members, of_member, prefetch_upcoming,
     private_copy, put, put_scratch, redo_samples,
 )
-from fastloss._kernels.loops.sums cimport Sum, empty_sum
+from fastloss._kernels.loops.sums cimport Sum, accumulate, empty_sum, settle
 from fastloss._kernels.simd cimport *
 
 
@@ -48,15 +48,15 @@ cdef Lanes largest_logits(Walk* walk, Rows[Lanes]* rows, const void* logits) noe
 
 
 cdef inline void add_exponential(
-    Walk* walk, Lanes x, Lanes* largest, Lanes* ties, Sum[Lanes]* others, Py_ssize_t step
+    Walk* walk, Lanes x, Lanes* largest, Lanes* ties, Sum[Lanes]* others
 ) noexcept nogil:
     cdef Lanes ahead = largest[0], count = ties[0]
     if Walk is SampleLanes:  # A lane sees its whole row, so it adds whichever is not ahead.
-        add_step(walk, at_most(x, ahead), others, step)
+        accumulate(at_most(x, ahead), others)
         largest[0] = larger(ahead, x)
     else:
-        ties[0] = counted(count, x == ahead)
-        add_step(walk, where(x == ahead, 0.0, x), others, step)
+        ties[0] = count + folded(where(x == ahead, splat(x, 1.0), 0.0))
+        accumulate(folded(where(x == ahead, 0.0, x)), others)
 
 
 cdef void sum_exponentials(
@@ -69,8 +69,9 @@ cdef void sum_exponentials(
     cdef Softmax[Lanes] part
     cdef Sum[Lanes] others
     cdef Partials[Lanes] all_others, all_ties
-    cdef Lanes largest = rows.zero, its_largest = largest, ties, x, previous
-    cdef Py_ssize_t member, step
+    cdef Lanes largest = rows.zero, its_largest = largest, ties, x
+    cdef Strip[Lanes] strip
+    cdef Py_ssize_t member, first, step, stop
     if Walk is ClassLanes:
         largest = exponential(s.top, inverse_temperature, s)
     clear_partials(walk, rows, &all_others)
@@ -80,18 +81,22 @@ cdef void sum_exponentials(
             continue
         part, others, ties = member_softmax(walk, rows, s), empty_sum(largest), rows.zero
         its_largest = of_member(walk, rows, &largest)
-        x = rows.zero
-        for step in range(rows.steps):
-            prefetch_upcoming(walk, rows, step)
-            # A step behind, so that these instructions do not crowd the CPU's queue as they wait.
-            previous = x
-            x = exponential(logit(walk, rows, logits, step), inverse_temperature, &part)
-            add_exponential(walk, previous, &its_largest, &ties, &others, step)
-            if EXPONENTIALS_IN_SCRATCH:
-                put_scratch(walk, rows, kept, step, x)
-            elif not unlikely(kept == NULL):
-                put(walk, rows, kept, step, x)
-        add_exponential(walk, x, &its_largest, &ties, &others, 0)
+        stop = 0
+        while stop < rows.steps:
+            first, stop = stop, min(stop + STRIP, rows.steps)
+            for step in range(first, stop):
+                prefetch_upcoming(walk, rows, step)
+                x = exponential(logit(walk, rows, logits, step), inverse_temperature, &part)
+                strip.steps[step - first] = x
+            if first:
+                settle(x, &others)
+            for step in range(first, stop):
+                x = strip.steps[step - first]
+                if EXPONENTIALS_IN_SCRATCH:
+                    put_scratch(walk, rows, kept, step, x)
+                elif not unlikely(kept == NULL):
+                    put(walk, rows, kept, step, x)
+                add_exponential(walk, x, &its_largest, &ties, &others)
         store_partial_sum(walk, rows, &others, &all_others)
         store_partial(walk, rows, ties, &all_ties)
     s.largest = largest if Walk is ClassLanes else its_largest

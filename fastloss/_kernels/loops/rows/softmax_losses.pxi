@@ -7,7 +7,7 @@
 from libc.math cimport INFINITY, NAN
 
 from fastloss._kernels.block cimport (
-    CHECK, CURVATURE, DIRECTION, GRAD, HESS, PRED, VALUE, Block,
+    CHECK, CURVATURE, DIRECTION, GRAD, HESS, PRED, TRUTH, VALUE, Block,
 )
 from fastloss._kernels.loops.rows.labels cimport (
     at_label, first_classes, next_classes, put_at_label, target_at, unless_label,
@@ -17,11 +17,12 @@ from fastloss._kernels.loops.rows.partials cimport (
     store_partial_sum, sums_of,
 )
 from fastloss._kernels.loops.rows.softmax cimport (
-    Scaling, Softmax, dominates, exponential, gap, half_scaled, is_impossible, member_scaling,
-    member_softmax, scaled, scaling_by, set_aside_undefined, take_logarithm, without_headroom,
+    Scaling, Softmax, dominates, exponential, gap, half_scaled, is_impossible, logit_difference,
+    member_scaling, member_softmax, scaled, scaling_by, set_aside_undefined, take_logarithm,
+    without_headroom,
 )
 from fastloss._kernels.loops.rows.walk cimport (
-    Rows, SampleLanes, Walk, accept_limit, enter, evens_first, get, get_scratch, members,
+    Rows, SampleLanes, Walk, accept_limit, all_live, enter, evens_first, get, get_scratch, members,
     not_finite, of_member, private_copy, put_result, put_scratch, redo_samples, scratch_array,
     weighted,
 )
@@ -43,6 +44,7 @@ cdef enum:
 
 include "groups.pxi"
 include "targets.pxi"
+include "divergences.pxi"
 include "normalise.pxi"
 include "curvature.pxi"
 
@@ -50,8 +52,9 @@ include "curvature.pxi"
 cdef cppclass Slopes[V]:
     V total  # A
     V total_error  # What rounding took from it.
-    V minor  # A without the dominant class's share, which would swamp the rest.
+    V minor  # The focal loss's A without the dominant class's share, which would swamp the rest.
     V of_z_loss  # The derivative of z_loss * logsumexp^2 with respect to logsumexp.
+    V widest_gap  # Or infinite, where it is not known.
     V label_exponential
     V label_curvature
 
@@ -59,6 +62,14 @@ cdef cppclass Slopes[V]:
 cdef inline bint has_one_target(const Settings* settings, Block* block) noexcept nogil:
     """Only the true class has a term, so that it is computed once per sample, not per class."""
     return block.labelled and settings.smoothing == 0
+
+
+cdef inline bint has_plain_targets(const Settings* settings, Block* block) noexcept nogil:
+    """The slopes are the truth as it stands. The short passes have a copy for these."""
+    return (
+        not block.labelled and block.class_weight == NULL and settings.smoothing == 0
+        and settings.formula != SOFTMAX_FOCAL
+    )
 
 
 cdef inline Lanes true_class_loss(
@@ -81,9 +92,69 @@ cdef inline Lanes true_class_loss(
     return t.value
 
 
-cdef inline Lanes sum_terms(
-    bint is_focal, Settings settings, Walk* walk, Rows[Lanes]* rows, Softmax[Lanes]* s,
-    Slopes[Lanes]* a,
+cdef inline Lanes sum_targets(
+    Settings settings, Walk* walk, Rows[Lanes]* rows, Softmax[Lanes]* s, Slopes[Lanes]* a,
+    Lanes* signs,
+) noexcept nogil:
+    """Returns their sum times the gaps. With `signs` they are plain: see `with_signs_of`."""
+    cdef Rows[Lanes] room
+    rows = private_copy(rows, &room)
+    cdef Lanes classes, target, top, x, z, widest
+    cdef Partials[Lanes] values, totals, gaps
+    cdef Sum[Lanes] value, total
+    cdef Py_ssize_t member, step
+    clear_partials(walk, rows, &values)
+    clear_partials(walk, rows, &totals)
+    clear_partials(walk, rows, &gaps)
+    for member in range(members(walk, rows)):
+        if not enter(walk, rows, member):
+            continue
+        top, classes = of_member(walk, rows, &s.top), first_classes(walk, z)
+        value = total = empty_sum(z)
+        widest = rows.zero
+        for step in range(rows.steps):
+            z = get(walk, rows, rows.block.at[<int>PRED], step, top)
+            if Lanes is not wide and signs:
+                target, x = get(walk, rows, rows.block.at[<int>TRUTH], step, rows.zero), top - z
+                signs[0] = with_signs_of(signs[0], target)
+            else:
+                target = target_at(walk, rows, settings.smoothing, step, classes)
+                x, classes = logit_difference(top, z, s), next_classes(walk, classes)
+            if Lanes is wide and settings.formula == SOFTMAX_KL_DIVERGENCE:
+                add_step(walk, kl_term(target, x), &value, step)
+            else:
+                add_step(walk, cross_entropy_term(target, x), &value, step)
+            add_step(walk, target, &total, step)
+            widest = larger(widest, folded_max(x) if Walk is ClassLanes else x)
+        store_partial_sum(walk, rows, &value, &values)
+        store_partial_sum(walk, rows, &total, &totals)
+        store_partial(walk, rows, widest, &gaps)
+    a.total, a.widest_gap = sums_of(walk, rows, &totals), maxima_of(walk, rows, &gaps)
+    return sums_of(walk, rows, &values)
+
+
+cdef Lanes distribution_loss(
+    Settings settings, Walk* walk, Rows[Lanes]* rows, Softmax[Lanes]* s, Slopes[Lanes]* a
+) noexcept nogil:
+    """Of cross-entropy or KL. It validates the targets, in the same pass if they are plain."""
+    cdef const void* truth = rows.block.at[<int>TRUTH]
+    cdef Lanes signs = rows.zero, one = signs + 1.0, value
+    if Lanes is wide or s.has_infinite_top or not has_plain_targets(&settings, &rows.block):
+        read_targets(walk, rows)
+        value = sum_targets(settings, walk, rows, s, a, <Lanes*>NULL)
+    else:
+        value = sum_targets(settings, walk, rows, s, a, &signs)
+        if unlikely(any_lane(times_sign(one, signs) < 0.0)):
+            read_targets(walk, rows)
+    value = mul_add(a.total, s.excess, value)
+    if Lanes is not wide:
+        if settings.formula == SOFTMAX_KL_DIVERGENCE and rows.block.order != CURVATURE:
+            return value + sum_logarithms(walk, rows, truth, NULL, NULL, False, False)
+    return value
+
+
+cdef Lanes sum_focal_terms(
+    Settings settings, Walk* walk, Rows[Lanes]* rows, Softmax[Lanes]* s, Slopes[Lanes]* a
 ) noexcept nogil:
     cdef Rows[Lanes] room
     rows = private_copy(rows, &room)
@@ -106,21 +177,13 @@ cdef inline Lanes sum_terms(
             z = logit(walk, rows, rows.block.at[<int>PRED], step)
             target = target_at(walk, rows, settings.smoothing, step, classes)
             surprisal = gap(z, &part) + part.excess
-            if is_focal:
-                t = focal_term(settings.gamma, target, surprisal, exponential(z, 1, &part), &part)
-                if rows.block.order != VALUE:
-                    put_scratch(walk, rows, scratch_array(walk, rows, SLOPES), step, t.slope)
-                if rows.block.at[<int>HESS]:
-                    put_scratch(
-                        walk, rows, scratch_array(walk, rows, CURVATURES), step, t.curvature
-                    )
-            elif settings.formula == SOFTMAX_KL_DIVERGENCE and rows.block.order != CURVATURE:
-                t.value, t.slope = kl_term(target, surprisal), target
-            else:
-                t.value, t.slope = cross_entropy_term(target, surprisal), target
+            t = focal_term(settings.gamma, target, surprisal, exponential(z, 1, &part), &part)
+            if rows.block.at[<int>HESS]:
+                put_scratch(walk, rows, scratch_array(walk, rows, CURVATURES), step, t.curvature)
             if rows.block.order != CURVATURE:
                 add_step(walk, t.value, &value, step)
             if rows.block.order != VALUE:
+                put_scratch(walk, rows, scratch_array(walk, rows, SLOPES), step, t.slope)
                 add_step(walk, where(z == dominant_logit, 0.0, t.slope), &minor, step)
                 major = where(z == dominant_logit, t.slope, major)
             classes = next_classes(walk, classes)
@@ -131,13 +194,6 @@ cdef inline Lanes sum_terms(
         a.minor, major = sums_of(walk, rows, &minors), sums_of(walk, rows, &majors)
         a.total, a.total_error = a.minor + major, addition_error(a.minor, major)
     return sums_of(walk, rows, &values)
-
-
-cdef Lanes sum_focal_terms(
-    Settings settings, Walk* walk, Rows[Lanes]* rows, Softmax[Lanes]* s, Slopes[Lanes]* a
-) noexcept nogil:
-    """A copy of the loop, so that the long formula does not slow the short ones."""
-    return sum_terms(True, settings, walk, rows, s, a)
 
 
 cdef void accept_impossible_targets(
@@ -199,49 +255,101 @@ cdef inline void put_true_class_gradient(
         put_at_label(walk, rows, array, &at_true_class)
 
 
+cdef inline void put_gradient_of_all(
+    const Settings* settings, Walk* walk, Rows[Lanes]* rows, Softmax[Lanes]* s, Slopes[Lanes]* a,
+    Scaling[Lanes]* scalings, Lanes at_dominants,
+) noexcept nogil:
+    cdef void* array = rows.block.at[<int>GRAD]
+    cdef double smoothing = settings.smoothing
+    cdef bint is_focal = settings.formula == SOFTMAX_FOCAL
+    cdef Lanes factors = weighted(rows, rows.zero + 1.0)
+    cdef Lanes classes, x, factor, threshold, slope, grad, at_dominant
+    cdef Scaling[Lanes] scaling
+    cdef Mask[Lanes] shows
+    cdef Py_ssize_t member, step
+    for member in range(members(walk, rows)):
+        if not enter(walk, rows, evens_first(walk, rows, member)):
+            continue
+        classes, scaling = first_classes(walk, x), member_scaling(walk, rows, scalings)
+        factor = of_member(walk, rows, &factors)
+        threshold = of_member(walk, rows, &s.dominant_threshold)
+        for step in range(rows.steps):
+            if is_focal:
+                slope = get_scratch(walk, rows, scratch_array(walk, rows, SLOPES), step)
+            else:
+                slope = target_at(walk, rows, smoothing, step, classes)
+                classes = next_classes(walk, classes)
+            x, grad = get(walk, rows, array, step, rows.zero), factor * slope
+            # Beside a second term this small, a subnormal first one still shows.
+            shows = (grad > 0.0) & (grad < smallest_normal(x) * by_precision(x, 2e7, 1e16))
+            grad = mul_add_or_redo(
+                half_scaled(x, where(shows, 0.0, scaling.negligible), scaling.first),
+                scaling.second, -grad,
+            )
+            at_dominant = of_member(walk, rows, &at_dominants)
+            if not is_focal:  # The other targets' sum, which is exactly 0 in a one-hot row.
+                slope = of_member(walk, rows, &a.total) - slope
+                at_dominant = mul_add_or_redo(slope, factor, at_dominant)
+            put_result(walk, rows, array, step, where(x > threshold, at_dominant, grad))
+
+
+cdef inline void put_ordinary_gradient(
+    const Settings* settings, Walk* walk, Rows[Lanes]* rows, Softmax[Lanes]* s, Slopes[Lanes]* a,
+    Lanes rates, Lanes at_dominants,
+) noexcept nogil:
+    """The same where no product can underflow, and the targets are at most smoothed."""
+    cdef void* array = rows.block.at[<int>GRAD]
+    cdef const void* truth = rows.block.at[<int>TRUTH]
+    cdef double smoothing = settings.smoothing
+    cdef bint is_plain = has_plain_targets(settings, &rows.block), has_dominant
+    cdef Lanes factors = weighted(rows, rows.zero + 1.0)
+    cdef Lanes classes, x, factor, rate, threshold, target, grad
+    cdef Py_ssize_t member, step, at, done
+    for member in range(members(walk, rows)):
+        if not enter(walk, rows, evens_first(walk, rows, member)):
+            continue
+        factor, rate = of_member(walk, rows, &factors), of_member(walk, rows, &rates)
+        threshold = of_member(walk, rows, &s.dominant_threshold)
+        has_dominant, classes = any_lane(threshold < INFINITY), first_classes(walk, x)
+        done = rows.whole_steps if is_plain and not has_dominant and all_live(rows) else 0
+        for step in range(done):
+            at = rows.start + step * rows.stride
+            grad = mul_add(load(x, array, at), rate, -(factor * load(x, truth, at)))
+            store(grad, array, at)
+        for step in range(done, rows.steps):
+            x = get(walk, rows, array, step, rows.zero)
+            target = target_at(walk, rows, smoothing, step, classes)
+            grad, classes = mul_add(x, rate, -(factor * target)), next_classes(walk, classes)
+            if has_dominant:
+                target = of_member(walk, rows, &a.total) - target
+                target = mul_add(target, factor, of_member(walk, rows, &at_dominants))
+                grad = where(x > threshold, target, grad)
+            put_result(walk, rows, array, step, grad)
+
+
+cdef inline Mask[Lanes] is_ordinary(Lanes rate, Lanes widest_gap) noexcept nogil:
+    return (rate > 2.0 ** -50) & (rate < 2.0 ** 50) & (widest_gap < by_precision(rate, 50, 650))
+
+
 cdef void put_gradient(
     const Settings* settings, Walk* walk, Rows[Lanes]* rows, Softmax[Lanes]* s, Slopes[Lanes]* a
 ) noexcept nogil:
     """From the exponentials in GRAD. A dominant class has A p = A - A (1 - p)."""
     cdef Rows[Lanes] room
     rows = private_copy(rows, &room)
-    cdef void* array = rows.block.at[<int>GRAD]
-    cdef double smoothing = settings.smoothing
-    cdef bint is_focal = settings.formula == SOFTMAX_FOCAL
-    cdef Lanes rate = slope_per_exponential(settings, rows, s, a)
+    cdef Lanes rate = slope_per_exponential(settings, rows, s, a), x, grad
     cdef Lanes at_dominants = mul_add_or_redo(
         -without_headroom(s.others), rate, weighted(rows, a.minor + a.of_z_loss)
     )
-    cdef Scaling[Lanes] scalings = scaling_by(rate), scaling
-    cdef Lanes classes, x, factors, factor, threshold, at_dominant, grad
-    cdef Mask[Lanes] shows
-    cdef Py_ssize_t member, step
+    cdef Scaling[Lanes] scalings = scaling_by(rate)
     if has_one_target(settings, &rows.block):
         x = a.label_exponential
         grad = mul_add_or_redo(without_headroom(x), rate, -weighted(rows, a.total))
         put_true_class_gradient(walk, rows, &scalings, where(dominates(x, s), at_dominants, grad))
-        return
-    factors = weighted(rows, splat(x, 1.0))
-    for member in range(members(walk, rows)):
-        if not enter(walk, rows, evens_first(walk, rows, member)):
-            continue
-        classes, scaling = first_classes(walk, x), member_scaling(walk, rows, &scalings)
-        factor, at_dominant = of_member(walk, rows, &factors), of_member(walk, rows, &at_dominants)
-        threshold = of_member(walk, rows, &s.dominant_threshold)
-        for step in range(rows.steps):
-            if is_focal:
-                grad = factor * get_scratch(walk, rows, scratch_array(walk, rows, SLOPES), step)
-            else:
-                grad = factor * target_at(walk, rows, smoothing, step, classes)
-            # Beside a second term this small, a subnormal first one still shows.
-            shows = (grad > 0.0) & (grad < smallest_normal(x) * by_precision(x, 2e7, 1e16))
-            x = get(walk, rows, array, step, rows.zero)
-            grad = mul_add_or_redo(
-                half_scaled(x, where(shows, 0.0, scaling.negligible), scaling.first),
-                scaling.second, -grad,
-            )
-            put_result(walk, rows, array, step, where(x > threshold, at_dominant, grad))
-            classes = next_classes(walk, classes)
+    elif Lanes is not wide and not any_lane(rows.live & ~is_ordinary(rate, a.widest_gap)):
+        put_ordinary_gradient(settings, walk, rows, s, a, without_headroom(rate), at_dominants)
+    else:
+        put_gradient_of_all(settings, walk, rows, s, a, &scalings, at_dominants)
 
 
 cdef void put_infinite_slopes(Walk* walk, Rows[Lanes]* rows) noexcept nogil:
@@ -278,24 +386,28 @@ cdef Lanes group_losses(const Settings* settings, Walk* walk, Rows[Lanes]* rows)
     cdef Slopes[Lanes] a
     cdef Hessian[Lanes] h
     cdef Lanes value, logsumexp
-    cdef bint has_infinite_penalty = False
-    if not read_targets(walk, rows) or rows.block.order == CHECK:
-        return rows.zero
+    cdef bint has_infinite_penalty = False, one_target = has_one_target(settings, &rows.block)
+    cdef bint is_focal = settings.formula == SOFTMAX_FOCAL
+    if one_target or is_focal or rows.block.order == CHECK:
+        if not read_targets(walk, rows) or rows.block.order == CHECK:
+            return rows.zero
     normalise(walk, rows, rows.block.at[<int>PRED], 1, exponentials, &s)
-    set_aside_undefined(rows, &s)
-    if rows.block.order != CURVATURE or settings.formula == SOFTMAX_FOCAL or settings.z_loss != 0:
+    if rows.block.order != CURVATURE or is_focal or settings.z_loss != 0:
         take_logarithm(value, &s)
     a.total = a.total_error = a.minor = a.of_z_loss = splat(value, 0.0)
     a.label_exponential = a.label_curvature = a.total
-    if has_one_target(settings, &rows.block):
+    a.widest_gap = splat(value, INFINITY)
+    if not (one_target or is_focal):  # Undefined rows are still live, so their targets are checked.
+        value = distribution_loss(settings[0], walk, rows, &s, &a)
+        if rows.failed:
+            return rows.zero
+    set_aside_undefined(rows, &s)
+    if one_target:
         value = true_class_loss(settings, walk, rows, &s, &a)
-    else:
-        if settings.formula == SOFTMAX_FOCAL:
-            value = sum_focal_terms(settings[0], walk, rows, &s, &a)
-        else:
-            value = sum_terms(False, settings[0], walk, rows, &s, &a)
-        if unlikely(any_lane(not_finite(value) & rows.live)):
-            accept_impossible_targets(settings, walk, rows, &s)
+    elif is_focal:
+        value = sum_focal_terms(settings[0], walk, rows, &s, &a)
+    if not one_target and unlikely(any_lane(not_finite(value) & rows.live)):
+        accept_impossible_targets(settings, walk, rows, &s)
     if settings.z_loss != 0:
         logsumexp = s.top + s.excess
         if unlikely(s.has_infinite_top) and not rows.block.at[<int>HESS]:
