@@ -14,6 +14,7 @@ from numpy import ndarray
 from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.typing import ArrayLike, NDArray
 
+from fastloss._core import runtime
 from fastloss._core.inputs import as_array
 from fastloss._core.spec import Spec
 from fastloss._core.tables import with_labels_of
@@ -26,6 +27,7 @@ _Axes: TypeAlias = int | tuple[int, ...] | None
 _OF_X = Spec(truths=(), predictions=("x",))
 _EXPIT = Kernel(_OF_X, "losses.binary_kernels", "expit")
 _LOG_EXPIT = Kernel(_OF_X, "losses.binary_kernels", "log_expit")
+_LARGE = 50_000  # Elements.
 
 
 def expit(x: ArrayLike, /, out: Any = None, where: ArrayLike = True) -> Any:
@@ -100,7 +102,11 @@ def logsumexp(
         rows, scales = np.zeros(shape, rows.dtype), np.zeros(shape)
     elif scales is not None:
         scales = _as_rows(scales, axes)[0]
-    result = _row_kernel("logsumexp", class_axis).reduce_rows(rows, scales, return_sign)
+    result = None
+    if rows.size >= _LARGE and scales is None and not return_sign:
+        result = _of_large("logsumexp", rows, class_axis)
+    if result is None:
+        result = _row_kernel("logsumexp", class_axis).reduce_rows(rows, scales, return_sign)
     if not keepdims:
         return result
     kept = tuple(1 if axis in axes else length for axis, length in enumerate(array.shape))
@@ -138,6 +144,23 @@ def _row_kernel(name: str, axis: int) -> Kernel:
     return Kernel(_OF_X._replace(class_axis=axis), "losses.special_rows_kernels", name)
 
 
+def _of_large(name: str, rows: NDArray[Any], axis: int) -> Any:
+    """The result for one long row or for long columns, or None to take the rows in blocks."""
+    flags = rows.flags
+    if not (flags.forc and flags.aligned and rows.dtype in (np.float32, np.float64)):
+        return None
+    outer, inner = math.prod(rows.shape[:axis]), math.prod(rows.shape[axis + 1 :])
+    if not flags.c_contiguous:
+        outer, inner = inner, outer
+    classes = rows.shape[axis]
+    if not (outer == inner == 1 or (inner >= 32 and classes >= 200)):
+        return None
+    shape = rows.shape[:axis] + rows.shape[axis + 1 :] if name == "logsumexp" else rows.shape
+    out = np.empty(shape, rows.dtype, "C" if flags.c_contiguous else "F")
+    done = runtime.kernels("losses.large_softmax").fill(name, rows, out, outer, classes, inner)
+    return (out if shape else out[()]) if done else None
+
+
 def _axes_of(array: NDArray[Any], axis: _Axes) -> tuple[int, ...]:
     """In memory order, so that joining them needs no copy where none is needed."""
     if type(axis) is int and -array.ndim <= axis < array.ndim:
@@ -163,7 +186,9 @@ def _as_rows(array: NDArray[Any], axes: tuple[int, ...]) -> tuple[NDArray[Any], 
 def _transform_rows(name: str, array: NDArray[Any], axis: _Axes) -> Any:
     axes = _axes_of(array, axis)
     rows, class_axis = _as_rows(array, axes)
-    result = _row_kernel(name, class_axis).transform(rows)
+    result = _of_large(name, rows, class_axis) if rows.size >= _LARGE else None
+    if result is None:
+        result = _row_kernel(name, class_axis).transform(rows)
     if len(axes) == 1:
         return result
     order = [axis for axis in range(array.ndim) if axis not in axes] + list(axes)

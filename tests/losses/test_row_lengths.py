@@ -3,9 +3,10 @@
 import numpy as np
 import pytest
 from awkward import fortran
-from problems import assert_near, both_dtypes, each_isa, variant
+from problems import assert_identical, assert_near, both_dtypes, each_isa, variant
 
 import fastloss
+from fastloss import special
 
 LENGTHS = [2, 3, 4, 5, 8, 9, 13, 16, 17, 33, 128, 129, 256, 257, 513, 2051]
 
@@ -51,3 +52,49 @@ def test_many_equal_classes_do_not_drift(dtype, order, isa):
         logits = np.full((70, classes), 0.3, dtype, order)
         got = fastloss.softmax_cross_entropy(np.arange(70), logits, return_grad=True)
         assert_near(got, (np.log(classes), (1 / classes - np.eye(70, classes)) / 70), dtype)
+
+
+def exact_log_softmax(x, axis):
+    """Of float32 logits, in float64, with the largest class summed apart."""
+    gaps = x.astype(float) - x.max(axis, keepdims=True)
+    others = np.exp(gaps)
+    np.put_along_axis(others, gaps.argmax(axis, keepdims=True), 0, axis)
+    return gaps - np.log1p(others.sum(axis, keepdims=True))
+
+
+@both_dtypes
+@pytest.mark.parametrize(
+    ("shape", "axis"), [((70_001,), 0), ((1, 60_000), 1), ((1100, 53), 0), ((2, 200, 270), 1)]
+)
+@pytest.mark.parametrize("order", ["C", "F"])
+@pytest.mark.parametrize(("offset", "lead"), [(0, 0), (-3000, 40)])
+def test_special_functions_of_one_long_row_and_of_columns(dtype, shape, axis, order, offset, lead):
+    x = (np.random.default_rng(0).integers(-64, 64, shape) / 16 + offset).astype(dtype)
+    np.moveaxis(x, axis, 0)[-1] += lead
+    np.moveaxis(x, axis, 0)[5] = -np.inf
+    expected = exact_log_softmax(x, axis)
+    if order == "F":
+        x, expected, axis = x.T, expected.T, x.ndim - 1 - axis
+    tolerance = max(4 * np.finfo(dtype).eps, 2e-14)
+    for function, wanted in [
+        (special.log_softmax, expected),
+        (special.softmax, np.exp(expected)),
+        (special.logsumexp, x.max(axis) - expected.max(axis)),
+    ]:
+        for _ in each_isa():
+            fastloss.set_num_threads(1)
+            got = function(x, axis)
+            assert got.dtype == dtype
+            np.testing.assert_allclose(got, wanted, rtol=tolerance)
+            fastloss.set_num_threads(3)
+            assert_identical(function(x, axis), got)
+
+
+@pytest.mark.parametrize("shape", [(60_000,), (1000, 60)])
+def test_nan_and_infinity_in_a_large_softmax(shape, isa):
+    x = np.zeros(shape)
+    x[7] = np.inf
+    assert_identical(special.softmax(x, 0), (x > 0) * 1.0)
+    x[7] = np.nan
+    assert np.isnan(special.softmax(x, 0)).all()
+    assert np.all(special.logsumexp(np.full(shape, -np.inf), 0) == -np.inf)
