@@ -133,7 +133,8 @@ cdef void run_groups(const Settings* given, Walk* walk, Lanes* tag, Block* block
     cdef Lanes scale = splat(like, block.scale), ignored = splat(like, block.ignore_index)
     cdef Lanes scale_error = splat(like, block.scale - first_lane(scale)), limits = rows.zero
     cdef Sum[Lanes] total = empty_sum(like), mass = empty_sum(like)
-    cdef Py_ssize_t tile_end = block.pitch
+    # An array used where it lies is one tile, even if its classes overlap, as sliding windows do.
+    cdef Py_ssize_t tile_end = block.pitch if block.padded else 0
     cdef bint ignores = block.ignore_index == block.ignore_index, lifted, met_limits = False
     cdef bint has_masses = ignores or block.at[<int>WEIGHT] != NULL or block.class_weight != NULL
     cdef int slot, column
