@@ -98,3 +98,33 @@ def test_nan_and_infinity_in_a_large_softmax(shape, isa):
     x[7] = np.nan
     assert np.isnan(special.softmax(x, 0)).all()
     assert np.all(special.logsumexp(np.full(shape, -np.inf), 0) == -np.inf)
+
+
+@both_dtypes
+@pytest.mark.parametrize("order", ["C", "F"])
+@pytest.mark.parametrize("classes", [2, 3, 21])
+def test_the_hessian_of_confident_rows_keeps_its_digits(dtype, order, classes, isa):
+    """Whether they are right or wrong."""
+    rng = np.random.default_rng(0)
+    logits = (rng.integers(-32, 32, (203, classes)) / 16).astype(dtype, order)
+    logits[:, 1] += np.arange(203) // 8
+    labels, weights = rng.integers(classes, size=203), np.arange(203) % 3
+    log_p = exact_log_softmax(logits, 1)
+    p, not_p = np.exp(log_p), -np.expm1(log_p)
+    grad = np.where(labels[:, None] == np.arange(classes), -not_p, p)
+    got = fastloss.SoftmaxCrossEntropy().grad_and_hess(
+        labels, logits, sample_weight=weights, reduction="sum"
+    )
+    expected = np.array([grad, p * not_p]) * weights[:, None]
+    np.testing.assert_allclose(got, expected, rtol=max(6 * np.finfo(dtype).eps, 2e-14))
+
+
+@both_dtypes
+@pytest.mark.parametrize("dilation", [3, 16, 64])
+def test_rows_that_are_overlapping_windows(dtype, dilation, isa):
+    series = np.random.default_rng(0).normal(size=500).astype(dtype)
+    logits = np.lib.stride_tricks.sliding_window_view(series, 2 * dilation + 1)[:, ::dilation]
+    labels = np.arange(len(logits)) % 3
+    for function in (fastloss.softmax_cross_entropy, fastloss.softmax_focal):
+        expected = function(labels, logits.copy(), reduction="none")
+        assert_near(function(labels, logits, reduction="none"), expected, dtype)

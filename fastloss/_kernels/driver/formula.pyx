@@ -56,7 +56,7 @@ cdef class Formula:
     that a class's term does not depend on the other classes, or on how many there are. `precision`
     is the narrowest float type to compute in. `expected` says what each truth column must hold,
     for a DECLARED fault. `shortcut` names a module whose `shortcut()` gives a quicker kernel for
-    class indices, which takes rows untransposed and may decline a block.
+    class indices, which may decline a block.
     """
 
     def __init__(

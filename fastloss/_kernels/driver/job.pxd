@@ -55,7 +55,7 @@ cdef struct Outcome:
 
 cdef struct Job:
     BlockKernel kernel
-    BlockKernel shortcut  # For values and gradients with class indices, or NULL.
+    BlockKernel shortcut  # For class indices, or NULL: see `has_shortcut`.
     const void* parameters
     double nanoseconds
     Py_ssize_t scratch  # What the kernel asked for: see `kernel_bytes`.

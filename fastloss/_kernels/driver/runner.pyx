@@ -5,8 +5,8 @@ from libc.math cimport NAN, fabs, fabsl, isfinite
 from libc.stdlib cimport free, malloc
 
 from fastloss._kernels.block cimport (
-    CHECK, CURVATURE, DOUBLE, EXTENDED, GRAD, INPUT_SLOTS, REAL, SINGLE, TILE, UPSTREAM, WEIGHT,
-    Block, Precision, Slot, column_at,
+    CHECK, CURVATURE, DIRECTION, DOUBLE, EXTENDED, GRAD, INPUT_SLOTS, REAL, SINGLE, TILE, UPSTREAM,
+    WEIGHT, Block, Precision, Slot, column_at,
 )
 from fastloss._kernels.driver.job cimport (
     LENT_BYTES, ROWS, STRIDED, TRANSPOSED, columns_of, estimated_nanoseconds, has, is_light,
@@ -213,16 +213,16 @@ cdef void run_in_pieces(
 
 
 cdef inline bint has_shortcut(const Job* job) noexcept nogil:
-    return (
-        job.shortcut and job.block.labelled and job.precision != EXTENDED
-        and job.block.order != CHECK and job.block.order != CURVATURE
-    )
+    if job.block.order == CHECK or job.precision == EXTENDED or job.shortcut == NULL:
+        return False
+    if job.block.order == CURVATURE and (job.layout == ROWS or has(job, DIRECTION)):
+        return False
+    return job.block.labelled
 
 
 cdef inline Stage shortcut_stage(const Job* job, Py_ssize_t start, Py_ssize_t count) noexcept nogil:
-    return stage_for(
-        job, start, count, job.precision, ROWS if job.layout == TRANSPOSED else job.layout, False
-    )
+    cdef bint as_rows = job.layout == TRANSPOSED and job.block.order != CURVATURE
+    return stage_for(job, start, count, job.precision, ROWS if as_rows else job.layout, False)
 
 
 cdef void run_range(

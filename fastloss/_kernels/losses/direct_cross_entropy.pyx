@@ -10,12 +10,15 @@ goes to loops/rows/softmax_losses.pxi.
 
 from libc.math cimport NAN
 
-from fastloss._kernels.block cimport GRAD, PRED, SINGLE, TRUTH, VALUES, WEIGHT, Block, Slot
+from fastloss._kernels.block cimport GRAD, HESS, PRED, SINGLE, TRUTH, VALUES, WEIGHT, Block, Slot
 from fastloss._kernels.loops.rows.direct cimport (
-    CHUNK_ROWS, KEPT_BYTES, Chunk, are_short, load_up_to, put_columns, put_long_rows,
-    put_short_rows, split_columns, split_long_rows, split_short_rows, store_up_to,
+    CHUNK_ROWS, KEPT_BYTES, Chunk, Window, are_short, exponential, load_up_to, put_columns,
+    put_long_rows, put_short_rows, split_columns, split_long_rows, split_short_rows, store_up_to,
+    times_rate, window_around,
 )
-from fastloss._kernels.loops.sums cimport Sum, accumulate, addition_error, empty_sum, grand_total
+from fastloss._kernels.loops.sums cimport (
+    Sum, accumulate, addition_error, by_lane, empty_sum, grand_total,
+)
 from fastloss._kernels.math.arithmetic cimport by_precision, smallest_normal
 from fastloss._kernels.math.exp cimport exp_or_zero
 from fastloss._kernels.math.log cimport log1p_unit, log_of_parts, reduced_sum
@@ -32,6 +35,16 @@ cdef inline void* place(
 cdef inline Mask[FastLanes] is_ordinary_weight(FastLanes x) noexcept nogil:
     """Two of these and the block's scale multiply to a normal number."""
     return (x == 0.0) | ((x > 2.0 ** -30) & (x < 2.0 ** 30))
+
+
+cdef inline FastLanes least_sum(FastLanes like) noexcept nogil:
+    """Beside it, the exponentials that fell below the window do not count."""
+    return by_precision(like, 2.0 ** -50, 2.0 ** -400)
+
+
+cdef inline Mask[FastLanes] is_ordinary_rate(FastLanes rate, FastLanes weight) noexcept nogil:
+    """A larger one could bring back an exponential that fell below the window."""
+    return (rate <= 1.0) & ((rate > smallest_normal(rate)) | (weight == 0.0))
 
 
 cdef inline bint read_labels_and_weights(
@@ -79,15 +92,14 @@ cdef inline bint find_odds_and_rates(FastLanes zero, const Block* block, Chunk* 
         own, others = load(zero, c.own, row), load(zero, c.others, row)
         odds = others / own
         valid = (
-            valid & (others > by_precision(zero, 2.0 ** -50, 2.0 ** -400))
-            & (odds > smallest_normal(zero)) & (odds < by_precision(zero, 2.0 ** 70, 2.0 ** 600))
+            valid & (others > least_sum(zero)) & (odds > smallest_normal(zero))
+            & (odds < by_precision(zero, 2.0 ** 70, 2.0 ** 600))
         )
         store(odds, c.others, row)
         if has_gradient:
             weight = load(zero, c.weight, row)
             rate = mul_add(weight, scale, weight * scale_error) / (own + others)
-            # A larger rate could bring back an exponential that fell below the window.
-            valid = valid & (rate <= 1.0) & ((rate > smallest_normal(zero)) | (weight == 0.0))
+            valid = valid & is_ordinary_rate(rate, weight)
             store(rate, c.rate, row)
             store(zero - others * rate, c.at_label, row)
         row += width(zero)
@@ -186,6 +198,60 @@ cdef inline bint run_pairs(
     return all_lanes(least > by_precision(zero, -87, -708))
 
 
+cdef inline bint run_curvature(
+    FastLanes zero, const Block* block, Chunk* c, Py_ssize_t start
+) noexcept nogil:
+    """Of columns. The largest of the others is summed apart too, as its 1 - p could cancel."""
+    cdef Window[FastLanes] window = window_around(zero)
+    cdef FastLanes scale = splat(zero, block.scale), least = smallest_normal(zero)
+    cdef FastLanes scale_error = splat(zero, block.scale - first_lane(scale))
+    cdef FastLanes class_factor = splat(zero, block.class_factor if block.stand_in else 1)
+    cdef FastLanes x, gap, own, rival, rest, others, total, weight, rate, inverse, miss
+    cdef Mask[FastLanes] valid = zero == 0.0
+    cdef Sum[FastLanes] minor
+    cdef const void* logits = c.logits
+    cdef void* grad = c.grad
+    cdef void* hess = place(zero, block, HESS, start)
+    cdef void* rivals = c.rate
+    cdef const void* upcoming = block.upcoming[0]
+    cdef Py_ssize_t k, row = 0, count = c.count, classes = c.classes, pitch = c.pitch
+    while row < count:
+        own, rival, minor, gap = zero, zero, empty_sum(zero), load(zero, c.label, row)
+        for k in range(classes):
+            prefetch_lanes(zero, upcoming, start + k * block.upcoming_pitch + row)
+            x = exponential(load_up_to(zero, logits, k * pitch + row, count - row), &window)
+            store_up_to(x, grad, k * pitch + row, count - row)
+            own, x = where(gap == 0.0, x, own), where(gap == 0.0, 0.0, x)
+            accumulate(at_most(x, rival), &minor)
+            rival, gap = larger(rival, x), gap - 1.0
+        store(own, c.own, row)
+        store(rival, rivals, row)
+        store(by_lane(zero, &minor), c.others, row)
+        row += width(zero)
+    row = 0
+    while row < count:
+        own, rival = load(zero, c.own, row), load(zero, rivals, row)
+        rest, weight = load(zero, c.others, row), load(zero, c.weight, row)
+        others, rest = rival + rest, own + rest
+        total, gap = own + others, load(zero, c.label, row)
+        rate = mul_add(weight, scale, weight * scale_error) / total
+        inverse = class_factor / total
+        valid = (
+            valid & (others > least_sum(zero)) & (rest > least_sum(zero)) & (inverse > least)
+            & is_ordinary_rate(rate, weight)
+        )
+        for k in range(classes):
+            x = load_up_to(zero, grad, k * pitch + row, count - row)
+            miss = where(gap == 0.0, others, where(x == rival, rest, total - x))
+            x = times_rate(x, rate)
+            store_up_to(x * (miss * inverse), hess, k * pitch + row, count - row)
+            x = where(gap == 0.0, zero - others * rate, x)
+            store_up_to(x, grad, k * pitch + row, count - row)
+            gap = gap - 1.0
+        row += width(zero)
+    return all_lanes(valid)
+
+
 cdef inline void add_weights(FastLanes zero, Chunk* c, Sum[FastLanes]* mass) noexcept nogil:
     cdef Py_ssize_t row = 0
     while row < c.count:
@@ -195,33 +261,46 @@ cdef inline void add_weights(FastLanes zero, Chunk* c, Sum[FastLanes]* mass) noe
 
 cdef inline Py_ssize_t chunk_rows(FastLanes like, const Block* block) noexcept nogil:
     cdef Py_ssize_t rows = KEPT_BYTES // (block.classes * itemsize(like))
-    if block.pitch or rows >= CHUNK_ROWS:
+    if block.pitch:
+        return min(block.pitch, <Py_ssize_t>CHUNK_ROWS) if block.padded else CHUNK_ROWS
+    if rows >= CHUNK_ROWS:
         return CHUNK_ROWS
     return rows & -width(like) if are_short(like, block.classes) else max(2 * rows, 1)
+
+
+cdef inline Py_ssize_t row_start(const Block* block, Py_ssize_t row) noexcept nogil:
+    if not block.pitch:
+        return row * block.classes
+    cdef Py_ssize_t in_tile = row % block.pitch if block.padded else row
+    return (row - in_tile) * block.classes + in_tile
 
 
 cdef void run_chunks(FastLanes* _tag, Block* block) noexcept nogil:
     cdef Chunk c
     cdef void* values
+    cdef bint done
     cdef FastLanes zero = splat(zero, 0.0)
     cdef Sum[FastLanes] total = empty_sum(zero), mass = empty_sum(zero)
-    cdef Py_ssize_t start = 0, rows = chunk_rows(zero, block), per_row
+    cdef Py_ssize_t start = 0, rows = chunk_rows(zero, block), at
     cdef bint has_masses = (
         block.ignore_index == block.ignore_index or block.at[<int>WEIGHT] or block.class_weight
     )
-    c.classes, c.pitch, per_row = block.classes, block.pitch, 1 if block.pitch else block.classes
+    c.classes, c.pitch = block.classes, block.pitch
     block.total = NAN
     while start < block.count:
         c.rows_left, c.count = block.count - start, min(rows, block.count - start)
-        c.logits = place(zero, block, PRED, start * per_row)
-        c.grad = place(zero, block, GRAD, start * per_row)
+        at = row_start(block, start)
+        c.logits, c.grad = place(zero, block, PRED, at), place(zero, block, GRAD, at)
         if not read_labels_and_weights(zero, block, start, &c):
             return
         values = place(zero, block, VALUES, start)
-        if c.classes == 2 and not c.pitch:
-            if not run_pairs(zero, block, &c, values, &total):
-                return
-        elif not run_rows(zero, block, &c, values, &total):
+        if block.at[<int>HESS]:
+            done = run_curvature(zero, block, &c, at)
+        elif c.classes == 2 and not c.pitch:
+            done = run_pairs(zero, block, &c, values, &total)
+        else:
+            done = run_rows(zero, block, &c, values, &total)
+        if not done:
             return
         if has_masses:
             add_weights(zero, &c, &mass)
@@ -231,7 +310,8 @@ cdef void run_chunks(FastLanes* _tag, Block* block) noexcept nogil:
 
 
 cdef void run(const void* _parameters, Block* block) noexcept nogil:
-    if block.classes > 1 << 24:
+    # Class numbers must be exact in float32, and the Hessian's sums are not settled.
+    if block.classes > (512 if block.at[<int>HESS] else 1 << 24):
         block.total = NAN
     elif block.precision == SINGLE:
         run_chunks(<f32*>NULL, block)
