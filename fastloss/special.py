@@ -152,12 +152,12 @@ def _of_large(name: str, rows: NDArray[Any], axis: int) -> Any:
     outer, inner = math.prod(rows.shape[:axis]), math.prod(rows.shape[axis + 1 :])
     if not flags.c_contiguous:
         outer, inner = inner, outer
-    classes = rows.shape[axis]
-    if not (outer == inner == 1 or (inner >= 32 and classes >= 200)):
+    is_tall = inner >= 16 and rows.shape[axis] >= max(256, inner // 2)
+    if outer > 1 or not (inner == 1 or is_tall):
         return None
     shape = rows.shape[:axis] + rows.shape[axis + 1 :] if name == "logsumexp" else rows.shape
     out = np.empty(shape, rows.dtype, "C" if flags.c_contiguous else "F")
-    done = runtime.kernels("losses.large_softmax").fill(name, rows, out, outer, classes, inner)
+    done = runtime.kernels("losses.large_softmax").fill(name, rows, out, inner)
     return (out if shape else out[()]) if done else None
 
 

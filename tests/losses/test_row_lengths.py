@@ -64,7 +64,7 @@ def exact_log_softmax(x, axis):
 
 @both_dtypes
 @pytest.mark.parametrize(
-    ("shape", "axis"), [((70_001,), 0), ((1, 60_000), 1), ((1100, 53), 0), ((2, 200, 270), 1)]
+    ("shape", "axis"), [((70_001,), 0), ((1, 60_000), 1), ((1100, 53), 0), ((300, 9, 20), 0)]
 )
 @pytest.mark.parametrize("order", ["C", "F"])
 @pytest.mark.parametrize(("offset", "lead"), [(0, 0), (-3000, 40)])

@@ -1,12 +1,15 @@
 # fastloss: per instruction set
-"""The softmax family on two large shapes that blocks of whole rows serve badly.
+"""The softmax family down the columns of a tall matrix, or along one long row.
 
-One long row is cut into pieces, for all threads. Along an outer axis, a thread sweeps a wide strip
-of columns, so that it reads memory in long runs. Both decline NaN and an infinite largest logit.
+Blocks of whole rows would leave the row to one thread, and read the columns a cache line at a time.
+Here threads take slabs of adjacent lines, in three passes, and the slabs' maxima and sums are
+merged in between. Slabs depend on the shape alone: any thread count, the same bits. A long row is
+a matrix one register wide, whose lanes are merged too.
 """
 
 from cpython.buffer cimport PyBUF_ANY_CONTIGUOUS, PyBuffer_Release, PyObject_GetBuffer
 from libc.math cimport INFINITY
+from libc.stdlib cimport free, malloc
 
 from fastloss._kernels.loops.rows.direct cimport load_up_to, store_up_to
 from fastloss._kernels.loops.rows.softmax cimport (
@@ -22,21 +25,26 @@ cdef enum Function:
     LOG_SOFTMAX
     LOGSUMEXP
 
+cdef enum Phase:
+    LARGEST
+    EXPONENTIALS
+    RESULTS
+
 cdef enum:
-    MOST_PIECES = 128
-    SHORTEST_PIECE = 8192
-    STRIP_REGISTERS = 32
+    MOST_SLABS = 128
+    FEWEST_LINES = 64  # In a slab, so that merging stays a small part of the work,
+    FEWEST_ELEMENTS = 8192  # and so does handing it to a thread.
 
 
-cdef struct Arrays:
+cdef struct Matrix:
     Function function
     const void* logits
     void* out
-    Py_ssize_t outer  # The logits' shape is (outer, classes, inner).
-    Py_ssize_t classes
-    Py_ssize_t inner
-    Py_ssize_t span  # Of a piece or a strip.
-    bint declined
+    Py_ssize_t size
+    Py_ssize_t columns
+    bint is_one_row
+    Py_ssize_t registers  # In a line.
+    Py_ssize_t slab_size
 
 
 cdef cppclass Tally[V]:
@@ -57,206 +65,175 @@ cdef inline void count_in(FastLanes x, Tally[FastLanes]* tally) noexcept nogil:
     tally.largest = larger(largest, x)
 
 
-cdef inline bint conclude(
-    FastLanes like, Tally[FastLanes]* tally, Softmax[FastLanes]* s, Scaling[FastLanes]* scaling
+cdef cppclass Work[V]:
+    Matrix matrix
+    Phase phase
+    # For each register of a line,
+    Softmax[V]* softmaxes
+    Scaling[V]* scalings
+    Tally[V]* tallies  # and these for each slab too.
+
+
+cdef inline void run_lines(
+    Matrix m, Phase phase, Work[FastLanes]* work, Tally[FastLanes]* kept, Py_ssize_t r,
+    Py_ssize_t at, Py_ssize_t stop,
 ) noexcept nogil:
-    cdef FastLanes inverse
-    s.largest, s.others = tally.largest, by_lane(like, &tally.others)
+    """One register of each line, from the element `at` on."""
+    cdef FastLanes fill = splat(fill, -INFINITY if m.is_one_row else 0), x
+    cdef Softmax[FastLanes] s = work.softmaxes[r]
+    cdef Scaling[FastLanes] scaling = work.scalings[r]
+    cdef Tally[FastLanes] tally = kept[0]
+    cdef Py_ssize_t left, in_line = m.columns - r * width(x)
+    cdef Py_ssize_t ahead = max(4 * m.columns, 512)
+    s.has_infinite_top, x = False, splat(x, 0.0)
+    while at < stop:
+        left = min(in_line, m.size - at)
+        if phase == LARGEST:
+            x = tally.largest
+            tally.largest = larger(x, load_up_to(fill, m.logits, at, left))
+        elif phase == EXPONENTIALS:
+            prefetch_lanes(x, m.logits, at + ahead)
+            count_in(x, &tally)  # A step behind, so that it does not wait in the CPU's queue.
+            x = exponential(load_up_to(fill, m.logits, at, left), 1, &s)
+            if m.function == SOFTMAX:
+                prefetch_lanes(x, m.out, at + ahead)
+                store_up_to(x, m.out, at, left)
+        elif m.function == SOFTMAX:
+            store_up_to(scaled(load_up_to(fill, m.out, at, left), &scaling), m.out, at, left)
+        else:
+            x = (load_up_to(fill, m.logits, at, left) - s.top) - s.excess
+            store_up_to(x, m.out, at, left)
+        at += m.columns
+    if phase == EXPONENTIALS:
+        count_in(x, &tally)
+    if phase != RESULTS:
+        kept[0] = tally
+
+
+cdef inline void sweep(Work[FastLanes]* work, Py_ssize_t slab, Phase phase) noexcept nogil:
+    cdef Matrix m = work.matrix
+    cdef Tally[FastLanes]* tallies = work.tallies + slab * m.registers
+    cdef FastLanes lowest = splat(lowest, -INFINITY)
+    cdef Py_ssize_t r, at = slab * m.slab_size, stop = min(at + m.slab_size, m.size), visits = 0
+    # A few lines share the loading of their column's numbers. More would evict each other.
+    cdef Py_ssize_t visit = m.columns * (16 if m.is_one_row else 4)
+    for r in range(0 if phase == RESULTS else m.registers):
+        tallies[r] = empty_tally(lowest)
+        if phase == LARGEST:
+            tallies[r].largest = lowest
+    while at < stop:
+        for r in range(m.registers):
+            run_lines(m, phase, work, tallies + r, r, at + r * width(lowest), min(at + visit, stop))
+        at, visits = at + visit, visits + 1
+        for r in range(m.registers if phase == EXPONENTIALS and visits % 32 == 0 else 0):
+            settle(lowest, &tallies[r].others)
+
+
+cdef void run_slab(Work[FastLanes]* work, Py_ssize_t slab, int _thread) noexcept nogil:
+    if work.phase == LARGEST:
+        sweep(work, slab, LARGEST)
+    elif work.phase == EXPONENTIALS:
+        sweep(work, slab, EXPONENTIALS)
+    else:
+        sweep(work, slab, RESULTS)
+
+
+cdef inline void merge_maxima(Work[FastLanes]* work, Py_ssize_t slabs, Py_ssize_t r) noexcept nogil:
+    cdef FastLanes top = splat(top, -INFINITY), x
+    cdef Py_ssize_t slab
+    for slab in range(slabs):
+        x = work.tallies[slab * work.matrix.registers + r].largest
+        top = larger(top, x)
+    if work.matrix.is_one_row:
+        top = largest_lane(top)
+    centre_on(top, 1, work.softmaxes + r)
+
+
+cdef inline bint merge_sums(Work[FastLanes]* work, Py_ssize_t slabs, Py_ssize_t r) noexcept nogil:
+    """False for a NaN, or an infinite largest logit."""
+    cdef FastLanes largest, others
+    cdef Tally[FastLanes] whole = empty_tally(largest), part
+    cdef Softmax[FastLanes]* s = work.softmaxes + r
+    cdef Py_ssize_t i
+    for i in range(slabs):
+        part = work.tallies[i * work.matrix.registers + r]
+        largest = part.largest
+        count_in(largest, &whole)
+        accumulate(by_lane(largest, &part.others), &whole.others)
+    if work.matrix.is_one_row:
+        largest, others = whole.largest, by_lane(largest, &whole.others)
+        whole = empty_tally(largest)
+        for i in range(width(largest)):
+            count_in(broadcast(largest, &largest, i), &whole)
+            accumulate(broadcast(others, &others, i), &whole.others)
+    s.largest, s.others = whole.largest, by_lane(largest, &whole.others)
     s.total = without_headroom(s.others + s.largest)
-    take_logarithm(like, s)
-    inverse = 1.0 / s.total
-    scaling[0] = scaling_by(inverse)
+    take_logarithm(largest, s)
+    others = 1.0 / s.total
+    work.scalings[r] = scaling_by(others)
     return not s.has_infinite_top and all_lanes(s.total == s.total)
 
 
-cdef inline void put_result(
-    FastLanes x, Arrays a, Py_ssize_t at, Py_ssize_t left, Softmax[FastLanes]* s,
-    Scaling[FastLanes]* scaling,
-) noexcept nogil:
-    if a.function == SOFTMAX:
-        x = scaled(load_up_to(x, a.out, at, left), scaling)
-    else:
-        x = (load_up_to(x, a.logits, at, left) - s.top) - s.excess
-    store_up_to(x, a.out, at, left)
-
-
-# One long row. Its pieces depend on its length alone: any thread count, the same bits.
-
-cdef enum Phase:
-    LARGEST
-    EXPONENTIALS
-    RESULTS
-
-
-cdef cppclass Row[V]:
-    Arrays arrays
-    Phase phase
-    Softmax[V] softmax
-    Scaling[V] scaling
-    # For each piece.
-    V largest[<int>MOST_PIECES]
-    V others[<int>MOST_PIECES]
-
-
-cdef void run_piece(Row[FastLanes]* row, Py_ssize_t piece, int _thread) noexcept nogil:
-    cdef Arrays a = row.arrays
-    cdef Softmax[FastLanes] s = row.softmax
-    cdef Scaling[FastLanes] scaling = row.scaling
-    cdef FastLanes lowest = splat(lowest, -INFINITY), x = lowest
-    cdef Tally[FastLanes] tally = empty_tally(x)
-    cdef Py_ssize_t at = piece * a.span, stop = min(at + a.span, a.classes), lanes = width(x)
-    if row.phase == LARGEST:
-        while at < stop:
-            x = larger(x, load_up_to(lowest, a.logits, at, stop - at))
-            at += lanes
-        tally.largest = x
-    elif row.phase == EXPONENTIALS:
-        x = tally.largest
-        while at < stop:
-            count_in(x, &tally)  # A step behind, so that it does not wait in the CPU's queue.
-            x = exponential(load_up_to(lowest, a.logits, at, stop - at), 1, &s)
-            if a.function == SOFTMAX:
-                store_up_to(x, a.out, at, stop - at)
-            at += lanes
-            if unlikely(at % (512 * lanes) == 0):
-                settle(x, &tally.others)
-        count_in(x, &tally)
-    else:
-        while at < stop:
-            put_result(s.top, a, at, stop - at, &s, &scaling)
-            at += lanes
-    row.largest[piece], row.others[piece] = tally.largest, by_lane(x, &tally.others)
-
-
-cdef bint run_row(FastLanes* _tag, Arrays a, int threads) noexcept nogil:
-    cdef Row[FastLanes] row
-    cdef FastLanes x = splat(x, -INFINITY), largest, others
-    cdef Tally[FastLanes] lanes = empty_tally(x), whole = empty_tally(x)
-    cdef void (*task)(Row[FastLanes]*, Py_ssize_t, int) noexcept nogil
-    task = run_piece
-    a.span = max(<Py_ssize_t>SHORTEST_PIECE, (a.classes // MOST_PIECES + 64) & -64)
-    cdef Py_ssize_t i, pieces = (a.classes + a.span - 1) // a.span
-    row.arrays, row.phase = a, LARGEST
-    parallel_for(<Task>task, &row, pieces, threads)
-    for i in range(pieces):
-        largest = row.largest[i]
-        x = larger(x, largest)
-    centre_on(largest_lane(x), 1, &row.softmax)
-    row.phase = EXPONENTIALS
-    parallel_for(<Task>task, &row, pieces, threads)
-    for i in range(pieces):
-        largest, others = row.largest[i], row.others[i]
-        count_in(largest, &lanes)
-        accumulate(others, &lanes.others)
-    largest, others = lanes.largest, by_lane(x, &lanes.others)
-    for i in range(width(x)):
-        count_in(broadcast(x, &largest, i), &whole)
-        accumulate(broadcast(x, &others, i), &whole.others)
-    if not conclude(x, &whole, &row.softmax, &row.scaling):
-        return False
-    if a.function == LOGSUMEXP:
-        x = row.softmax.top + row.softmax.excess
-        store_first_lane(x, a.out, 0)
-    else:
-        row.phase = RESULTS
-        parallel_for(<Task>task, &row, pieces, threads)
+cdef bint run_phases(Work[FastLanes]* work, Py_ssize_t slabs) noexcept nogil:
+    cdef Matrix m = work.matrix
+    cdef FastLanes x
+    cdef Py_ssize_t r, results = 1 if m.is_one_row else m.columns
+    cdef int threads = thread_limit()
+    cdef void (*task)(Work[FastLanes]*, Py_ssize_t, int) noexcept nogil
+    task, work.phase = run_slab, LARGEST
+    parallel_for(<Task>task, work, slabs, threads)
+    for r in range(m.registers):
+        merge_maxima(work, slabs, r)
+    work.phase = EXPONENTIALS
+    parallel_for(<Task>task, work, slabs, threads)
+    for r in range(m.registers):
+        if not merge_sums(work, slabs, r):
+            return False
+        if m.function == LOGSUMEXP:
+            x = work.softmaxes[r].top + work.softmaxes[r].excess
+            store_up_to(x, m.out, r * width(x), results - r * width(x))
+    if m.function != LOGSUMEXP:
+        work.phase = RESULTS
+        parallel_for(<Task>task, work, slabs, threads)
     return True
 
 
-# Strips of columns.
-
-cdef void run_strip(FastLanes* _tag, Arrays* shared, Py_ssize_t strip) noexcept nogil:
-    cdef Arrays a = shared[0]
-    cdef Softmax[FastLanes] s[<int>STRIP_REGISTERS]
-    cdef Scaling[FastLanes] scalings[<int>STRIP_REGISTERS]
-    cdef Tally[FastLanes] tallies[<int>STRIP_REGISTERS]
-    cdef FastLanes line[<int>STRIP_REGISTERS]
-    cdef FastLanes zero = splat(zero, 0.0), x
-    cdef Py_ssize_t strips = (a.inner + a.span - 1) // a.span, plane = strip // strips
-    cdef Py_ssize_t column = strip % strips * a.span, count = min(a.span, a.inner - column)
-    cdef Py_ssize_t start = plane * a.classes * a.inner + column, lanes = width(zero)
-    cdef Py_ssize_t k, r, at, registers = (count + lanes - 1) // lanes
-    for r in range(registers):
-        s[r].top, tallies[r] = splat(zero, -INFINITY), empty_tally(zero)
-    for k in range(a.classes):
-        for r in range(registers):
-            at, x = start + k * a.inner + r * lanes, s[r].top
-            prefetch_lanes(zero, a.logits, at + 4 * a.inner)
-            s[r].top = larger(x, load_up_to(zero, a.logits, at, count - r * lanes))
-    for r in range(registers):
-        x = s[r].top
-        centre_on(x, 1, &s[r])
-    for k in range(a.classes):
-        for r in range(registers):
-            at = start + k * a.inner + r * lanes
-            prefetch_lanes(zero, a.logits, at + 2 * a.inner)
-            if a.function == SOFTMAX:
-                prefetch_lanes(zero, a.out, at + 2 * a.inner)
-            line[r] = exponential(load_up_to(zero, a.logits, at, count - r * lanes), 1, &s[r])
-        for r in range(registers):
-            at, x = start + k * a.inner + r * lanes, line[r]
-            count_in(x, &tallies[r])
-            if a.function == SOFTMAX:
-                store_up_to(x, a.out, at, count - r * lanes)
-        for r in range(registers if k % 512 == 511 else 0):
-            settle(zero, &tallies[r].others)
-    for r in range(registers):
-        if not conclude(zero, &tallies[r], &s[r], &scalings[r]):
-            shared.declined = True
-            return
-        if a.function == LOGSUMEXP:
-            x = s[r].top + s[r].excess
-            store_up_to(x, a.out, plane * a.inner + column + r * lanes, count - r * lanes)
-    for k in range(0 if a.function == LOGSUMEXP else a.classes):
-        for r in range(registers):
-            at = start + k * a.inner + r * lanes
-            prefetch_lanes(zero, a.out, at + 4 * a.inner)
-            if a.function == LOG_SOFTMAX:
-                prefetch_lanes(zero, a.logits, at + 4 * a.inner)
-            put_result(zero, a, at, count - r * lanes, &s[r], &scalings[r])
-
-
-cdef void run_single_strip(void* arrays, Py_ssize_t strip, int _thread) noexcept nogil:
-    run_strip(<f32*>NULL, <Arrays*>arrays, strip)
-
-
-cdef void run_double_strip(void* arrays, Py_ssize_t strip, int _thread) noexcept nogil:
-    run_strip(<f64*>NULL, <Arrays*>arrays, strip)
-
-
-cdef bint run(FastLanes* tag, Arrays a) noexcept nogil:
+cdef bint run(FastLanes* _tag, Matrix m) noexcept nogil:
+    cdef Work[FastLanes] work
     cdef FastLanes like
-    cdef int threads = thread_limit()
-    if a.inner == 1:
-        return run_row(tag, a, threads)
-    # A column's result does not depend on its strip, so there can be as many for each thread.
-    cdef Py_ssize_t registers = (a.inner + width(like) - 1) // width(like)
-    cdef Py_ssize_t strips = (registers + STRIP_REGISTERS - 1) // STRIP_REGISTERS
-    if a.outer == 1:
-        strips = (strips + threads - 1) // threads * threads
-    a.span = (registers + strips - 1) // strips * width(like)
-    strips = a.outer * ((a.inner + a.span - 1) // a.span)
-    parallel_for(run_single_strip if FastLanes is f32 else run_double_strip, &a, strips, threads)
-    return not a.declined
+    if m.is_one_row:
+        m.columns = width(like)
+    m.registers = (m.columns + width(like) - 1) // width(like)
+    cdef Py_ssize_t lines = (m.size + m.columns - 1) // m.columns
+    cdef Py_ssize_t slabs = min(lines // FEWEST_LINES, m.size // FEWEST_ELEMENTS) & -2
+    slabs = max(1, min(slabs, <Py_ssize_t>MOST_SLABS))
+    m.slab_size = (lines + slabs - 1) // slabs * m.columns
+    cdef char* memory = <char*>malloc(64 + m.registers * (
+        sizeof(work.softmaxes[0]) + sizeof(work.scalings[0]) + slabs * sizeof(work.tallies[0])
+    ))
+    if not memory:
+        return False
+    work.matrix, work.softmaxes = m, <Softmax[FastLanes]*>(memory + (-<size_t>memory & 63))
+    work.scalings = <Scaling[FastLanes]*>(work.softmaxes + m.registers)
+    work.tallies = <Tally[FastLanes]*>(work.scalings + m.registers)
+    cdef bint done = run_phases(&work, slabs)
+    free(memory)
+    return done
 
 
-def fill(str function, logits, out, Py_ssize_t outer, Py_ssize_t classes, Py_ssize_t inner):
-    """False if it declines. The arrays are contiguous, aligned, and of one native float type.
-
-    If `inner` is 1, `outer` must be too.
-    """
+def fill(str function, logits, out, Py_ssize_t columns):
+    """False if it declines. The arrays are contiguous, aligned, and of one native float type."""
     cdef Py_buffer source, target
-    cdef Arrays a = Arrays(
-        <Function><int>("softmax", "log_softmax", "logsumexp").index(function), NULL, NULL, outer,
-        classes, inner, 0, False,
-    )
+    cdef Matrix m
     cdef bint done
+    m.function = <Function><int>("softmax", "log_softmax", "logsumexp").index(function)
+    m.size, m.columns, m.is_one_row = logits.size, columns, columns == 1
     PyObject_GetBuffer(logits, &source, PyBUF_ANY_CONTIGUOUS)
     try:
         PyObject_GetBuffer(out, &target, PyBUF_ANY_CONTIGUOUS)
-        a.logits, a.out = source.buf, target.buf
+        m.logits, m.out = source.buf, target.buf
         with nogil:
-            done = run(<f32*>NULL, a) if source.itemsize == 4 else run(<f64*>NULL, a)
+            done = run(<f32*>NULL, m) if source.itemsize == 4 else run(<f64*>NULL, m)
         PyBuffer_Release(&target)
     finally:
         PyBuffer_Release(&source)
