@@ -21,6 +21,7 @@ from fastloss._losses.families.binary import SigmoidCrossEntropy
 from fastloss._losses.families.regression import MSE
 from fastloss._losses.families.softmax import SoftmaxCrossEntropy
 from fastloss._losses.ordering import is_judged_by_order, order_score
+from fastloss._losses.skill import skill_score
 
 with needs_extra("sklearn", "scikit-learn", module="linear_model"):
     from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
@@ -267,12 +268,15 @@ class LinearRegressor(RegressorMixin, _LinearModel):
         """R² of `predict`. Of a loss with several columns, the first is judged.
 
         A survival model's score is its concordance, and a ranking's its mean NDCG over `groups`.
+        That of several quantiles is D²: the share of the best constant's loss that they save.
         """
         check_is_fitted(self)
         self._check_target_names(y)
         if is_judged_by_order(self.loss_.spec):
             return order_score(self.loss_.spec, y, self._scores(X, offset), sample_weight, groups)
         predicted, spec = self.predict(X, offset), self.loss_.spec
+        if spec.shares_truth:
+            return skill_score(self.loss_, y, predicted, sample_weight)
         predicted = predicted[:, 0] if spec.predicts_several else predicted
         y = np.asarray(y)[:, 0] if len(spec.truths) > 1 else y
         return r2_score(y, predicted, sample_weight=sample_weight)

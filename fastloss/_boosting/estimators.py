@@ -11,11 +11,13 @@ from fastloss._boosting.losses import count_scores, first_link, one_score, train
 from fastloss._boosting.truth import Truth, as_labels
 from fastloss._core import stored
 from fastloss._core.inputs import as_array, check_columns, check_names, column_names
+from fastloss._core.records import survival_table
 from fastloss._losses.base import Array, BaseLoss
 from fastloss._losses.families.binary import SigmoidCrossEntropy
 from fastloss._losses.families.regression import MSE
 from fastloss._losses.families.softmax import SoftmaxCrossEntropy
 from fastloss._losses.ordering import is_judged_by_order, order_score
+from fastloss._losses.skill import skill_score
 
 
 def refuse_nested(params: Mapping[str, Any]) -> None:
@@ -112,7 +114,8 @@ class Regression(_Fitted):
 
     def _truth(self, y: Any, sample_weight: Any, class_weight: Any) -> Truth:
         self._check_label_names(y)
-        y, spec = as_array(_required(y), "y"), self.loss_.spec
+        spec = self.loss_.spec
+        y = as_array(survival_table(spec, _required(y), "y"), "y")
         labels = as_labels(np.ma.filled(y, 0), spec)
         by_class = None
         if class_weight is not None:
@@ -123,6 +126,7 @@ class Regression(_Fitted):
         """R². Of a truth or a prediction with several columns, the first counts.
 
         A survival model's score is its concordance, and a ranking's its mean NDCG over `groups`.
+        That of several quantiles is D²: the share of the best constant's loss that they save.
         """
         from fastloss.metrics import r2_score
 
@@ -131,6 +135,8 @@ class Regression(_Fitted):
             return order_score(self.loss_.spec, y, self._raw(X), sample_weight, groups)  # type: ignore[attr-defined]
         pred, spec = self.predict(X), self.loss_.spec  # type: ignore[attr-defined]
         y = as_array(y, "y")[:, 0] if len(spec.truths) > 1 else y
+        if spec.shares_truth:
+            return skill_score(self.loss_, y, pred, sample_weight)
         pred = pred[:, 0] if spec.predicts_several else pred
         return float(r2_score(y, pred, sample_weight=sample_weight))
 

@@ -69,6 +69,8 @@ def count_scores(loss: BaseLoss, y: NDArray[Any], weight: Any, asked: int | None
             f"{name} needs labels with the {len(spec.truths)} columns {', '.join(spec.truths)}, "
             f"got shape {y.shape}"
         )
+    if spec.shares_truth and scores == 1:
+        raise ValueError("a booster takes a single quantile as a number, not as a vector of one")
     if outputs and scores > 1:
         raise ValueError(f"{name} has {scores} scores for one label; fit a model for each output")
     if not spec.shares_truth:

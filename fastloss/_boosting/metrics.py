@@ -26,7 +26,7 @@ class Metric:
 
     @property
     def __name__(self) -> str:
-        name = re.sub("(?<=[a-z])(?=[A-Z])|(?<=KL)", "_", type(self.loss).__name__)
+        name = re.sub("(?<=[a-z])(?=[A-Z])|(?<=KL)|(?<=^AFT)", "_", type(self.loss).__name__)
         name = re.sub(r"\W", "", name).lower()
         # XGBoost would take such a name for one of its own scores, and maximise it.
         return f"loss_{name}" if name.startswith(("auc", "pre", "map", "ndcg")) else name

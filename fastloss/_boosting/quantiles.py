@@ -53,6 +53,12 @@ def quantile_slopes(loss: Any, truth: Truth) -> Slopes | None:
     return Slopes(*slopes)
 
 
+def several_quantiles(loss: Any) -> list[float]:
+    """Those of a vector, if each has a slope on both sides."""
+    levels = list(loss.quantile) if loss.spec.shares_truth else []
+    return levels if all(0 < level < 1 for level in levels) else []
+
+
 def has_gross_outliers(y: Any, start: float) -> bool:
     """Whether a few targets lie so far out that they make up nearly all of the mean distance."""
     distance = abs(y[np.isfinite(y)] - np.float64(start))

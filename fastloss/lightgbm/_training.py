@@ -10,8 +10,8 @@ import numpy as np
 from fastloss._boosting.losses import count_scores, first_link, trainable
 from fastloss._boosting.metrics import Metric
 from fastloss._boosting.params import number
-from fastloss._boosting.quantiles import quantile_slopes
-from fastloss._boosting.start import starting_score
+from fastloss._boosting.quantiles import quantile_slopes, several_quantiles
+from fastloss._boosting.start import offset_columns, start_beside, starting_score
 from fastloss._boosting.truth import Truth
 from fastloss._losses.base import BaseLoss
 from fastloss.lightgbm import _params
@@ -24,6 +24,7 @@ from fastloss.lightgbm._data import (
 )
 from fastloss.lightgbm._metrics import BuiltInMetrics, HideFromStopping
 from fastloss.lightgbm._parts import objective
+from fastloss.lightgbm._quantiles import ExactLeaves
 from fastloss.lightgbm._start import HoldStart, boosters_of, init_score
 
 # Booster.update resets all parameters unless this is set, and that fails where no feature can be
@@ -63,7 +64,9 @@ class _Run:
         truth, asked = prepare(data, params, loss.spec), _params.get(params, "num_class")
         self.loss = loss
         self.scores = count_scores(loss, *truth, None if asked is None else int(asked))
-        self.start = self.best_start(truth)  # Also where it is not used, as it checks the labels.
+        self.offset_to = offset_columns(loss.spec, self.scores, data.init_score, len(truth.y))
+        # Also where it is not used, as it checks the labels.
+        self.start = self.best_start(truth, data.init_score)
         self.linear = _params.is_on({**(data.params or {}), **params}, "linear_tree")
         self.dart = _params.boosting(params) == "dart"
         self.params = _params.without(params, "metric", "num_class", "objective")
@@ -74,10 +77,31 @@ class _Run:
         self.callbacks = [*as_list(options.get("callbacks")), self.hold]
         if callable(self.params["objective"]):
             self.callbacks.append(_MarkCustomObjective())
+        self.exact = self._exact_leaves(truth)
+        if self.exact:
+            self.params = self.exact.penalties(self.params)
+            self.callbacks.append(self.exact)
         self.feval = self._metrics(metrics, as_list(options.get("feval")))
 
-    def best_start(self, truth: Truth) -> Any:
-        return starting_score(self.loss, truth.y, sample_weight=truth.weight, n_classes=self.scores)
+    def best_start(self, truth: Truth, offset: Any) -> Any:
+        """`offset` is as it was given, or already spread over the columns."""
+        if self.offset_to is None:
+            y, weight = truth
+            return starting_score(self.loss, y, sample_weight=weight, n_classes=self.scores)
+        first = np.ravel(offset, "F")[: len(truth.y)]
+        return start_beside(self.loss, truth, first, self.offset_to)
+
+    def _allows_exact_leaves(self) -> bool:
+        """Setting a leaf to its quantile would undo these."""
+        constrained = _params.given(self.params, "monotone_constraints")
+        return not (self.linear or constrained or _params.is_on(self.params, "max_delta_step"))
+
+    def _exact_leaves(self, truth: Truth) -> ExactLeaves | None:
+        levels = several_quantiles(self.loss)
+        hides_leaves = self.dart or _params.is_on(self.params, "use_quantized_grad")
+        if len(levels) < 2 or hides_leaves or not self._allows_exact_leaves():
+            return None
+        return ExactLeaves(levels, truth.y)
 
     def _use_built_in_quantile(self, truth: Truth, metrics: list[str]) -> None:
         if (slopes := quantile_slopes(self.loss, truth)) is None:
@@ -85,9 +109,7 @@ class _Run:
         alpha = number(self.params.get("alpha")) if {"quantile", "huber"} & set(metrics) else None
         if alpha is None and "huber" not in metrics:
             self.params["alpha"] = alpha = slopes.quantile
-        # Setting a leaf to its quantile would undo these.
-        constrained = _params.given(self.params, "monotone_constraints")
-        if self.linear or constrained or _params.is_on(self.params, "max_delta_step"):
+        if not self._allows_exact_leaves():
             return
         if slopes.absolute:
             self.params["objective"] = "l1"
@@ -112,9 +134,15 @@ class _Run:
         return (
             callable(self.params["objective"])
             and _params.is_on(self.params, "boost_from_average", True)
-            and data.init_score is None
+            and (data.init_score is None or self.offset_to is not None)
             and not self.continues
         )
+
+    def spread_offset(self, data: Any, restore: ExitStack) -> None:
+        offset, rows = data.init_score, len(truth_of(data).y)
+        if (columns := offset_columns(self.loss.spec, self.scores, offset, rows)) is not None:
+            restore.callback(replace_init_score, data, offset)
+            data.set_init_score(np.outer(offset, columns))
 
     def add_start(self, data: Any, start: Any) -> None:
         scores = init_score(start, len(truth_of(data).y))
@@ -124,6 +152,8 @@ class _Run:
 
     def finish(self) -> None:
         self.hold.finish()
+        if self.exact:
+            self.exact.finish()
         for booster in self.hold.boosters:
             # Makes refit refuse. For its quantile objectives it takes gradient steps from 0, and
             # so loses a part of the start.
@@ -153,6 +183,8 @@ def train(
             data.set_reference(train_set)
         prepare(data, params, loss.spec)
     with ExitStack() as restore:
+        for data in dict.fromkeys([train_set, *others]):
+            run.spread_offset(data, restore)
         if starts:
             run.hold.starts[train_set] = run.start
             for data in dict.fromkeys([train_set, *others]):
@@ -201,7 +233,7 @@ def cv(
         truth = prepare(fold, params, loss.spec)
         prepare(held_out, params, loss.spec)
         if run.starts_itself(fold):
-            run.hold.starts[fold] = start = run.best_start(truth)
+            run.hold.starts[fold] = start = run.best_start(truth, fold.init_score)
             run.add_start(fold, start)
             run.add_start(held_out, start)
         return fold, held_out, params
@@ -210,6 +242,8 @@ def cv(
     classes = first_link(loss.spec) in ("logit", "softmax") and y.ndim == 1 and not np.any(y % 1)
     options.setdefault("stratified", classes)
     options.update(feval=run.feval, callbacks=run.callbacks, fpreproc=start_fold)
-    results = lightgbm.cv(run.params, train_set, num_boost_round, **options)
+    with ExitStack() as restore:
+        run.spread_offset(train_set, restore)
+        results = lightgbm.cv(run.params, train_set, num_boost_round, **options)
     run.finish()
     return results

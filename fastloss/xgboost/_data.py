@@ -3,6 +3,7 @@
 from contextlib import ExitStack
 from typing import Any
 
+import numpy as np
 import xgboost
 
 from fastloss._boosting.truth import Truth, group_codes, keep_columns, label_for, whole_truth
@@ -13,7 +14,17 @@ def truth_of(data: xgboost.DMatrix) -> Truth:
     weight = data.get_weight()
     if 0 < weight.size < data.num_row():  # XGBoost has one for each of its groups.
         weight = weight.repeat(data.get_group())
-    return Truth(whole_truth(data, data.get_label()), weight if weight.size else None)
+    y = whole_truth(data, data.get_label())
+    if not y.size:  # XGBoost's own way to hold censored times, as a label cannot be infinite.
+        y = np.column_stack(
+            [data.get_float_info(f"label_{end}_bound") for end in ("lower", "upper")]
+        )
+    return Truth(y, weight if weight.size else None)
+
+
+def margins(offset: Any, columns: Any, start: Any) -> Any:
+    """A margin replaces the start of all a row's scores, so it must hold that too."""
+    return np.outer(offset, columns) + np.ravel(start)
 
 
 def groups_of(spec: Spec, data: xgboost.DMatrix) -> Any:

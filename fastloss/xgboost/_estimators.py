@@ -10,11 +10,12 @@ from xgboost.sklearn import _wrap_evaluation_matrices, get_model_categories
 
 from fastloss._boosting import estimators
 from fastloss._boosting.estimators import Classification, Regression, for_eval_set
+from fastloss._boosting.start import offset_columns
 from fastloss._boosting.truth import keep_columns, keep_groups, label_for
 from fastloss._core.stored import public
 from fastloss._losses.base import Array, BaseLoss
 from fastloss.xgboost import _params
-from fastloss.xgboost._data import truth_of
+from fastloss.xgboost._data import margins, truth_of
 from fastloss.xgboost._parts import ScaledMetric
 from fastloss.xgboost._training import Run
 
@@ -155,6 +156,11 @@ class _Estimator:
         return self.predict(X, output_margin=True)
 
     def _predict(self: Any, convert: Callable[[Array], Any], X: Any, options: Any) -> Any:
+        if (offset := options.get("base_margin")) is not None:
+            start = self.intercept_
+            columns = offset_columns(self.loss_.spec, start.size, offset, np.shape(X)[0])
+            if columns is not None:
+                options = {**options, "base_margin": margins(np.asarray(offset), columns, start)}
         raw = xgboost.XGBModel.predict(self, X, **{**options, "output_margin": True})
         return raw if options.get("output_margin") else convert(raw)
 

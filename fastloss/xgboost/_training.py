@@ -13,12 +13,12 @@ from fastloss import special
 from fastloss._boosting.losses import count_scores, first_link, trainable
 from fastloss._boosting.metrics import Metric
 from fastloss._boosting.params import another_objective, number
-from fastloss._boosting.quantiles import has_gross_outliers, quantile_slopes
-from fastloss._boosting.start import starting_score
+from fastloss._boosting.quantiles import has_gross_outliers, quantile_slopes, several_quantiles
+from fastloss._boosting.start import offset_columns, start_beside, starting_score
 from fastloss._boosting.truth import Truth
 from fastloss._losses.base import BaseLoss
 from fastloss.xgboost import _params
-from fastloss.xgboost._data import groups_of, hide_columns, truth_of
+from fastloss.xgboost._data import groups_of, hide_columns, margins, truth_of
 from fastloss.xgboost._metrics import BuiltInMetrics, Evaluate, Function
 from fastloss.xgboost._parts import MagnifiedObjective, ScaledMetric
 
@@ -70,19 +70,24 @@ class Run:
         return starting_score(self.loss, truth.y, sample_weight=truth.weight, n_classes=self.scores)
 
     def _use_built_in_quantile(self, truth: Truth) -> bool:
-        if (slopes := quantile_slopes(self.loss, truth)) is None:
+        slopes, levels = quantile_slopes(self.loss, truth), several_quantiles(self.loss)
+        if slopes is None and not levels:
             return False
-        if "quantile" in self.metrics:
-            self.metric_params.setdefault("quantile_alpha", slopes.quantile)
+        if "quantile" in self.metrics:  # It judges the first column.
+            self.metric_params.setdefault(
+                "quantile_alpha", slopes.quantile if slopes else levels[0]
+            )
         params = self.params
         if params.keys() & _NEED_GRADIENT_STEPS or number(params.get("max_delta_step", 0)):
             return False
         if params.get("booster") == "gblinear" or params.get("tree_method") == "exact":
             return False
         # XGBoost would give such a row a leaf of its own, and predict it for its neighbours.
-        if has_gross_outliers(truth.y, self.start):
+        if has_gross_outliers(truth.y, float(np.median(self.start))):
             return False
-        if slopes.absolute:
+        if slopes is None:
+            params.update(objective="reg:quantileerror", quantile_alpha=levels)
+        elif slopes.absolute:
             params["objective"] = "reg:absoluteerror"
         else:
             params.update(objective="reg:quantileerror", quantile_alpha=slopes.quantile)
@@ -94,6 +99,8 @@ class Run:
             return {}
         if earlier is not None:
             start = _intercept(earlier, self.params["objective"])
+        elif (columns := self._offset_columns(data)) is not None:
+            start = start_beside(self.loss, self.truth_of(data), data.get_base_margin(), columns)
         elif data.get_base_margin().size or number(self.params.get("boost_from_average", 1)) == 0:
             start = np.zeros(self.scores)
         elif self.built_in:
@@ -105,6 +112,16 @@ class Run:
         if self.link == "logit":
             start = special.expit(np.clip(start, -_WIDEST_LOGIT, _WIDEST_LOGIT))
         return {"base_score": np.ravel(np.exp(start) if self.link == "log" else start).tolist()}
+
+    def _offset_columns(self, data: xgboost.DMatrix) -> Any:
+        return offset_columns(self.loss.spec, self.scores, data.get_base_margin(), data.num_row())
+
+    def prepare(self, data: xgboost.DMatrix, params: Any, earlier: Any, restore: ExitStack) -> None:
+        hide_columns(self.loss.spec, data, restore)
+        if (columns := self._offset_columns(data)) is not None:
+            start = params.get("base_score", 0.0) if earlier is None else _intercept(earlier, "")
+            restore.callback(data.set_base_margin, offset := data.get_base_margin())
+            data.set_base_margin(margins(offset, columns, start))
 
     def _derivatives(self, raw: Any, data: xgboost.DMatrix) -> Any:
         groups = groups_of(self.loss.spec, data)
@@ -138,7 +155,7 @@ class Run:
         params = self.params | self.base_score(self.data, options.get("xgb_model"))
         with ExitStack() as restore:
             for data in [self.data, *(data for data, _ in options.get("evals") or ())]:
-                hide_columns(self.loss.spec, data, restore)
+                self.prepare(data, params, options.get("xgb_model"), restore)
             return xgboost.train(params, self.data, rounds, **options)
 
 
@@ -177,9 +194,10 @@ def cv(
     def start_fold(fold: Any, held_out: Any, params: dict[str, Any]) -> tuple[Any, ...]:
         if preprocess is not None:
             fold, held_out, params = preprocess(fold, held_out, params)
+        params = run.base_score(fold) | params
         for data in fold, held_out:
-            hide_columns(loss.spec, data, ExitStack())
-        return fold, held_out, run.base_score(fold) | params
+            run.prepare(data, params, None, ExitStack())
+        return fold, held_out, params
 
     options.update(fpreproc=start_fold, as_pandas=False)
     xgboost.cv(run.params, dtrain, num_boost_round, **options)

@@ -162,7 +162,7 @@ def test_several_quantiles_cover_their_shares(estimator):
     assert_allclose(
         np.mean(y.to_numpy()[:, None] < model.fit(X, y).predict(X), 0), LEVELS, atol=0.06
     )
-    assert np.isfinite(cross_val_score(model, X, y, cv=2)).all()
+    assert np.all(cross_val_score(model, X, y, cv=2) > 0.1)
     with pytest.raises(ValueError, match=r"for one (target|label)"):
         model.fit(X, np.column_stack([y, y, y]))
 

@@ -3,16 +3,19 @@
 The formulas are in `traced/`. They import the tracer, so they load with the first of these losses.
 """
 
-from typing import Any, Literal, TypeAlias, get_args
+from functools import wraps
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, get_args
 
 from numpy.typing import ArrayLike
 
+from fastloss._core.records import survival_table
 from fastloss._core.spec import Link, Spec
 from fastloss._define.loss import Traced
 from fastloss._kernels.driver.kernel import kernel_for
 from fastloss._losses import parameters
 from fastloss._losses.base import Array, Reduction
 
+_TIMES = Spec(survival="time")
 Distribution: TypeAlias = Literal["normal", "logistic", "extreme"]
 
 
@@ -192,14 +195,23 @@ def aft_nll(
     The truth's columns are a lower and an upper bound on the time. Where they are equal, the loss
     is minus the log density of the time itself, and elsewhere minus the log probability of the
     interval. An upper bound of `inf` censors on the right, and a lower one of 0 on the left.
+    scikit-survival's records of an event and a time are read as such bounds.
 
     >>> time, event = np.array([2.0, 3.0]), np.array([True, False])
     >>> y = np.column_stack([time, np.where(event, time, np.inf)])
     >>> fastloss.aft_nll(y, [0.0, 0.0], distribution="extreme", scale=1.0, reduction="none")
     array([2., 3.])
     """
-    kernel = kernel_for(AFTNLL, distribution, scale)
+    kernel, y_true = kernel_for(AFTNLL, distribution, scale), survival_table(_TIMES, y_true)
     return kernel.evaluate(y_true, y_pred, sample_weight, reduction, return_grad, out)
+
+
+def _taking_records(method: Any) -> Any:
+    @wraps(method)
+    def taking(self: Any, y_true: ArrayLike, *arrays: Any, **options: Any) -> Any:
+        return method(self, survival_table(_TIMES, y_true), *arrays, **options)
+
+    return taking
 
 
 class AFTNLL(Traced):
@@ -207,6 +219,14 @@ class AFTNLL(Traced):
 
     distribution: Distribution
     scale: float | None
+
+    if not TYPE_CHECKING:
+        __call__ = _taking_records(Traced.__call__)
+        value_and_grad = _taking_records(Traced.value_and_grad)
+        grad_and_hess = _taking_records(Traced.grad_and_hess)
+        hessp = _taking_records(Traced.hessp)
+        best_constant = _taking_records(Traced.best_constant)
+        bind = _taking_records(Traced.bind)
 
     def __init__(
         self, *, distribution: Distribution = "normal", scale: float | None = None
