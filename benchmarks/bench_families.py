@@ -226,9 +226,12 @@ def jax_info_nce(symmetric: bool, jax: Any, optax: Any, *vectors: Any) -> Any:
 
 
 def stream(constants: int, *arrays: np.ndarray) -> list[Call]:
-    """Read every array, and write as much as the gradients take."""
-    reads = [*arrays] if constants else [np.concatenate(arrays)]
-    return import_module("benchmarks.limits").stream(reads, 1)
+    """Read every array, and write each gradient."""
+    passes = [arrays] if constants else [[array] for array in arrays]
+    forms = zip(
+        *(import_module("benchmarks.limits").stream(reads, 1) for reads in passes), strict=True
+    )
+    return [lambda calls=calls: [call() for call in calls] for calls in forms]
 
 
 def row_cases() -> Iterator[Case]:

@@ -137,7 +137,7 @@ cdef inline void visit_copies(
     move(job, &job.truth, place, truths, tile.truth, True)
     if tile.moves:
         move(job, &job.direction, place, classes, tile.moved, True)
-    if tile.skips:
+    if job.weight.plane.data:
         clear_skipped(like, tile, tile.p, classes)
         clear_skipped(like, tile, tile.truth, truths)
         clear_skipped(like, tile, tile.moved, classes if tile.moves else 0)
@@ -150,7 +150,7 @@ cdef inline void visit_copies(
         add_sums(like, tile, job.sums + piece * classes)
         return
     differentiate(like, tile, slopes_at(job, place))
-    if tile.skips:  # Another row's NaN is in the slopes.
+    if job.weight.plane.data:  # Another row's NaN is in the slopes.
         clear_skipped(like, tile, tile.q, classes)
         clear_skipped(like, tile, tile.moved, classes if tile.curves else 0)
     if job.grad.plane.data:
@@ -165,10 +165,10 @@ cdef inline double fill_weights(
     """Returns their sum."""
     cdef FastLanes mass = splat(like, 0.0), one = splat(like, 1.0)
     cdef Py_ssize_t i = 0
-    if tile.skips:
+    if job.weight.plane.data:
         move(job, &job.weight, place, 1, tile.weights, True)
     while i < tile.n:
-        if not tile.skips:
+        if not job.weight.plane.data:
             store(where(lane_numbers(like) < <double>(place.n - i), one, 0.0), tile.weights, i)
         mass = mass + load(like, tile.weights, i)
         i += width(like)
@@ -186,14 +186,14 @@ cdef void visit(FastLanes like, const Job* job, Segment piece) noexcept nogil:
     tile.p, tile.q, tile.truth, tile.moved = at, at + size, at + 2 * size, at + 3 * size
     tile.weights, tile.spare, tile.step = at + 4 * size, at + 4 * size + line, step
     tile.classes, tile.softmax, tile.labelled = job.classes, job.softmax, job.labelled
-    tile.skips, tile.moves = job.weight.plane.data != NULL, job.direction.plane.data != NULL
-    tile.curves = job.second.plane.data != NULL
+    tile.moves, tile.curves = job.direction.plane.data != NULL, job.second.plane.data != NULL
     cdef bint is_direct = not (job.softmax or tile.moves or tile.curves)
     cdef Operand source = job.grad if job.keeps and job.slopes else job.pred
     while place.row < stop:
-        if tile.skips or place.n != min(step, stop - place.row):
+        if job.weight.plane.data or place.n != min(step, stop - place.row):
             place.n = min(step, stop - place.row)
             tile.n = pieces(place.n, width(like)) * width(like)
+            tile.skips = job.weight.plane.data != NULL or place.n < tile.n
             mass = fill_weights(like, job, &tile, place)
         if not job.slopes:
             job.masses[piece.index] += mass
@@ -211,12 +211,13 @@ cdef void visit(FastLanes like, const Job* job, Segment piece) noexcept nogil:
 
 
 cdef void one_piece(void* context, Segment piece) noexcept nogil:
+    cdef const Job* job = <Job*>context
     cdef f32 singles
     cdef f64 doubles
-    if (<Job*>context).is_single:
-        visit(singles, <Job*>context, piece)
+    if job.is_single:
+        visit(singles, job, piece)
     else:
-        visit(doubles, <Job*>context, piece)
+        visit(doubles, job, piece)
 
 
 cdef Operand operand_of(cnp.ndarray array, cnp.ndarray pred, bint per_class) except *:

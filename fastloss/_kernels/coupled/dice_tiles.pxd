@@ -25,7 +25,7 @@ cdef struct Tile:
     Py_ssize_t n  # Rows, in whole registers.
     Py_ssize_t classes
     bint softmax, labelled
-    bint skips  # A weight may be 0.
+    bint skips  # Not every weight is 1.
     bint moves, curves  # There is a direction; a second derivative is wanted.
     Ahead[3] ahead
 
@@ -242,32 +242,37 @@ cdef inline bint add_sigmoid_sums(
     FastLanes like, const Tile* tile, Lines logits, Lines truth, Lines kept, Sums* sums
 ) noexcept nogil:
     """Whether the truth is out of range. `kept`, unless its data is NULL, gets p (1 - p)."""
-    cdef FastLanes z, y, weight, odds, on, small, large, p, hits, false_alarms, misses
-    cdef Mask[FastLanes] valid = splat(like, 0.0) == 0.0
-    cdef Py_ssize_t k, i
+    cdef FastLanes y, odds, weight, on, off, small, large, p, hits, false_alarms, misses
+    cdef Mask[FastLanes] likely
+    cdef Py_ssize_t k, i, n = tile.n
+    cdef const char* weights = tile.weights if tile.skips else NULL
+    cdef const char* spare = tile.spare
+    cdef bint valid = True
     for k in range(tile.classes):
         hits = false_alarms = misses = splat(like, 0.0)
         put_odds(like, tile, logits.data, k)
         i = 0
-        while i < tile.n:
-            z, y = load(like, logits.data, i), load(like, truth.data, i)
-            weight, odds = load(like, tile.weights, i), load(like, tile.spare, i)
-            if tile.skips:
+        while i < n:
+            y, odds = load(like, truth.data, i), load(like, spare, i)
+            on, off = y, 1.0 - y
+            if weights:
+                weight = load(like, weights, i)
                 odds, y = where(weight != 0.0, odds, 0.0), where(weight != 0.0, y, 0.0)
-            valid, on = valid & (y >= 0.0) & (y <= 1.0), weight * y
-            large = sigmoid_pair(odds, &small)
-            p = where(z > 0.0, large, small)
-            hits, false_alarms = mul_add(on, p, hits), mul_add(weight * (1.0 - y), p, false_alarms)
-            misses = mul_add(on, where(z > 0.0, small, large), misses)
+                on, off = weight * y, weight * (1.0 - y)
+            valid &= all_lanes(y * (1.0 - y) >= 0.0)
+            large, likely = sigmoid_pair(odds, &small), load(like, logits.data, i) > 0.0
             if kept.data:
                 store(small * large, kept.data + k * kept.stride, i)
+            misses = mul_add(on, where(likely, small, large), misses)
+            p = where(likely, large, small)
+            hits, false_alarms = mul_add(on, p, hits), mul_add(off, p, false_alarms)
             i += width(like)
         sums[k].hits += widened_sum(folded(hits))
         sums[k].false_alarms += widened_sum(folded(false_alarms))
         sums[k].misses += widened_sum(folded(misses))
         logits.data += logits.stride
         truth.data += truth.stride
-    return not all_lanes(valid)
+    return not valid
 
 
 cdef inline void put_sigmoid_gradient(
@@ -288,9 +293,12 @@ cdef inline void put_sigmoid_gradient(
             else:
                 x = sigmoid_pair(load(like, tile.spare, i), &small)
                 x = small * x
-            y, weight = load(like, truth.data, i), load(like, tile.weights, i)
-            x = x * mul_add(weight * y, on, weight * (1.0 - y) * off)
-            store(where(weight != 0.0, x, 0.0), grad.data, i)
+            y = load(like, truth.data, i)
+            y = mul_add(y, on, (1.0 - y) * off)
+            if tile.skips:
+                weight = load(like, tile.weights, i)
+                x, y = where(weight != 0.0, x, 0.0), where(weight != 0.0, weight * y, 0.0)
+            store(x * y, grad.data, i)
             i += width(like)
         source.data += source.stride
         truth.data += truth.stride

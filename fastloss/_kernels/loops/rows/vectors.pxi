@@ -27,6 +27,14 @@ cdef inline Py_ssize_t end_of_run(Rows[Lanes]* rows, Py_ssize_t run) noexcept no
     return min((run + 1) * RUN, rows.steps)
 
 
+cdef inline void fetch(
+    Rows[Lanes]* rows, const void* array, Py_ssize_t step, Py_ssize_t groups_ahead
+) noexcept nogil:
+    """Both passes are too short to hide the memory alone, so each fetches for the other."""
+    cdef Py_ssize_t ahead = groups_ahead * rows.filled * rows.block.classes
+    prefetch_lanes(rows.zero, array, rows.start + step * rows.stride + ahead)
+
+
 cdef Lanes worst_entries(
     Walk* walk, Rows[Lanes]* rows, const void* array, const void* origin
 ) noexcept nogil:
@@ -83,7 +91,10 @@ cdef Lanes dot_products(
         for run in range(runs_of(rows)):
             xy = xx = yy = rows.zero
             for step in range(run * RUN, end_of_run(rows, run)):
-                prefetch_upcoming(walk, rows, step)
+                if rows.block.at[<int>GRAD]:
+                    fetch(rows, rows.block.at[<int>GRAD], step, 0)
+                else:
+                    prefetch_upcoming(walk, rows, step)
                 x, y = get(walk, rows, a, step, rows.zero), get(walk, rows, b, step, rows.zero)
                 xy, xx, yy = mul_add(x, y, xy), mul_add(x, x, xx), mul_add(y, y, yy)
             add_step(walk, xy, &ab, run)
@@ -126,6 +137,7 @@ cdef Lanes squared_chords(Walk* walk, Rows[Lanes]* rows, Angle[Lanes]* angle) no
                 p = get(walk, rows, rows.block.at[<int>PRED], step, rows.zero) * pred_scale
                 part = mul_add(p - y, p - y, part)
                 if rows.block.at[<int>GRAD]:
+                    prefetch_upcoming(walk, rows, step)
                     y = mul_add(p, cosine, -y) * grad_scale
                     put_result(walk, rows, rows.block.at[<int>GRAD], step, y)
             add_step(walk, part, &total, run)
@@ -190,11 +202,21 @@ cdef struct Triplets:
 
 
 cdef inline Triplets triplets_in(const Block* block, Slot slot) noexcept nogil:
+    if not block.at[<int>slot]:
+        return Triplets(NULL, NULL, NULL)
     return Triplets(block.at[<int>slot], column_at(block, slot, 1), column_at(block, slot, 2))
 
 
+cdef inline void fetch_triplets(
+    Rows[Lanes]* rows, Triplets arrays, Py_ssize_t step, Py_ssize_t groups_ahead
+) noexcept nogil:
+    fetch(rows, arrays.anchor, step, groups_ahead)
+    fetch(rows, arrays.positive, step, groups_ahead)
+    fetch(rows, arrays.negative, step, groups_ahead)
+
+
 cdef Lanes squared_distances(
-    Walk* walk, Rows[Lanes]* rows, Triplets given, Lanes* to_negative
+    Walk* walk, Rows[Lanes]* rows, Triplets given, Triplets grads, Lanes* to_negative
 ) noexcept nogil:
     """From the anchor to the positive."""
     cdef Rows[Lanes] room
@@ -212,6 +234,8 @@ cdef Lanes squared_distances(
         for run in range(runs_of(rows)):
             pp = nn = rows.zero
             for step in range(run * RUN, end_of_run(rows, run)):
+                if grads.anchor:
+                    fetch_triplets(rows, grads, step, 0)
                 a = get(walk, rows, given.anchor, step, rows.zero)
                 p = get(walk, rows, given.positive, step, rows.zero) - a
                 n = get(walk, rows, given.negative, step, rows.zero) - a
@@ -236,6 +260,7 @@ cdef void put_triplet_slopes(
             continue
         pull, push = of_member(walk, rows, pulls), of_member(walk, rows, pushes)
         for step in range(rows.steps):
+            fetch_triplets(rows, given, step, 1)
             a = get(walk, rows, given.anchor, step, rows.zero)
             p = mul_or_redo(pull, get(walk, rows, given.positive, step, rows.zero) - a)
             n = mul_or_redo(push, a - get(walk, rows, given.negative, step, rows.zero))
@@ -245,16 +270,16 @@ cdef void put_triplet_slopes(
 
 
 cdef Lanes triplet(const Settings* settings, Walk* walk, Rows[Lanes]* rows) noexcept nogil:
-    cdef Triplets given = triplets_in(&rows.block, PRED)
-    cdef Lanes far, near = squared_distances(walk, rows, given, &far), shortfall
+    cdef Triplets given = triplets_in(&rows.block, PRED), grads = triplets_in(&rows.block, GRAD)
+    cdef Lanes far, near = squared_distances(walk, rows, given, grads, &far), shortfall
     near = length_of(walk, rows, near, given.positive, given.anchor)
     far = length_of(walk, rows, far, given.negative, given.anchor)
     shortfall = (near - far) + settings.margin
     if Lanes is wide:
         set_aside_as_nan(rows, shortfall != shortfall)
     shortfall = where(shortfall > 0.0, shortfall, 0.0)
-    if rows.block.at[<int>GRAD]:
+    if grads.anchor:
         near = weighted(rows, where(shortfall > 0.0, inverse_or_zero(near), 0.0))
         far = weighted(rows, where(shortfall > 0.0, inverse_or_zero(far), 0.0))
-        put_triplet_slopes(walk, rows, given, triplets_in(&rows.block, GRAD), &near, &far)
+        put_triplet_slopes(walk, rows, given, grads, &near, &far)
     return shortfall
