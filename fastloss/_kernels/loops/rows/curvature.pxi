@@ -14,8 +14,8 @@ from fastloss._kernels.loops.rows.softmax cimport (
     Softmax, complement, dominates, member_softmax, without_headroom,
 )
 from fastloss._kernels.loops.rows.walk cimport (
-    Rows, Walk, enter, evens_first, get, get_scratch, members, not_finite, of_member, private_copy,
-    put_result, redo_samples, redo_steps, weighted,
+    Rows, Walk, all_live, enter, evens_first, get, get_scratch, members, not_finite, of_member,
+    private_copy, put_result, redo_samples, redo_steps, weighted,
 )
 from fastloss._kernels.loops.sums cimport Sum, empty_sum
 from fastloss._kernels.math.arithmetic cimport mul_add_or_redo, mul_or_redo
@@ -85,7 +85,8 @@ cdef void put_diagonal(
     cdef Lanes totals = h.label_term, minors = rows.zero
     cdef Lanes factor, inverse, fisher, classes, x, p, not_p, hess, b, other_terms
     cdef Softmax[Lanes] part
-    cdef Py_ssize_t member, step
+    cdef Py_ssize_t member, step, done
+    cdef bint is_plain = Lanes is not wide and not h.has_terms and h.outer == 0 and all_live(rows)
     if rows.block.stand_in:
         factors = factors * rows.block.class_factor
     if h.has_terms and h.terms:
@@ -98,8 +99,14 @@ cdef void put_diagonal(
             continue
         part, classes = member_softmax(walk, rows, s), first_classes(walk, factors)
         factor, inverse = of_member(walk, rows, &factors), of_member(walk, rows, &inverses)
-        fisher = of_member(walk, rows, &h.fisher)
-        for step in range(rows.steps):
+        fisher, done = of_member(walk, rows, &h.fisher), 0
+        if is_plain and not any_lane(part.dominant_threshold < INFINITY):  # 1 - p cannot cancel.
+            x, done = without_headroom(inverse), rows.whole_steps
+            for step in range(done):
+                p = kept_exponential(walk, rows, &h, step) * x
+                hess = minus_mul_add(p, p, p) * fisher * factor
+                store(hess, rows.block.at[<int>HESS], rows.start + step * rows.stride)
+        for step in range(done, rows.steps):
             x = kept_exponential(walk, rows, &h, step)
             p, not_p = without_headroom(x) * inverse, complement(x, &part) * inverse
             hess = mul_or_redo(p * not_p, fisher)
