@@ -1,5 +1,8 @@
 # What the driver hands to a kernel: one block of samples, as plain arrays of one float type.
 
+from fastloss._kernels.simd.extended cimport extended
+
+
 cdef enum Slot:
     TRUTH
     WEIGHT
@@ -58,11 +61,12 @@ cdef struct Block:
     Py_ssize_t count
     Precision precision
     Order order
-    long double scale  # Multiplies every derivative.
+    extended scale  # Multiplies every derivative.
     bint with_limits  # The slower form, which gives NaN and infinities their right results.
     bint stand_in  # Give the positive curvature that boosting needs, not the exact one.
     double ceiling  # On an elementwise stand-in, before it is weighted and scaled.
     double class_factor  # Multiplies a class loss's stand-in.
+    bint watches_underflow  # A factor may be large: see driver/underflow.pxd.
 
     # For elementwise losses on arrays that outgrow a cache.
     bint prefetches
@@ -75,7 +79,7 @@ cdef struct Block:
     Py_ssize_t pitch
     bint padded  # The last tile is there in full, whatever the count.
     bint labelled  # TRUTH is one class index per sample.
-    long double ignore_index  # NaN for none.
+    extended ignore_index  # NaN for none.
     const void* class_weight
     # Memory that the driver touches next, shaped as this block but for its pitch.
     const void* upcoming[2]
@@ -83,9 +87,10 @@ cdef struct Block:
 
     # Results. Below EXTENDED, a total that is not finite means "redo this with more care":
     # the block met an overflow, an infinity, a NaN or a bad value, and its outputs are void.
-    long double total  # sum(weight * loss)
-    long double mass  # The denominator of the mean.
+    extended total  # sum(weight * loss)
+    extended mass  # The denominator of the mean.
     bint met_limits  # The total is right, even if it is not finite.
+    bint flushed  # While it watches: a formula gave 0 for a number that is merely tiny.
     Fault fault  # Set on EXTENDED only.
 
 # `parameters` is what the kernel's entry packed: for a compiled formula, its struct.

@@ -12,6 +12,7 @@ from fastloss._linear.matrix import Vector, dummies_as_csr, hold
 from fastloss._linear.samples import Samples
 from fastloss._losses import parameters, protocol
 from fastloss._losses.base import BaseLoss, Loss
+from fastloss._losses.protocol import Extended
 from fastloss._losses.targets import Targets, prediction_shape
 
 
@@ -34,9 +35,7 @@ def check_loss(loss: Any, groups: Any = None, *, whole_data: bool = False) -> No
         raise TypeError(f"{type(loss).__name__} takes no groups: it does not compare samples")
 
 
-def read_targets(
-    loss: BaseLoss, *arguments: Any, copy: bool = True
-) -> tuple[Targets, np.longdouble]:
+def read_targets(loss: BaseLoss, *arguments: Any, copy: bool = True) -> tuple[Targets, Extended]:
     """`protocol.read_targets`, with errors in a linear model's words."""
     try:
         return protocol.read_targets(loss, *arguments, copy=copy)

@@ -28,6 +28,7 @@ from fastloss._linear.terms import output_pairs
 from fastloss._linear.units import Units
 from fastloss._losses.blocks import pieces
 from fastloss._losses.coupled.base import masked_like
+from fastloss._losses.protocol import Extended
 
 _FEATURES_AT_ONCE = 16
 _LOSS_NANOSECONDS = 12  # For a row.
@@ -56,7 +57,7 @@ class CoupledSamples:
             self.bound = bound = loss.bind(y, sample_weight=weight, groups=groups)
         except ValueError as error:
             raise errors.renamed(error, y_true="y") from None
-        self.mass = np.longdouble(bound.mass) * bound.unit
+        self.mass = Extended(bound.mass) * bound.unit
         self.counted = np.ones(self.count, bool) if bound.counted is None else bound.counted
         self.offset = None
         if offset is not None:

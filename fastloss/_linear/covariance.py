@@ -40,4 +40,4 @@ def covariance(problem: Problem, w: Vector, kind: str) -> Vector:
     result = inverse if kind == "model" else inverse @ problem.gradient_products(w) @ inverse
     for _ in range(2):
         result = np.array([problem.uncentred(row) for row in result]).T.copy()
-    return ((result + result.T) / (2 * data.mass)).astype(np.float64)
+    return (result + result.T) / (2 * data.mass)

@@ -25,7 +25,7 @@ from fastloss._linear.matrix import (
     take_rows,
 )
 from fastloss._losses import blocks, protocol
-from fastloss._losses.protocol import Targets
+from fastloss._losses.protocol import Extended, Targets
 
 MOST_FUSED_OUTPUTS = 32
 _GOLDEN = (5**0.5 - 1) / 2
@@ -56,7 +56,7 @@ class Data(Protocol):
     @property
     def loss(self) -> Any: ...
     @property
-    def mass(self) -> np.longdouble: ...
+    def mass(self) -> Extended: ...
     @property
     def row_entries(self) -> float: ...
     @property
@@ -69,7 +69,7 @@ class Data(Protocol):
         """At most this many rows that count, spread evenly, in memory."""
 
 
-def unit_scale(mass: np.longdouble) -> float:
+def unit_scale(mass: Extended) -> float:
     """A factor that brings weights of any size into the range of float32."""
     return 1 / min(max(float(mass), 1e-300), 1e300) if mass else 1.0
 
@@ -127,7 +127,7 @@ class Samples:
         matrix: Matrix,
         targets: Targets,
         offset: Vector | None,
-        mass: np.longdouble | None = None,
+        mass: Extended | None = None,
     ) -> None:
         self.matrix, self.targets, self.offset, self._mass = matrix, targets, offset, mass
         self.rows: Rows | None = None
@@ -142,7 +142,7 @@ class Samples:
         return self.targets.loss
 
     @property
-    def mass(self) -> np.longdouble:
+    def mass(self) -> Extended:
         if self._mass is None:
             self._mass = self.targets.mass()
         return self._mass

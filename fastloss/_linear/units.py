@@ -88,7 +88,7 @@ def _measure(few: Samples, data: Data) -> tuple[Units, bool]:
     spec, light_share = loss.spec, 1.0
     if targets.weight is not None:
         typical = _median(targets.weight[targets.weight > 0])
-        share = float(typical * np.longdouble(data.count) / data.mass)
+        share = float(typical / data.mass * data.count)
         if share < 0.01:  # Whether or not the heavy rows are among these, measure the light.
             light_share, targets = share, targets._replace(weight=targets.weight > 0)
     terms = Terms(targets, unit_scale(targets.mass()))

@@ -75,7 +75,7 @@ def sweep(
     Its gradient, or with a `direction` its Hessian product, is added to `sums`. Those rows of
     `input_gradient` get the gradient for X, and those of `values` their own loss.
     """
-    kernel, total = protocol.compiled(targets.loss), np.longdouble(0)
+    kernel, total = protocol.compiled(targets.loss), protocol.Extended(0.0)
     shape = (block_rows(len(targets.truth), layer), targets.outputs)
     buffers = np.empty((1 if direction is None else 2, *shape), layer.coef.dtype)
     with np.errstate(all="ignore"):  # An infinite score is the loss's to judge.

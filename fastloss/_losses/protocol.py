@@ -3,10 +3,9 @@
 import math
 from typing import Any
 
-import numpy as np
-
 from fastloss._core.errors import Shape, needs_define, not_a_loss
 from fastloss._core.spec import Pairing, Spec
+from fastloss._kernels.arrays.scalars import Extended as Extended
 from fastloss._kernels.driver.call import Separate as Separate
 from fastloss._kernels.driver.kernel import Kernel
 from fastloss._losses.base import Array, BaseLoss, Loss
@@ -77,7 +76,7 @@ def layout(loss: BaseLoss, truth: Shape | None, pred: Shape, weight: Shape | Non
 
 def totals(
     loss: BaseLoss, y_true: Any, y_pred: Any, sample_weight: Any
-) -> tuple[np.longdouble, np.longdouble, int]:
+) -> tuple[Extended, Extended, int]:
     """The numerator and the denominator of the mean over samples, and the number of samples."""
     return loss._kernel.totals(y_true, y_pred, sample_weight)
 
@@ -92,29 +91,23 @@ def per_sample(loss: BaseLoss) -> Any:
     return _SQUARES if loss.spec.coupling == "total" else loss
 
 
-def finish(loss: BaseLoss, mean: Any) -> tuple[np.longdouble, np.longdouble, np.longdouble]:
+def finish(loss: BaseLoss, mean: Any) -> tuple[Extended, Extended, Extended]:
     """The loss as a function of the mean of `per_sample(loss)`: its value, slope and curvature.
 
     With `g` and `H` of that mean, the gradient is `slope*g` and the Hessian is
     `slope*H + curvature*g*g'`. At a kink both factors are 0, and beyond the finite they are NaN.
     """
-    mean = np.longdouble(mean)
+    mean = Extended(mean)
     if loss.spec.coupling != "total":
-        return mean, np.longdouble(1), np.longdouble(0)
-    with np.errstate(all="ignore"):
-        root = np.sqrt(mean)
-        if not 0 < root < np.inf:
-            flat = np.longdouble(0 if root == 0 else np.nan)
-            return root, flat, flat
-        return root, 0.5 / root, -0.25 / root / mean
+        return mean, Extended(1.0), Extended(0.0)
+    root = mean.sqrt()
+    if not 0 < root < math.inf:
+        flat = Extended(0.0 if root == 0 else math.nan)
+        return root, flat, flat
+    return root, 0.5 / root, -0.25 / root / mean
 
 
-def finish_values(loss: BaseLoss, means: Any) -> Any:
-    """The value of `finish` for each of an array of means."""
-    return np.sqrt(means) if loss.spec.coupling == "total" else means
-
-
-def checked_mass(loss: BaseLoss, y_true: Any, y_pred: Any, sample_weight: Any) -> np.longdouble:
+def checked_mass(loss: BaseLoss, y_true: Any, y_pred: Any, sample_weight: Any) -> Extended:
     """The mean's denominator, after validating the truth and the weights. Computes no loss."""
     return loss._kernel.checked_mass(y_true, y_pred, sample_weight)
 

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from fastloss._core.errors import Shape
 from fastloss._core.inputs import as_array, check_names, sample_mask
 from fastloss._core.spec import Spec
+from fastloss._kernels.arrays.scalars import Extended
 from fastloss._kernels.driver.kernel import Kernel
 
 if TYPE_CHECKING:
@@ -50,7 +51,7 @@ def lined_up(
     weight: NDArray[Any] | None,
     pred_shape: Shape,
     skipped: NDArray[np.bool_] | None = None,
-) -> tuple[NDArray[Any], NDArray[Any] | None, np.longdouble]:
+) -> tuple[NDArray[Any], NDArray[Any] | None, Extended]:
     """The checked truth, the weights and the mean's denominator. The arrays may be views.
 
     Both have the samples' shape, and the truth then its classes or columns. A masked sample has
@@ -126,7 +127,7 @@ class Targets(NamedTuple):
             counted &= self.truth != np.asarray(ignore_index)
         return counted
 
-    def mass(self) -> np.longdouble:
+    def mass(self) -> Extended:
         """The mean's denominator."""
         pred = stand_in((len(self.truth), *self.row_shape))
         return self.loss._kernel.checked_mass(self.truth, pred, self.weight)
@@ -140,7 +141,7 @@ def read_targets(
     skipped: NDArray[np.bool_] | None = None,
     *,
     copy: bool = True,
-) -> tuple[Targets, np.longdouble]:
+) -> tuple[Targets, Extended]:
     """The checked targets of a prediction of this shape, and their mass. See `lined_up`.
 
     Every sample of a class loss becomes a row. With `copy`, the caller's arrays are let go.

@@ -292,9 +292,9 @@ def _run(*chunks: Any, task: tuple, block_id: Any = None) -> Any:
 
 def _totals(loss: BaseLoss, block: Block) -> Any:
     totals = protocol.totals(loss, block.y_true, block.y_pred, block.sample_weight)
-    return np.array(totals, np.longdouble)
+    return np.array(totals, object)
 
 
 def _mass(loss: BaseLoss, block: Block) -> Any:
     mass = protocol.checked_mass(loss, block.y_true, block.y_pred, block.sample_weight)
-    return np.array([0, mass, block.y_pred.size], np.longdouble)
+    return np.array([0, mass, block.y_pred.size], object)

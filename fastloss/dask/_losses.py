@@ -15,6 +15,7 @@ from dask.delayed import Delayed
 from fastloss._core.inputs import as_array, float_type
 from fastloss._losses import protocol
 from fastloss._losses.base import BaseLoss, Reduction
+from fastloss._losses.protocol import Extended
 from fastloss.dask._arguments import Arguments, Block, array_names, with_shape
 from fastloss.dask._chunks import added, as_lazy, gathered, in_task, pairable
 
@@ -145,10 +146,9 @@ def _inverse_link(scores: Any, loss: Any, block_id: Any = None) -> Any:
         return loss.inverse_link(scores)
 
 
-@np.errstate(all="ignore")
-def _finish(loss: BaseLoss, totals: Any) -> tuple[np.longdouble, ...]:
+def _finish(loss: BaseLoss, totals: Any) -> tuple[Extended, ...]:
     """The value, the factor on each sample's derivatives, and the divisor of `grad*grad'`."""
-    total, mass, count = map(np.longdouble, totals)
+    total, mass, count = map(Extended, totals)
     if not count:
         raise ValueError(_NO_SAMPLES)
     value, slope, curvature = protocol.finish(loss, total / mass if mass else 0)
@@ -173,16 +173,14 @@ def _plus_outer_product(product: Any, grad: Any, factor: Any, divisor: np.float6
     return (product + outer).astype(product.dtype, copy=False)
 
 
-def _scaled(weight: Any, scale: np.longdouble) -> tuple[Any, int]:
+def _scaled(weight: Any, scale: Extended) -> tuple[Any, int]:
     """The product in float64, but for a power of two that float64 has no room for."""
     if 1e-300 < scale < 1e300:
         with suppress(FloatingPointError), np.errstate(all="raise"):
             return np.multiply(weight, float(scale), dtype=np.float64), 0
-    with np.errstate(all="ignore"):
-        product = np.multiply(weight, scale, dtype=np.longdouble)
-        exponent = int(np.frexp(np.max(np.ma.filled(product, 0), initial=0))[1])
-        excess = exponent - min(max(exponent, -1000), 1000)
-        return np.ldexp(product, -excess).astype(np.float64), excess
+    exponent = (scale * np.max(np.ma.filled(weight, 0), initial=0)).frexp()[1]
+    excess = exponent - min(max(exponent, -1000), 1000)
+    return np.asanyarray(weight) * Extended(scale, exponent=-excess), excess
 
 
 @np.errstate(all="ignore")
@@ -203,7 +201,7 @@ class _Pass:
                 factors = self.finished = _finished(arguments.loss, arguments.totals())
             else:
                 factors = _finished(arguments.loss, arguments.mass())
-            scale = da.from_delayed(factors[1], (), np.longdouble)
+            scale = da.from_delayed(factors[1], (), object)
         call = partial(
             _call, method, reduction == "none", tuple(sorted(arguments.declared_masks()))
         )
@@ -269,8 +267,8 @@ def _call(
 ) -> tuple:
     weight, excess = block.sample_weight, 0
     if scale is not None:
-        if np.isnan(scale):  # A mean that is not finite spoils the slope of every sample.
-            block, scale = block._replace(y_pred=block.y_pred * np.nan), np.longdouble(1)
+        if math.isnan(scale):  # A mean that is not finite spoils the slope of every sample.
+            block, scale = block._replace(y_pred=block.y_pred * np.nan), Extended(1.0)
         if unseen := sorted(block.masked.difference(declared)):
             raise ValueError(
                 f"{unseen[0]} has masked entries that the mean's denominator has not seen; masks "

@@ -9,13 +9,15 @@ import numpy as np
 from fastloss._core.inputs import exact_differences
 from fastloss._core.runtime import kernels
 from fastloss._core.spec import Spec
+from fastloss._kernels.arrays.scalars import Extended
 from fastloss._kernels.driver.kernel import Kernel
 from fastloss.metrics._checks import Floats, check_everywhere
 from fastloss.metrics._moments import ByOutput, Pair, check_pair, has_large_integers
 
 _SERIES_TERMS = 14  # As in errors.pxd.
 _OF_RESIDUAL = ("squared", "absolute", "pinball")
-_SMALLEST_SURE_ROOT = 1e-150  # The square of less may have underflowed.
+SMALLEST_SURE_MEAN = 1e-300  # The terms of less may have underflowed.
+_SMALLEST_SURE_ROOT = math.sqrt(SMALLEST_SURE_MEAN)
 
 
 def _deviance_parameters(power: float) -> dict[str, Any]:
@@ -38,7 +40,7 @@ def _deviance_parameters(power: float) -> dict[str, Any]:
 
 
 @functools.lru_cache(64)
-def _kernel(error: str, parameter: float, precision: type[np.floating]) -> Kernel:
+def _kernel(error: str, parameter: float, precision: type[np.floating | Extended]) -> Kernel:
     parameters: dict[str, Any] = {}
     if error == "absolute":
         error, parameters = "sloped", {"under": 1.0, "over": 1.0}
@@ -57,19 +59,32 @@ def error_kernel(
     if has_large_integers(truth, pred):
         if error in _OF_RESIDUAL:
             return _kernel(error, parameter, np.float64), *exact_differences(truth, pred)
-        return _kernel(error, parameter, np.longdouble), truth, pred
+        return _kernel(error, parameter, Extended), truth, pred
     return _kernel(error, parameter, np.float64), truth, pred
+
+
+def _extended_mean(
+    error: str, parameter: float, pair: Pair, kernel: Kernel, truth: np.ndarray, pred: np.ndarray
+) -> Extended:
+    total, weight, _ = kernel.totals(truth, pred, pair[2])
+    if not (0 < abs(float(weight)) < math.inf and abs(float(total)) < math.inf):
+        _explain(error, parameter, pair)
+    return total / weight
 
 
 def overall_mean(error: str, parameter: float, pair: Pair) -> float:
     """Over all the outputs."""
+    arguments = error_kernel(error, parameter, pair[0], pair[1])
+    return float(_extended_mean(error, parameter, pair, *arguments))
+
+
+def mean_for_ratio(error: str, parameter: float, pair: Pair) -> Extended:
+    """`overall_mean`, with all its digits however large or small it is."""
     kernel, truth, pred = error_kernel(error, parameter, pair[0], pair[1])
-    total, weight, _ = kernel.totals(truth, pred, pair[2])
-    if 0 < abs(float(weight)) < math.inf and abs(float(total)) < math.inf:
-        return float(total / weight)
-    _explain(error, parameter, pair)
-    with np.errstate(all="ignore"):
-        return float(total / weight)
+    mean = _extended_mean(error, parameter, pair, kernel, truth, pred)
+    if abs(mean) >= SMALLEST_SURE_MEAN or (truth == pred).all():
+        return mean
+    return _extended_mean(error, parameter, pair, _kernel(error, parameter, Extended), truth, pred)
 
 
 def means_by_output(error: str, parameter: float, pair: Pair, root: bool = False) -> ByOutput:
@@ -78,7 +93,7 @@ def means_by_output(error: str, parameter: float, pair: Pair, root: bool = False
         mean = overall_mean(error, parameter, pair)
         if not root:
             return [mean]
-        if _SMALLEST_SURE_ROOT**2 < mean < math.inf:
+        if SMALLEST_SURE_MEAN < mean < math.inf:
             return [math.sqrt(mean)]
     kernel, truth, pred = error_kernel(error, parameter, pair[0], pair[1])
     means = kernels("metrics.regression.by_column").mean_errors(kernel, truth, pred, pair[2], root)
@@ -91,14 +106,14 @@ def means_by_output(error: str, parameter: float, pair: Pair, root: bool = False
 
 
 def _with_tiny_roots(roots: Floats, error: str, pair: Pair) -> Floats:
-    """Redoes in long double the outputs whose errors may have vanished when squared."""
+    """Redoes with more range the outputs whose errors may have vanished when squared."""
     truth, pred, weights = pair[0].reshape(-1, len(roots)), pair[1].reshape(-1, len(roots)), pair[2]
     differs = truth != pred
     if weights is not None:
         differs &= (weights != 0)[:, None]
     if (redo := differs.any(0) & (roots < _SMALLEST_SURE_ROOT)).any():
         roots[redo] = kernels("metrics.regression.by_column").mean_errors(
-            _kernel(error, 0, np.longdouble), truth[:, redo], pred[:, redo], weights, True
+            _kernel(error, 0, Extended), truth[:, redo], pred[:, redo], weights, True
         )
     return roots
 

@@ -27,10 +27,11 @@ from fastloss.metrics._checks import (
 from fastloss.metrics._warnings import warn_undefined
 
 Multioutput = str | ArrayLike
-# A list is faster for a few outputs, and an array for many. An array may hold long doubles.
-ByOutput = list[float] | Floats
+# A list is faster for a few outputs, and an array for many. Where float64 has too little range,
+# the numbers are `Extended`.
+ByOutput = list[Any] | Floats
 # By output: the mean squared error, the residual's variance, and the truth's variance and mean.
-Summary = list[list[float]] | Floats
+Summary = list[list[Any]] | Floats
 _TRUTH_SPREAD = slice(2, 6)  # Of a row of moments: see moments.pxd.
 Pair = tuple[np.ndarray, np.ndarray, Floats | None]  # Truth, prediction and weights.
 
@@ -65,8 +66,8 @@ def combine(scores: ByOutput, multioutput: Any, *like: Any) -> Score:
         if multioutput == "uniform_average":
             if not isinstance(scores, list):
                 return float((scores / len(scores)).sum())
-            mean = sum(scores) / len(scores)
-            return mean if mean != math.inf else sum(score / len(scores) for score in scores)
+            mean = float(sum(scores) / len(scores))
+            return mean if mean != math.inf else float(sum(score / len(scores) for score in scores))
         if multioutput != "raw_values":
             reject("multioutput", multioutput, "'uniform_average', 'raw_values' or weights")
         dtypes = [as_array(array, "y_true").dtype for array in like if array is not None]
@@ -86,14 +87,15 @@ def combine(scores: ByOutput, multioutput: Any, *like: Any) -> Score:
 @np.errstate(all="ignore")
 def _weighted_mean(scores: ByOutput, weights: ByOutput) -> float:
     shares = np.asarray(weights, np.result_type(np.asarray(weights), np.float64))
-    shares = np.ldexp(shares, -np.frexp(np.abs(shares).max())[1])  # So that no product overflows.
+    if shares.dtype != object:  # So that no product overflows.
+        shares = np.ldexp(shares, -np.frexp(np.abs(shares).max())[1])
     total = shares.sum()
     if total == 0:
         raise ZeroDivisionError("the weights in multioutput sum to 0")
     return float((scores * shares).sum() / total)
 
 
-def share_explained(error: float, baseline: float, force_finite: bool = True) -> float:
+def share_explained(error: Any, baseline: Any, force_finite: bool = True) -> Any:
     if baseline != 0:
         return 1 - error / baseline
     if force_finite:
@@ -159,7 +161,9 @@ def _moments_of_integers(
 ) -> Floats:
     table = moments_of(*exact_differences(truth, pred), weights, is_chunk)
     distances, origin = less_origin(truth)
-    table[:, _TRUTH_SPREAD] = moments_of(distances, distances, weights, is_chunk)[:, _TRUTH_SPREAD]
+    of_truth = moments_of(distances, distances, weights, is_chunk)
+    table = table.astype(np.result_type(table, of_truth), copy=False)
+    table[:, _TRUTH_SPREAD] = of_truth[:, _TRUTH_SPREAD]
     pivot, first, second, _ = table[:, _TRUTH_SPREAD].T
     moved = origin + pivot
     if is_chunk:  # Merging compares the chunks' pivots, so the sums make up for that rounding.

@@ -20,7 +20,7 @@ from fastloss.metrics._checks import (
     is_real,
     reject,
 )
-from fastloss.metrics._errors import means_by_output, overall_mean
+from fastloss.metrics._errors import mean_for_ratio, means_by_output, overall_mean
 from fastloss.metrics._moments import (
     ByOutput,
     Multioutput,
@@ -80,10 +80,14 @@ def _check_one_output(truth: np.ndarray) -> None:
         raise ValueError(f"this metric takes one output, but y_true has shape {truth.shape}")
 
 
-def _deviance(power: float, pair: Pair) -> float:
+def _check_deviance(power: float, truth: np.ndarray) -> None:
     if not (is_real(power) and (-math.inf < power <= 0 or 1 <= power < math.inf)):
         reject("power", power, "a finite number that is at most 0 or at least 1")
-    _check_one_output(pair[0])
+    _check_one_output(truth)
+
+
+def _deviance(power: float, pair: Pair) -> float:
+    _check_deviance(power, pair[0])
     return overall_mean("deviance" if power else "squared", power, pair)
 
 
@@ -318,13 +322,14 @@ def d2_tweedie_score(
         _check_one_output(truth)
         errors, _, variances, _ = summary_of(*pair)
         return float(shares_explained(errors, variances)[0])
-    deviance = _deviance(power, pair)
+    _check_deviance(power, truth)
+    deviance = mean_for_ratio("deviance", power, pair)
     _, _, (baseline,), (mean,) = summary_of(truth, truth, weights)
     if baseline != 0:
         # A negative power admits a mean of at most 0, and the best prediction is then just above.
-        constant = np.array(max(float(mean), sys.float_info.min))
-        baseline = _deviance(power, (truth, constant, weights))
-    return share_explained(deviance, baseline)
+        constant = np.array(float(mean) if mean > 0 else sys.float_info.min)
+        baseline = mean_for_ratio("deviance", power, (truth, constant, weights))
+    return float(share_explained(deviance, baseline))
 
 
 def d2_pinball_score(

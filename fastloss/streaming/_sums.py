@@ -32,7 +32,7 @@ class LossMean(Accumulator):
     def __init__(self, loss: BaseLoss) -> None:
         protocol.checked_spec(loss)
         self.loss = loss
-        self._total = self._mass = np.longdouble(0)
+        self._total = self._mass = protocol.Extended(0.0)
 
     def update(
         self,
@@ -59,23 +59,17 @@ class LossMean(Accumulator):
     def mean(self) -> np.float64:
         """What the loss gives for all the data at once; for `RMSE`, the root of the mean."""
         self._check_seen(1)
-        with np.errstate(all="ignore"):
-            mean = self._total / self._mass if self._mass else self._mass
-            return np.float64(protocol.finish(self.loss, mean)[0])
+        mean = protocol.Extended(self._total) / self._mass if self._mass else 0.0
+        return np.float64(protocol.finish(self.loss, mean)[0])
 
     def sum(self) -> np.float64:
         """What `reduction="sum"` gives for all the data at once."""
         if self.loss.spec.coupling == "total":
             raise TypeError(f"{type(self.loss).__name__} has no sum")
-        with np.errstate(over="ignore"):
-            return np.float64(self._total)
+        return np.float64(self._total)
 
-    def _add(self, total: Any, mass: Any) -> None:
-        if -1e290 < float(total) < 1e290 and float(mass) < 1e290:  # Then NumPy cannot warn.
-            self._total, self._mass = self._total + total, self._mass + mass
-            return
-        with np.errstate(all="ignore"):
-            self._total, self._mass = self._total + total, self._mass + mass
+    def _add(self, total: protocol.Extended, mass: protocol.Extended) -> None:
+        self._total, self._mass = self._total + total, self._mass + mass
 
     def _merge(self, other: Self) -> None:
         if other.loss != self.loss:

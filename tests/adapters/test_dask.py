@@ -283,7 +283,6 @@ def test_the_label_of_a_masked_row_adds_no_classes():
     assert LinearObjective(fastloss.SoftmaxCrossEntropy(), X, [0, 99, 1]).x0.shape == (4,)
 
 
-@pytest.mark.skipif(np.finfo(np.longdouble).maxexp <= 1024, reason="needs a wide long double")
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize("weight", [5e-324, 1e-310, 1e307])
 def test_a_total_weight_whose_inverse_float64_cannot_hold(weight, dtype, rng):
@@ -300,7 +299,6 @@ def test_a_total_weight_whose_inverse_float64_cannot_hold(weight, dtype, rng):
     assert_allclose(np.r_[*ours(ours.x0)], np.r_[*whole(whole.x0)], rtol=1e-14)
 
 
-@pytest.mark.skipif(np.finfo(np.longdouble).maxexp <= 1024, reason="needs a wide long double")
 @pytest.mark.parametrize(
     ("dtype", "unit"),
     [("float64", 1e-312), ("float64", 1e308), ("float32", 1e38), ("float32", 1e-37)],

@@ -19,10 +19,10 @@ def results(loss, args, **options):
 
 @over(VARIANTS, lambda loss: not loss.rows and loss.name != "rmse")
 @both_dtypes
-def test_limits_on_fast_lanes_are_those_of_long_double(variant, dtype, isa):
+def test_limits_on_fast_lanes_are_those_of_the_wide_one(variant, dtype, isa):
     problem = variant.draw(40, dtype)
     loss, weight = problem.build(), np.ones(40)
-    # A weight that only long double can sum sends the whole call there, and changes no other row.
+    # A weight that only `wide` can sum sends the whole call there, and changes no other row.
     heavy = np.r_[weight[:-2], 1.7e308, 1.7e308]
     for odd in itertools.product(ODD, repeat=len(problem.args)):
         args = [array.copy() for array in problem.args]

@@ -53,8 +53,6 @@ def test_z_loss_is_infinitely_steep_only_at_an_infinite_logit(dtype, n, classes,
 @both_dtypes
 def test_an_overflow_beside_a_true_infinity_is_still_rescued(dtype, isa):
     largest = np.finfo(dtype).max
-    if largest == np.finfo(np.longdouble).max:
-        pytest.skip("long double is a double")
     logits = np.array([[0, -inf], [largest, -largest]], dtype)
     got = fastloss.softmax_cross_entropy([1, 1], logits, sample_weight=[1, 0.25], reduction="none")
     assert got.tolist() == [inf, largest / 2]

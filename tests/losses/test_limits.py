@@ -141,11 +141,6 @@ LIMITS = [
 PADDING = {"softmax": -inf, "categorical": 0, "kl": 0}
 
 
-def need_long_double(needed):
-    if needed and np.finfo(np.longdouble).maxexp == np.finfo(float).maxexp:
-        pytest.skip("a limit where long double is a double: see docs/guarantees.md")
-
-
 def assert_exact(got, expected, dtype):
     for part, wanted in zip(flatten(got), expected, strict=True):
         wanted = np.broadcast_to(np.asarray(wanted, float), np.shape(part))
@@ -224,7 +219,6 @@ def test_long_sum_does_not_drift(variant, dtype, isa):
 @both_dtypes
 @pytest.mark.parametrize("scale", [2.0**-1060, 2.0**-160, 2.0**140, 2.0**1020])
 def test_mean_does_not_depend_on_the_scale_of_the_weights(variant, dtype, scale):
-    need_long_double(not 1e-290 < scale < 1e290)
     problem, weights = variant.draw(dtype=dtype), 1.0 + np.arange(23) % 3
     expected = problem.run(reference, sample_weight=weights)
     for _ in each_isa():
@@ -235,7 +229,6 @@ def test_mean_does_not_depend_on_the_scale_of_the_weights(variant, dtype, scale)
 @both_modules
 @pytest.mark.parametrize("direction", [-1, 1])
 def test_rmse_of_squares_out_of_range(dtype, module, direction):
-    need_long_double(dtype == "float64" and module is fastloss)
     unit = 2.0 ** (direction * (np.finfo(dtype).maxexp - 20))
     pred = np.array([3 * unit, -4 * unit], dtype)
     for _ in each_backend(module):
@@ -246,7 +239,6 @@ def test_rmse_of_squares_out_of_range(dtype, module, direction):
 
 @both_dtypes
 def test_result_that_fits_does_not_overflow_on_the_way(dtype, isa):
-    need_long_double(dtype == "float64")
     top = 2.0 ** (np.finfo(dtype).maxexp - 1)
     huge, root = np.full(64, top, dtype), 2.0 ** (np.finfo(dtype).maxexp // 2)
     spike = np.r_[root, np.zeros(63)].astype(dtype)

@@ -12,6 +12,7 @@ from ulps import (
     assert_within,
     errors,
     exactly,
+    on_register,
     stated_error,
 )
 
@@ -37,8 +38,12 @@ def draw(name, dtype, count):
     return FUNCTIONS[name].draw(np.random.default_rng(count), dtype, count)
 
 
+def applied(name, register, arguments):
+    return on_register(functools.partial(apply, name), register, *arguments)
+
+
 def check(name, dtype, arguments, exact, register):
-    result = apply(name, *(a.astype(register) for a in arguments))
+    result = applied(name, register, arguments)
     scale = FUNCTIONS[name].scale(exact, *(a.astype(np.longdouble) for a in arguments))
     bound = stated_error(MATH / "complete", name)
     assert_within(bound, errors(result, exact, dtype, scale), *arguments)
@@ -64,7 +69,7 @@ def test_against_the_next_wider_register(isa, name, dtype):
     if dtype is np.float64 and not LONG_DOUBLE_IS_WIDER:
         pytest.skip("long double is a double here")
     arguments = draw(name, dtype, 10_000 * FACTOR)
-    exact = apply(name, *(a.astype(WIDER[dtype]) for a in arguments))
+    exact = applied(name, WIDER[dtype], arguments)
     check(name, dtype, arguments, exact.astype(np.longdouble), dtype)
 
 
@@ -82,7 +87,9 @@ def test_zeros_poles_infinities_and_nan(isa, name, dtype):
         expected[arguments[0] == x] = limit
     # The peers and the plain differences cancel; the tests above see to the digits.
     tolerance = 3e-4 if dtype is np.float32 else 1e-10
-    np.testing.assert_allclose(apply(name, *arguments), expected, rtol=tolerance, atol=tolerance)
+    np.testing.assert_allclose(
+        applied(name, dtype, arguments), expected, rtol=tolerance, atol=tolerance
+    )
 
 
 @pytest.mark.parametrize("name", NUMPY_UFUNCS)

@@ -1,9 +1,20 @@
 """The functions that cover part of their range keep to their docstrings, against long double."""
 
+from functools import partial
+
 import numpy as np
 import probe
 import pytest
-from ulps import FACTOR, LONG_DOUBLE_IS_WIDER, MATH, assert_within, errors, spread, stated_error
+from ulps import (
+    FACTOR,
+    LONG_DOUBLE_IS_WIDER,
+    MATH,
+    assert_within,
+    errors,
+    on_register,
+    spread,
+    stated_error,
+)
 
 CALLS = (
     ("exp_or_redo(x)", "exp"),
@@ -23,7 +34,7 @@ COUNT = 50_000 * FACTOR
 
 
 class Bench:
-    """One register type on one instruction set. Long doubles are held to float64's errors."""
+    """One register type on one instruction set. `wide` is held to float64's errors."""
 
     def __init__(self, isa, register):
         self.isa, self.register = isa, register
@@ -38,8 +49,7 @@ class Bench:
 
     def apply(self, name, *arguments):
         [call] = [text for text, _ in CALLS if text.startswith(f"{name}(")]
-        arrays = (np.asarray(a, self.register) for a in arguments)
-        return probe.apply(CALLS, self.isa, call, *arrays)
+        return on_register(partial(probe.apply, CALLS, self.isa, call), self.register, *arguments)
 
     def check(self, name, arguments, exact, scale=0):
         error = errors(self.apply(name, *arguments), exact, self.dtype, scale)

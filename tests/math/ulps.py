@@ -50,6 +50,18 @@ def exactly(function, *arguments):
         return np.ldexp(head.astype(np.longdouble) + tail, exponent.astype(int))
 
 
+def on_register(function, register, *arguments):
+    """`function` of float64 numbers in a register's type. Long double stands for `wide`."""
+    if register is not np.longdouble:
+        return function(*(np.asarray(a, register) for a in arguments))
+    # A double and eight zero bytes are an `Extended`: see simd/extended.hpp.
+    result = function(*(np.asarray(a, np.complex128) for a in arguments))
+    parts = result.view([("head", "f8"), ("tail", "f4"), ("exponent", "i4")])
+    head, tail = parts["head"].astype(np.longdouble), parts["tail"].astype(np.longdouble)
+    whole = np.where(tail == 0, head, head + np.ldexp(tail, np.frexp(head)[1] - 1))
+    return np.ldexp(whole, parts["exponent"])
+
+
 def errors(result, exact, dtype, scale=0):
     """In eps of `dtype`, relative to the exact result or to `scale`, whichever is larger."""
     info = np.finfo(dtype)

@@ -193,7 +193,6 @@ def test_near_perfect_predictions(isa):
     )
 
 
-@pytest.mark.skipif(np.finfo(np.longdouble).maxexp == 1024, reason="long double is a double here")
 def test_results_that_fit_do_not_overflow(isa):
     assert metrics.root_mean_squared_error([0, 0], [1e200, 1e200]) == 1e200
     assert metrics.mean_absolute_error([0] * 40, [1e308] * 40) == pytest.approx(1e308)
@@ -202,6 +201,19 @@ def test_results_that_fit_do_not_overflow(isa):
     assert metrics.mean_poisson_deviance([1e10], [1e-300]) == pytest.approx(
         float(exact_deviance(1e10, 1e-300, 1))
     )
+
+
+@pytest.mark.parametrize("unit", [2.0**-900, 2.0**-350, 2.0**900])
+@pytest.mark.parametrize("power", [-1, 0, 1, 1.5, 2, 5])
+def test_d2_does_not_depend_on_the_unit(power, unit):
+    y, pred = np.random.default_rng(0).uniform(1, 2, (2, 40))
+    groups = np.arange(40) % 2
+    expected = [metrics.d2_tweedie_score(y[k::2], pred[k::2], power=power) for k in range(2)]
+    y, pred = y * unit, pred * unit
+    got = metrics.d2_tweedie_score(y[::2], pred[::2], power=power)
+    assert got == pytest.approx(expected[0], rel=1e-12)
+    _, got = metrics.by_group(metrics.d2_tweedie_score, y, pred, groups=groups, power=power)
+    assert got == pytest.approx(expected, rel=1e-12)
 
 
 @pytest.mark.parametrize("scale", [1e-200, 1e200])

@@ -115,7 +115,6 @@ def test_large_integers_keep_their_difference(origin, shape):
     assert moments.r2_score() == pytest.approx(metrics.r2_score(y, pred), rel=1e-11)
 
 
-@pytest.mark.skipif(np.finfo(np.longdouble).nmant < 63, reason="needs a wide long double")
 def test_relative_errors_of_large_integers():
     assert metrics.mean_absolute_percentage_error([2**60], [2**60 + 1]) == 2.0**-60
 

@@ -217,7 +217,6 @@ def test_accumulators_that_do_not_fit():
         ConfusionCounts().update(np.eye(2), np.eye(2)).update(np.eye(3), np.eye(3))
 
 
-@pytest.mark.skipif(np.finfo(np.longdouble).maxexp <= 1024, reason="needs a wide long double")
 @pytest.mark.parametrize("shape", [(9,), (3000, 2), (9, 100)], ids=str)
 @pytest.mark.parametrize(
     ("unit", "weight"),
@@ -249,7 +248,6 @@ def test_scores_that_fit_although_their_squares_do_not(shape, unit, weight):
     assert root.mean() == pytest.approx(expected, rel=1e-14, abs=0)
 
 
-@pytest.mark.skipif(np.finfo(np.longdouble).maxexp <= 1024, reason="needs a wide long double")
 @pytest.mark.parametrize("unit", [1e200, 1e-200])
 def test_squares_that_leave_the_range_only_when_merged(unit):
     moments = RegressionMoments().update([unit], [unit]).update([3 * unit], [3 * unit])
@@ -258,6 +256,14 @@ def test_squares_that_leave_the_range_only_when_merged(unit):
     assert metrics.d2_tweedie_score(y, pred) == pytest.approx(0.5)
     heavy = RegressionMoments().update([0], [3], sample_weight=[1e308])
     assert (heavy + heavy).root_mean_squared_error() == 3
+
+
+@pytest.mark.parametrize("unit", [1e200, 1e-200])
+def test_sums_beyond_float64_are_pickled(unit):
+    moments = RegressionMoments().update([unit, 3 * unit], [unit, 2 * unit])
+    root = LossMean(fastloss.RMSE()).update([0], [unit], sample_weight=[1e308])
+    moments, root = pickle.loads(pickle.dumps((moments + moments, root + root)))
+    assert (moments.r2_score(), root.mean()) == (pytest.approx(0.5), unit)
 
 
 def test_counts_refuse_a_total_weight_that_overflows():

@@ -12,12 +12,12 @@ from libc.stdint cimport (
 from libc.string cimport memcpy
 
 from fastloss._kernels.arrays.factors cimport (
-    Float, apply_mask, clamp, long_double, multiply, scale, sum_weights
+    Float, apply_mask, clamp, measure, multiply, scale, sum_weights
 )
 from fastloss._kernels.arrays.halves cimport float_from_bits, to_brain_float, to_half, widen_half
 from fastloss._kernels.arrays.planes cimport (
-    BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, INT8, INT16, INT32, INT64, LONG_DOUBLE, UINT8,
-    UINT16, UINT32, UNMASKED, Converters, Plane, flip,
+    BFLOAT16, BOOL, EXTENDED_FLOAT, FLOAT16, FLOAT32, FLOAT64, INT8, INT16, INT32, INT64,
+    LONG_DOUBLE, UINT8, UINT16, UINT32, UNMASKED, Converters, Plane, flip,
 )
 from fastloss._kernels.arrays.tiles cimport rows_to_tiles, tiles_to_rows, transpose
 from fastloss._kernels.simd cimport *
@@ -25,6 +25,9 @@ from fastloss._kernels.simd cimport *
 
 cdef extern from "simd/gather.hpp" namespace "simd" nogil:
     Py_ssize_t pack_strided[T](T* target, const char* source, Py_ssize_t stride, Py_ssize_t count)
+
+cdef struct LongDouble:
+    long double value
 
 cdef struct Half:
     uint16_t bits
@@ -41,7 +44,8 @@ cdef struct Unmasked:
 ctypedef fused Source:
     float
     double
-    long_double
+    extended
+    LongDouble
     Half
     BrainFloat
     Bool
@@ -69,6 +73,8 @@ cdef inline int move(Source* tag, Float* to, const char* at, double tolerance) n
         converted = (<const uint8_t*>at)[0] != 0
     elif Source is Unmasked:
         converted = (<const uint8_t*>at)[0] == 0
+    elif Source is LongDouble:
+        converted = <Float>x.value
     else:
         converted = <Float>x
     memcpy(<char*>to, &converted, sizeof(converted))
@@ -76,6 +82,8 @@ cdef inline int move(Source* tag, Float* to, const char* at, double tolerance) n
         return 0
     elif Float is not float or sizeof(Source) < 4 or Source is float:
         return 0
+    elif Source is LongDouble:
+        return fabs(converted - <double>x.value) > tolerance * fabs(<double>x.value)
     else:
         return fabs(converted - <double>x) > tolerance * fabs(<double>x)
 
@@ -120,7 +128,7 @@ cdef inline int move_line(
     cdef Float first
     cdef int changed = 0
     cdef bint to_packed = target.column_stride == <Py_ssize_t>sizeof(Float)
-    if Float is not long_double and to_packed and not source.byte_swapped:
+    if Float is not extended and to_packed and not source.byte_swapped:
         if source.column_stride == size:
             if Source is int64_t and move_small_integers(source.data, to, count):
                 return 0
@@ -180,8 +188,10 @@ cdef inline bint move_any(
         return move_plane[float, Float](NULL, to, s, t, rows, columns, tolerance)
     if s.kind == FLOAT64:
         return move_plane[double, Float](NULL, to, s, t, rows, columns, tolerance)
+    if s.kind == EXTENDED_FLOAT:
+        return move_plane[extended, Float](NULL, to, s, t, rows, columns, tolerance)
     if s.kind == LONG_DOUBLE:
-        return move_plane[long_double, Float](NULL, to, s, t, rows, columns, tolerance)
+        return move_plane[LongDouble, Float](NULL, to, s, t, rows, columns, tolerance)
     if s.kind == FLOAT16:
         return move_plane[Half, Float](NULL, to, s, t, rows, columns, tolerance)
     if s.kind == BFLOAT16:
@@ -331,7 +341,7 @@ cdef bint copy(
         return move_any(<float*>target.data, source, target, rows, columns, tolerance)
     if target.kind == FLOAT64:
         return move_any(<double*>target.data, source, target, rows, columns, tolerance)
-    return move_any(<long_double*>target.data, source, target, rows, columns, tolerance)
+    return move_any(<extended*>target.data, source, target, rows, columns, tolerance)
 
 
 cdef Converters table
@@ -340,6 +350,7 @@ table.apply_mask = apply_mask
 table.scale = scale
 table.multiply = multiply
 table.clamp = clamp
+table.measure = measure
 table.sum_weights = sum_weights
 table.rows_to_tiles = rows_to_tiles
 table.tiles_to_rows = tiles_to_rows

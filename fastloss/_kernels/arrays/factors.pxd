@@ -2,18 +2,16 @@
 
 from libc.math cimport NAN
 
-from fastloss._kernels.arrays.planes cimport FLOAT32, FLOAT64, Kind, Plane
+from fastloss._kernels.arrays.planes cimport FLOAT32, FLOAT64, Kind, Plane, Sizes
 from fastloss._kernels.block cimport DOUBLE, SINGLE, WEIGHT, WEIGHT_VALUE, Block, Fault
 from fastloss._kernels.loops.domains cimport is_fault
 from fastloss._kernels.loops.sums cimport Sum, accumulate, empty_sum, grand_total
 from fastloss._kernels.simd cimport *
 
-ctypedef long double long_double
-
 ctypedef fused Float:
     float
     double
-    long_double
+    extended
 
 
 cdef inline void zero_where(Float* weights, const char* mask, Py_ssize_t count) noexcept nogil:
@@ -32,7 +30,7 @@ cdef inline void apply_mask(
     elif kind == FLOAT64:
         zero_where(<double*>weights, mask, count)
     else:
-        zero_where(<long_double*>weights, mask, count)
+        zero_where(<extended*>weights, mask, count)
 
 
 cdef inline void scale_all(Float* data, double factor, Py_ssize_t count) noexcept nogil:
@@ -47,7 +45,7 @@ cdef inline void scale(Kind kind, char* data, double factor, Py_ssize_t count) n
     elif kind == FLOAT64:
         scale_all(<double*>data, factor, count)
     else:
-        scale_all(<long_double*>data, factor, count)
+        scale_all(<extended*>data, factor, count)
 
 
 cdef inline void multiply_all(
@@ -73,7 +71,7 @@ cdef inline void multiply(
     elif kind == FLOAT64:
         multiply_all(<double*>data, factors, each_its_own, count)
     else:
-        multiply_all(<long_double*>data, factors, each_its_own, count)
+        multiply_all(<extended*>data, factors, each_its_own, count)
 
 
 cdef inline void clamp_line(Float* data, Py_ssize_t count, double slack) noexcept nogil:
@@ -94,8 +92,40 @@ cdef inline void clamp(
         elif plane.kind == FLOAT64:
             clamp_line(<double*>plane.data, columns, slack)
         else:
-            clamp_line(<long_double*>plane.data, columns, slack)
+            clamp_line(<extended*>plane.data, columns, slack)
         plane.data += plane.row_stride
+
+
+cdef inline void measure_all(
+    FastLanes like, const char* data, Py_ssize_t count, Sizes* sizes
+) noexcept nogil:
+    cdef FastLanes least = splat(like, sizes.least), largest = splat(like, sizes.largest), x, y
+    cdef Py_ssize_t at = 0, step = width(like)
+    while at < count:
+        if at + 2 * step <= count:
+            x, y = magnitude(load(like, data, at)), magnitude(load(like, data, at + step))
+            at += 2 * step
+        else:
+            x = broadcast(like, data, at)
+            x = y = magnitude(load_first(x, data, at, min(step, count - at)))
+            at += step
+        # These comparisons pass over a NaN.
+        x, y = where(x == x, x, y), where(y == y, y, x)
+        least = where(smaller(x, y) < least, smaller(x, y), least)
+        largest = where(larger(x, y) > largest, larger(x, y), largest)
+    sizes.least = -first_lane(largest_lane(-least))
+    sizes.largest = first_lane(largest_lane(largest))
+
+
+cdef inline void measure(
+    Kind kind, const char* data, Py_ssize_t count, Sizes* sizes
+) noexcept nogil:
+    cdef f32 single
+    cdef f64 double_
+    if kind == FLOAT32:
+        measure_all(single, data, count, sizes)
+    else:
+        measure_all(double_, data, count, sizes)
 
 
 cdef inline void sum_fast(FastLanes like, Block* block) noexcept nogil:

@@ -24,7 +24,7 @@ cdef inline Kind kind_of(cnp.ndarray array) noexcept:
     if number == cnp.NPY_FLOAT16:
         return FLOAT16
     if number == cnp.NPY_LONGDOUBLE:
-        return LONG_DOUBLE
+        return FLOAT64 if cnp.PyArray_ITEMSIZE(array) == 8 else LONG_DOUBLE
     if cnp.PyTypeNum_ISUSERDEF(number) and array.dtype.type.__name__ == "bfloat16":
         return BFLOAT16
     return UNSUPPORTED

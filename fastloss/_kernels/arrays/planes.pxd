@@ -6,7 +6,8 @@ from fastloss._kernels.block cimport BlockKernel
 cdef enum Kind:
     FLOAT32  # The first three are numbered as Precision is.
     FLOAT64
-    LONG_DOUBLE
+    EXTENDED_FLOAT
+    LONG_DOUBLE  # NumPy's, which is only read.
     FLOAT16
     BFLOAT16
     BOOL
@@ -28,6 +29,10 @@ cdef struct Plane:
     Py_ssize_t row_stride  # In bytes.
     Py_ssize_t column_stride
 
+cdef struct Sizes:  # Magnitudes.
+    double least
+    double largest
+
 cdef struct Converters:
     # The target is any native float type. Returns whether rounding to float32 moved a value by
     # more than `tolerance`, relative; a negative tolerance asks for no check.
@@ -42,6 +47,8 @@ cdef struct Converters:
     ) noexcept nogil
     # Into [0, 1], the numbers of a plane of packed rows that are within `slack` of it.
     void (*clamp)(Plane plane, Py_ssize_t rows, Py_ssize_t columns, double slack) noexcept nogil
+    # Widen `sizes` to take in these float32 or float64.
+    void (*measure)(Kind kind, const char* data, Py_ssize_t count, Sizes* sizes) noexcept nogil
     BlockKernel sum_weights
     # Between rows of classes and tiles of TILE samples. `spare` has 64 bytes a class, and
     # 64 more.

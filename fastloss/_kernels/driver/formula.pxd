@@ -2,6 +2,7 @@ cimport numpy as cnp
 
 from fastloss._kernels.block cimport BlockKernel, Precision
 from fastloss._kernels.driver.job cimport Job
+from fastloss._kernels.simd.extended cimport extended
 
 
 cdef class Formula:
@@ -13,9 +14,10 @@ cdef class Formula:
     cdef readonly dict arrays
     cdef str module, name, shortcut_module
     cdef object parameters
-    cdef bint separable
+    cdef bint separable, is_softmax
     cdef tuple class_weights  # By Precision.
-    cdef long double ignore_index
+    cdef double heaviest_class
+    cdef extended ignore_index
     cdef Precision narrowest  # That holds the parameters.
 
     # From the module's entry, for the instruction set of `isa_generation`.

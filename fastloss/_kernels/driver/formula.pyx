@@ -7,9 +7,11 @@ from libc.math cimport NAN
 
 from fastloss._kernels.arrays.kinds cimport kind_of
 from fastloss._kernels.arrays.planes cimport BFLOAT16, FLOAT16, Converters, Kind
-from fastloss._kernels.block cimport DOUBLE, PARAMETER, SINGLE, VALUE
+from fastloss._kernels.arrays.scalars cimport Extended
+from fastloss._kernels.block cimport DOUBLE, EXTENDED, PARAMETER, SINGLE, VALUE
 from fastloss._kernels.driver.job cimport Operand, holding
 from fastloss._kernels.driver.operands cimport describe, shape_of
+from fastloss._kernels.simd.extended cimport extended
 
 import numpy as np
 
@@ -45,6 +47,14 @@ cdef Precision holding_all(object numbers, Precision precision) except *:
     return precision
 
 
+cdef cnp.ndarray as_extended(cnp.ndarray doubles):
+    cdef cnp.ndarray numbers = np.empty((len(doubles), sizeof(extended)), np.uint8)
+    cdef Py_ssize_t i
+    for i in range(len(doubles)):
+        (<extended*>numbers.data)[i] = (<const double*>doubles.data)[i]
+    return numbers
+
+
 cdef class Formula:
     """The kernel `name` of `fastloss._kernels.<module>`, which is loaded on first use.
 
@@ -54,9 +64,9 @@ cdef class Formula:
 
     `arrays` are parameters that broadcast against the samples from the last axis. `separable` says
     that a class's term does not depend on the other classes, or on how many there are. `precision`
-    is the narrowest float type to compute in. `expected` says what each truth column must hold,
-    for a DECLARED fault. `shortcut` names a module whose `shortcut()` gives a quicker kernel for
-    class indices, which may decline a block.
+    is the narrowest float type to compute in, or `Extended`. `expected` says what each truth column
+    must hold, for a DECLARED fault. `shortcut` names a module whose `shortcut()` gives a quicker
+    kernel for class indices, which may decline a block.
     """
 
     def __init__(
@@ -71,22 +81,26 @@ cdef class Formula:
         self.takes_truth, self.is_two_pass = self.truths > 0, spec.coupling == "total"
         self.takes_probabilities = spec.truth_domain in ("probability", "class")
         self.takes_indices, self.of_residual = spec.truth_domain == "class", spec.of_residual
-        self.is_softmax_loss = self.takes_truth and spec.links == ("softmax",)
+        self.is_softmax = spec.links == ("softmax",)
+        self.is_softmax_loss = self.takes_truth and self.is_softmax
         self.has_rivals, self.has_members = spec.row_holds == "rivals", spec.row_holds == "members"
         self.per_class, self.axis = spec.class_axis is not None, spec.class_axis or 0
         self.ignore_index = NAN
         if ignore_index is not None:  # In halves, as it may have more digits than a double.
-            self.ignore_index = <long double><double>(ignore_index >> 32) * 4294967296.0
+            self.ignore_index = <extended><double>(ignore_index >> 32) * 4294967296.0
             self.ignore_index += <double>(ignore_index & 0xFFFFFFFF)
         self.narrowest = holding_all((parameters, class_weight), SINGLE)
-        if precision is not None:
+        if precision is Extended:
+            self.narrowest = EXTENDED
+        elif precision is not None:
             self.narrowest = max(self.narrowest, <Precision>kind_of(np.empty(0, precision)))
+        self.heaviest_class = 1 if class_weight is None else class_weight.max(initial=1)
         if class_weight is not None:
             self.class_weights = (
                 cnp.PyArray_Cast(class_weight, cnp.NPY_FLOAT) if self.narrowest == SINGLE
                 else class_weight,
                 class_weight,
-                cnp.PyArray_Cast(class_weight, cnp.NPY_LONGDOUBLE),
+                as_extended(class_weight),
             )
 
     cdef int load(self) except -1:
@@ -113,7 +127,8 @@ cdef class Formula:
         job.in_place = job.has_old_outputs = False
         job.block.order, job.block.scale, job.block.stand_in = VALUE, 1, False
         job.block.classes, job.block.labelled = classes, False
-        job.block.ignore_index = self.ignore_index
+        job.block.ignore_index, job.block.watches_underflow = self.ignore_index, False
+        job.heaviest_class, job.is_softmax = self.heaviest_class, self.is_softmax
         for i in range(3):
             job.class_weight[i] = NULL
             if self.class_weights is not None:

@@ -1,14 +1,15 @@
 # A job is one kernel applied to arrays of any dtype and strides. Nothing here needs the GIL.
 
-from libc.math cimport INFINITY, fabsl, frexp, ldexp
+from libc.math cimport INFINITY, fabs, frexp, ldexp
 
 from fastloss._kernels.arrays.planes cimport (
-    BOOL, FLOAT32, FLOAT64, INT8, INT32, INT64, LONG_DOUBLE, UINT8, UINT32, UINT64, UNMASKED,
-    Converters, Kind,
+    BOOL, EXTENDED_FLOAT, FLOAT32, FLOAT64, INT8, INT32, INT64, LONG_DOUBLE, UINT8, UINT32, UINT64,
+    UNMASKED, Converters, Kind,
 )
 from fastloss._kernels.block cimport (
     DOUBLE, EXTENDED, PRED, SINGLE, SLOTS, Block, BlockKernel, Fault, Precision
 )
+from fastloss._kernels.simd.extended cimport absolute, extended
 
 
 cdef extern from *:
@@ -47,8 +48,8 @@ cdef enum Layout:
     STRIDED  # The same without the copy: the arrays themselves are the tile.
 
 cdef struct Outcome:
-    long double total
-    long double mass
+    extended total
+    extended mass
     Py_ssize_t in_single  # The samples that were computed in float32.
     Fault fault  # Its sample counts from the start of the job, in the order of the visit.
     bint out_of_memory
@@ -63,6 +64,9 @@ cdef struct Job:
     const Converters* converters
     Block block  # What all blocks share: order, scale, stand_in, classes, labelled, ignore_index.
     const void* class_weight[3]  # By Precision, or NULL.
+    double heaviest_class  # The largest class weight, or 1 if that is more.
+    bint is_softmax
+    bint averages  # The total is only wanted over the mass.
     Precision precision  # The narrowest to try.
     double truth_slack  # A target probability this far outside [0, 1] is moved to the bound.
     double weight_scale  # See `lift_weights`.
@@ -141,6 +145,8 @@ cdef inline Py_ssize_t size_of(Kind kind) noexcept nogil:
         return 4
     if kind == FLOAT64 or kind == INT64 or kind == UINT64:
         return 8
+    if kind == EXTENDED_FLOAT:
+        return sizeof(extended)
     if kind == LONG_DOUBLE:
         return sizeof(long double)
     return 1 if kind == BOOL or kind == INT8 or kind == UINT8 or kind == UNMASKED else 2
@@ -151,24 +157,28 @@ cdef inline double estimated_nanoseconds(const Job* job) noexcept nogil:
     return job.nanoseconds * job.samples * classes * (1 if job.precision == SINGLE else 2.2)
 
 
-cdef inline Precision holding(long double scale, Precision precision) noexcept nogil:
+cdef inline Precision holding(extended scale, Precision precision) noexcept nogil:
     """The precision that can hold `scale`, no narrower than `precision`."""
     # The margins leave room for a square, or for a product with a gradient.
-    scale = fabsl(scale)
-    if scale == 0 or not scale < INFINITY or 1e-18 < scale < 1e18:
+    cdef double size = fabs(scale)
+    if 1e-18 < size < 1e18 or scale == 0.0 or not absolute(scale) < INFINITY:
         return precision
-    return max(precision, DOUBLE) if 1e-290 < scale < 1e290 else EXTENDED
+    return max(precision, DOUBLE) if 1e-290 < size < 1e290 else EXTENDED
 
 
-cdef inline bint is_light(long double mass, Py_ssize_t count, Precision precision) noexcept nogil:
+cdef inline bint is_light(extended mass, Py_ssize_t count, Precision precision) noexcept nogil:
     """Such weights can push terms into underflow although their mean is an ordinary number."""
-    return 0 < mass < count * (0.0625 if precision == SINGLE else 1e-12)
+    return <double>mass < count * (0.0625 if precision == SINGLE else 1e-12) and mass > 0.0
 
 
-cdef inline void lift_weights(Job* job, long double mean_weight) noexcept nogil:
+cdef inline extended kernel_scale(const Job* job) noexcept nogil:
+    return job.block.scale if job.weight_scale == 1 else job.block.scale / job.weight_scale
+
+
+cdef inline void lift_weights(Job* job, extended mean_weight) noexcept nogil:
     """Hand the kernel weights that are about 1, by a power of two. Its results are scaled back.
 
-    Not for a job with VALUES. Afterwards the precision must hold block.scale / weight_scale.
+    Not for a job with VALUES. Afterwards the precision must hold `kernel_scale`.
     """
     cdef int exponent
     frexp(max(<double>mean_weight, 1e-300), &exponent)

@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastloss._core.spec import Pairing, Spec
+from fastloss._kernels.arrays.scalars import Extended
 
 class Kernel:
     spec: Spec
@@ -18,7 +19,7 @@ class Kernel:
         class_weight: NDArray[np.float64] | None = ...,
         ignore_index: int | None = ...,
         separable: bool = ...,
-        precision: type[np.floating] | None = ...,
+        precision: type[np.floating | Extended] | None = ...,
         expected: tuple[str, ...] = ...,
         shortcut: str | None = ...,
     ) -> None: ...
@@ -63,10 +64,8 @@ class Kernel:
     ) -> Any: ...
     def totals(
         self, y_true: object, y_pred: object, sample_weight: object
-    ) -> tuple[np.longdouble, np.longdouble, int]: ...
-    def checked_mass(
-        self, y_true: object, y_pred: object, sample_weight: object
-    ) -> np.longdouble: ...
+    ) -> tuple[Extended, Extended, int]: ...
+    def checked_mass(self, y_true: object, y_pred: object, sample_weight: object) -> Extended: ...
     def layout(self, y_true: object, y_pred: object, sample_weight: object) -> Pairing: ...
     def transform(self, x: object, out: object = ...) -> Any: ...
     def reduce_rows(self, x: object, scales: object, return_sign: bool) -> Any: ...

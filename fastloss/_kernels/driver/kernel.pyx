@@ -9,6 +9,7 @@ from libc.string cimport memcmp
 
 from fastloss._kernels.arrays.kinds cimport kind_of
 from fastloss._kernels.arrays.planes cimport UNSUPPORTED
+from fastloss._kernels.arrays.scalars cimport boxed
 from fastloss._kernels.block cimport (
     CHECK, CURVATURE, GRAD, GRADIENT, HESS, INPUT_SLOTS, SIGNS, TRUTH, VALUE, VALUES, Order
 )
@@ -22,7 +23,9 @@ from fastloss._kernels.driver.outputs cimport (
 )
 from fastloss._kernels.driver.passes cimport WEIGHT_SLOTS, begin, mean_of, run_one_pass, run_pass
 from fastloss._kernels.driver.planning cimport arrange, plan
-from fastloss._kernels.driver.two_pass cimport reduce, run_two_passes, square_root
+from fastloss._kernels.driver.two_pass cimport reduce, root_of_mean, run_two_passes
+from fastloss._kernels.driver.underflow cimport may_magnify
+from fastloss._kernels.simd.extended cimport extended
 
 from fastloss._core.spec import Pairing, Spec
 
@@ -33,10 +36,10 @@ cdef Formula ABSOLUTE_ERROR = Formula(
 )
 
 
-cdef long double run(Call call, Order order) except? -1:
+cdef extended run(Call call, Order order) except? -1:
     """The reduced value."""
     if call.formula.is_two_pass and call.reduction == MEAN:
-        return run_two_passes(call, order, square_root, ABSOLUTE_ERROR)
+        return run_two_passes(call, order, root_of_mean, ABSOLUTE_ERROR)
     run_one_pass(call, order)
     return mean_of(call.job) if call.reduction == MEAN else call.job.outcome.total
 
@@ -60,6 +63,8 @@ cdef class Kernel(Formula):
         cdef Call call = paired_up(self, job, SUM, y_true, y_pred, sample_weight, None, None)
         arrange(job)
         plan(job)
+        job.averages = False
+        job.block.watches_underflow = may_magnify(job)
         return call
 
     def evaluate(
@@ -133,7 +138,7 @@ cdef class Kernel(Formula):
         return delivered(call, product, out)
 
     def totals(self, y_true, y_pred, sample_weight):
-        """The mean's numerator and denominator, as long doubles, and the number of samples."""
+        """The mean's numerator and denominator, each an `Extended`, and the number of samples."""
         cdef Job job
         cdef Call call = paired_up(self, &job, SUM, y_true, y_pred, sample_weight, None, None)
         if self.is_two_pass:
@@ -141,11 +146,7 @@ cdef class Kernel(Formula):
             reduce(call, ABSOLUTE_ERROR)
         else:
             run_one_pass(call, VALUE)
-        return (
-            scalar_of(&job.outcome.total, cnp.NPY_LONGDOUBLE),
-            scalar_of(&job.outcome.mass, cnp.NPY_LONGDOUBLE),
-            job.samples,
-        )
+        return boxed(job.outcome.total), boxed(job.outcome.mass), job.samples
 
     def checked_mass(self, y_true, y_pred, sample_weight):
         """The mean's denominator, after validating the truth and the weights. Computes no loss."""
@@ -153,7 +154,7 @@ cdef class Kernel(Formula):
         cdef Call call = paired_up(self, &job, SUM, y_true, y_pred, sample_weight, None, None)
         arrange(&job)
         run_pass(call, CHECK, 1U << TRUTH | WEIGHT_SLOTS if self.per_class else INPUT_SLOTS)
-        return scalar_of(&job.outcome.mass, cnp.NPY_LONGDOUBLE)
+        return boxed(job.outcome.mass)
 
     def layout(self, y_true, y_pred, sample_weight):
         """How the arguments pair up, from their shapes alone."""

@@ -2,7 +2,7 @@
 
 cimport numpy as cnp
 from libc.float cimport DBL_MIN, FLT_MIN
-from libc.math cimport fabsl
+from libc.math cimport fabs
 
 from fastloss._kernels.arrays.kinds cimport kind_of
 from fastloss._kernels.arrays.planes cimport FLOAT64
@@ -12,11 +12,13 @@ from fastloss._kernels.block cimport (
 )
 from fastloss._kernels.driver.call cimport MEAN, NONE, Call, start_weights_call
 from fastloss._kernels.driver.job cimport (
-    Job, estimated_nanoseconds, has, holding, is_light, lift_weights
+    Job, estimated_nanoseconds, has, holding, is_light, kernel_scale, lift_weights
 )
 from fastloss._kernels.driver.operands cimport shape_of
 from fastloss._kernels.driver.planning cimport arrange
 from fastloss._kernels.driver.runner cimport run_job
+from fastloss._kernels.driver.underflow cimport may_magnify
+from fastloss._kernels.simd.extended cimport extended
 
 
 cdef enum:
@@ -32,6 +34,8 @@ cdef inline int run_pass(Call call, Order order, unsigned slots) except -1:
     cdef bint in_place = job.in_place
     job.block.order, job.slots = order, all_slots & slots
     job.in_place = in_place and order >= GRADIENT
+    job.averages = call.reduction == MEAN
+    job.block.watches_underflow = may_magnify(job)
     if estimated_nanoseconds(job) < GIL_FREE_NANOSECONDS:
         run_job(job)
     else:
@@ -45,7 +49,7 @@ cdef inline int run_pass(Call call, Order order, unsigned slots) except -1:
     return 0
 
 
-cdef inline long double sum_of_weights(Call call) except? -1:
+cdef inline extended sum_of_weights(Call call) except? -1:
     """Of the array as it was given, in a job of its own."""
     cdef Job job
     cdef Call own = start_weights_call(&job, call.weight)
@@ -63,7 +67,7 @@ cdef inline bint weights_sum_sooner_alone(Call call) noexcept:
     )
 
 
-cdef inline long double mass_in_advance(Call call) except? -1:
+cdef inline extended mass_in_advance(Call call) except? -1:
     """The mean's denominator, read from no more of the inputs than it depends on."""
     cdef Job* job = call.job
     cdef BlockKernel kernel = job.kernel
@@ -82,7 +86,7 @@ cdef inline long double mass_in_advance(Call call) except? -1:
     return job.outcome.mass
 
 
-cdef inline bint has_light_weights(Call call, long double mass) noexcept:
+cdef inline bint has_light_weights(Call call, extended mass) noexcept:
     """A mask or a count is 0 or at least 1, however few samples it keeps."""
     return (
         call.weight is not None and call.reduction != NONE and call.job.weight_scale == 1
@@ -97,20 +101,20 @@ cdef inline int run_with_care_for_underflow(Call call, Order order, unsigned slo
     run_pass(call, order, slots)
     if order == CURVATURE or not has_light_weights(call, job.outcome.mass):
         return 0
-    if fabsl(job.outcome.total) < job.outcome.in_single * FLT_MIN + job.samples * DBL_MIN:
+    if fabs(job.outcome.total) < job.outcome.in_single * FLT_MIN + job.samples * DBL_MIN:
         lift_weights(job, job.outcome.mass / job.samples)
         job.block.scale = job.weight_scale
         run_pass(call, VALUE, INPUT_SLOTS)
     return 0
 
 
-cdef inline void divide_scale(Call call, long double mass) noexcept:
+cdef inline void divide_scale(Call call, extended mass) noexcept:
     """By a mean's denominator."""
     cdef Job* job = call.job
     job.block.scale = job.block.scale / mass if mass else 0
     if holding(job.block.scale, job.precision) > job.precision and has_light_weights(call, mass):
         lift_weights(job, mass / job.samples)
-    job.precision = holding(job.block.scale / job.weight_scale, job.precision)
+    job.precision = holding(kernel_scale(job), job.precision)
 
 
 cdef inline int begin(Call call) except -1:
@@ -134,9 +138,9 @@ cdef inline int run_one_pass(Call call, Order order) except -1:
     if call.reduction == MEAN and order != VALUE:
         divide_scale(call, mass_in_advance(call))
     elif order != VALUE:
-        job.precision = holding(job.block.scale / job.weight_scale, job.precision)
+        job.precision = holding(kernel_scale(job), job.precision)
     return run_with_care_for_underflow(call, order, job.slots)
 
 
-cdef inline long double mean_of(const Job* job) noexcept:
+cdef inline extended mean_of(const Job* job) noexcept:
     return job.outcome.total / job.outcome.mass if job.outcome.mass else 0

@@ -1,7 +1,7 @@
 """Cuts a job into blocks, runs them on the pool, and redoes the rare hard one with more care."""
 
 from libc.float cimport DBL_MIN, FLT_MIN
-from libc.math cimport NAN, fabs, fabsl, isfinite
+from libc.math cimport NAN, fabs, isfinite
 from libc.stdlib cimport free, malloc
 
 from fastloss._kernels.block cimport (
@@ -10,13 +10,15 @@ from fastloss._kernels.block cimport (
 )
 from fastloss._kernels.driver.job cimport (
     LENT_BYTES, ROWS, STRIDED, TRANSPOSED, columns_of, estimated_nanoseconds, has, is_light,
-    round_up, size_of, take_slot,
+    kernel_scale, round_up, size_of, take_slot,
 )
 from fastloss._kernels.driver.planning cimport plan
 from fastloss._kernels.driver.staging cimport (
     Stage, exchange, finish_weights, lay_out, name_upcoming, stage_for
 )
+from fastloss._kernels.driver.underflow cimport begin_watch, lost_to_underflow
 from fastloss._kernels.runtime.pool cimport brief_parallel_for, parallel_for, thread_limit
+from fastloss._kernels.simd.extended cimport extended
 
 
 cdef enum:
@@ -30,42 +32,15 @@ cdef enum:
     STREAMED_BYTES = 40_000_000
 
 
-cdef struct Totals:
-    Outcome* outcome
-    long double total_error
-    long double mass_error
-    Py_ssize_t terms  # Most calls have one, and long double arithmetic would show in their time.
+cdef inline void clear(Outcome* outcome) noexcept nogil:
+    outcome.total = outcome.mass = 0.0
+    outcome.in_single, outcome.fault.domain, outcome.out_of_memory = 0, REAL, False
 
 
-cdef inline void add(long double* total, long double* error, long double x) noexcept nogil:
-    """Compensated, for the platforms whose long double is a double."""
-    cdef long double head = total[0] + x
-    if isfinite(head):
-        error[0] += x - (head - total[0])
-    total[0] = head
-
-
-cdef inline void begin_totals(Totals* totals, Outcome* outcome) noexcept nogil:
-    outcome.total = outcome.mass = outcome.in_single = 0
-    outcome.fault.domain, outcome.out_of_memory = REAL, False
-    totals.outcome, totals.terms = outcome, 0
-
-
-cdef inline void take_in(Totals* totals, long double total, long double mass) noexcept nogil:
-    totals.terms += 1
-    if totals.terms == 1:
-        totals.outcome.total, totals.outcome.mass = total, mass
-        return
-    if totals.terms == 2:
-        totals.total_error = totals.mass_error = 0
-    add(&totals.outcome.total, &totals.total_error, total)
-    add(&totals.outcome.mass, &totals.mass_error, mass)
-
-
-cdef inline void finish(Totals* totals) noexcept nogil:
-    if totals.terms > 1:
-        totals.outcome.total += totals.total_error
-        totals.outcome.mass += totals.mass_error
+cdef inline void take_in(Outcome* outcome, extended total, extended mass) noexcept nogil:
+    # Most calls have one block, and the additions would show in their time.
+    outcome.total = outcome.total + total if outcome.total != 0.0 else total
+    outcome.mass = outcome.mass + mass if outcome.mass != 0.0 else mass
 
 
 cdef inline bint has_failed(const Outcome* outcome) noexcept nogil:
@@ -87,9 +62,9 @@ cdef inline bint is_trustworthy(const Block* block, Py_ssize_t count) noexcept n
     )
 
 
-cdef inline bint tells_apart(Precision precision, long double label) noexcept nogil:
+cdef inline bint tells_apart(Precision precision, extended label) noexcept nogil:
     """Whether no other label is rounded to this one."""
-    return precision == EXTENDED or fabsl(label) < (2.0 ** 24 if precision == SINGLE else 2.0 ** 53)
+    return precision == EXTENDED or fabs(label) < (2.0 ** 24 if precision == SINGLE else 2.0 ** 53)
 
 
 cdef inline bint can_stream(const Job* job, const Stage* stage, const Block* block) noexcept nogil:
@@ -108,12 +83,12 @@ cdef inline bint can_stream(const Job* job, const Stage* stage, const Block* blo
 
 cdef inline void describe(const Job* job, const Stage* stage, Block* block) noexcept nogil:
     cdef const Block* common = &job.block
-    block.order, block.scale, block.stand_in = common.order, common.scale, common.stand_in
+    block.order, block.scale, block.stand_in = common.order, kernel_scale(job), common.stand_in
     block.ceiling, block.class_factor = common.ceiling, common.class_factor
     block.classes, block.labelled = common.classes, common.labelled
-    if job.weight_scale != 1:
-        block.scale /= job.weight_scale
     block.count, block.pitch, block.precision = stage.count, stage.pitch, <Precision>stage.kind
+    block.watches_underflow = common.watches_underflow and block.precision != EXTENDED
+    block.flushed = False
     block.padded = stage.layout != STRIDED
     block.with_limits, block.met_limits = stage.with_limits, False
     block.fault.domain = REAL
@@ -153,32 +128,36 @@ cdef void apply_upstream(
 
 
 cdef enum Attempt:
-    DONE  # Or failed for good: see the totals.
-    TRUTH_TOO_FINE
+    DONE  # Or failed for good: see the outcome.
+    TOO_NARROW
     TOO_HARD
 
 
 cdef Attempt attempt(
-    const Job* job, Stage stage, Scratch* scratch, Totals* totals, bint by_shortcut=False
+    const Job* job, Stage stage, Scratch* scratch, Outcome* outcome, bint by_shortcut=False
 ) noexcept nogil:
     cdef Block block
     cdef Py_ssize_t column
     if not lay_out(job, &stage, scratch, &block):
-        totals.outcome.out_of_memory = True
+        outcome.out_of_memory = True
         return DONE
     if stage.copied & INPUT_SLOTS and exchange(job, INPUT_SLOTS, &stage, &block):
-        return TRUTH_TOO_FINE
+        return TOO_NARROW
     if stage.copied >> WEIGHT & 1:
         finish_weights(job, &stage, &block)
     describe(job, &stage, &block)
+    if block.watches_underflow:
+        begin_watch(job, &block)
     (job.shortcut if by_shortcut else job.kernel)(job.parameters, &block)
 
     if block.fault.domain != REAL:
-        totals.outcome.fault = block.fault
-        totals.outcome.fault.sample += stage.start
+        outcome.fault = block.fault
+        outcome.fault.sample += stage.start
         return DONE
     if not is_trustworthy(&block, stage.count):
         return TOO_HARD
+    if block.watches_underflow and lost_to_underflow(job, &block):
+        return TOO_NARROW
     for column in range(columns_of(job, GRAD) if has(job, UPSTREAM) else 0):
         apply_upstream(
             job, &stage, <char*>block.at[<int>UPSTREAM], <char*>column_at(&block, GRAD, column)
@@ -188,8 +167,8 @@ cdef Attempt attempt(
     if job.weight_scale != 1:
         block.total /= job.weight_scale
         block.mass /= job.weight_scale
-    take_in(totals, block.total, block.mass)
-    totals.outcome.in_single += stage.count if block.precision == SINGLE else 0
+    take_in(outcome, block.total, block.mass)
+    outcome.in_single += stage.count if block.precision == SINGLE else 0
     return DONE
 
 
@@ -198,17 +177,17 @@ cdef inline Py_ssize_t piece_samples(const Job* job) noexcept nogil:
 
 
 cdef void run_in_pieces(
-    const Job* job, Py_ssize_t start, Py_ssize_t stop, Scratch* scratch, Totals* totals
+    const Job* job, Py_ssize_t start, Py_ssize_t stop, Scratch* scratch, Outcome* outcome
 ) noexcept nogil:
     """Keeps the one-lane path for the neighbourhood of the samples that need it."""
     cdef Py_ssize_t count
     cdef Stage stage
     cdef bint may_be_easy = job.precision != EXTENDED and stop - start > piece_samples(job)
-    while start < stop and not has_failed(totals.outcome):
+    while start < stop and not has_failed(outcome):
         count = min(piece_samples(job), stop - start)
         stage = stage_for(job, start, count, DOUBLE, ROWS, True)
-        if not may_be_easy or attempt(job, stage, scratch, totals) != DONE:
-            attempt(job, stage_for(job, start, count, EXTENDED, ROWS, True), scratch, totals)
+        if not may_be_easy or attempt(job, stage, scratch, outcome) != DONE:
+            attempt(job, stage_for(job, start, count, EXTENDED, ROWS, True), scratch, outcome)
         start += count
 
 
@@ -228,8 +207,7 @@ cdef inline Stage shortcut_stage(const Job* job, Py_ssize_t start, Py_ssize_t co
 cdef void run_range(
     const Job* job, Py_ssize_t start, Py_ssize_t stop, Scratch* scratch, Outcome* outcome
 ) noexcept nogil:
-    cdef Totals totals
-    begin_totals(&totals, outcome)
+    clear(outcome)
     cdef Py_ssize_t count
     cdef Py_ssize_t line = job.shape[job.axes - 1]
     # A strided tile exists in the job's own precision only.
@@ -244,7 +222,7 @@ cdef void run_range(
         if job.layout == STRIDED:
             count = min(count, line - start % line)
         if by_shortcut:
-            result = attempt(job, shortcut_stage(job, start, count), scratch, &totals, True)
+            result = attempt(job, shortcut_stage(job, start, count), scratch, outcome, True)
             by_shortcut = result == DONE
             start += count if by_shortcut else 0
             continue
@@ -252,7 +230,7 @@ cdef void run_range(
         if precision != EXTENDED:
             result = attempt(
                 job, stage_for(job, start, count, precision, job.layout, with_limits), scratch,
-                &totals,
+                outcome,
             )
         if result == TOO_HARD and not with_limits:
             with_limits = True
@@ -260,9 +238,8 @@ cdef void run_range(
             precision, with_limits = widest, False
         else:
             if result != DONE:
-                run_in_pieces(job, start, start + count, scratch, &totals)
+                run_in_pieces(job, start, start + count, scratch, outcome)
             start += count
-    finish(&totals)
 
 
 cdef struct Shared:
@@ -297,8 +274,7 @@ cdef bint reserve_for_any_block(const Job* job, Scratch* scratch) noexcept nogil
 
 cdef void run_tasks(const Job* job, Outcome* outcome) noexcept nogil:
     """The tasks depend on the input alone and add up in order: any thread count, the same bits."""
-    cdef Totals totals
-    begin_totals(&totals, outcome)
+    clear(outcome)
     cdef Py_ssize_t task, tasks = <Py_ssize_t>(estimated_nanoseconds(job) / TASK_NANOSECONDS)
     cdef Shared shared
     tasks = min(tasks, <Py_ssize_t>MAX_TASKS) if tasks >= FEWEST_TASKS else 1
@@ -325,12 +301,11 @@ cdef void run_tasks(const Job* job, Outcome* outcome) noexcept nogil:
             if has_failed(&shared.outcomes[task]):
                 outcome[0] = shared.outcomes[task]
                 break
-            take_in(&totals, shared.outcomes[task].total, shared.outcomes[task].mass)
+            take_in(outcome, shared.outcomes[task].total, shared.outcomes[task].mass)
             outcome.in_single += shared.outcomes[task].in_single
     for thread in range(threads):
         free(shared.scratch[thread].memory)
     free(shared.outcomes)
-    finish(&totals)
 
 
 cdef void run_small(const Job* job, Outcome* outcome) noexcept nogil:

@@ -1,8 +1,6 @@
 # A loss that is a function of a mean over samples: reduce, finish, and then differentiate.
 # By the chain rule, its gradient is that of the mean times the function's slope.
 
-from libc.math cimport sqrtl
-
 from fastloss._kernels.block cimport EXTENDED, INPUT_SLOTS, SINGLE, VALUE, Order, Precision
 from fastloss._kernels.driver.call cimport Call
 from fastloss._kernels.driver.formula cimport Formula
@@ -10,19 +8,21 @@ from fastloss._kernels.driver.job cimport Job, Outcome
 from fastloss._kernels.driver.passes cimport (
     begin, divide_scale, mean_of, run_pass, run_with_care_for_underflow
 )
+from fastloss._kernels.simd.extended cimport extended, square_root
 
 
 cdef struct Finished:
-    long double value
-    long double slope
+    extended value
+    extended slope
 
 
-ctypedef Finished (*Finish)(long double mean) noexcept nogil
+ctypedef Finished (*Finish)(extended mean) noexcept nogil
 
 
-cdef inline Finished square_root(long double mean) noexcept nogil:
+cdef inline Finished root_of_mean(extended mean) noexcept nogil:
     """With slope 0 at 0."""
-    return Finished(sqrtl(mean), 0.5 / sqrtl(mean) if mean else 0)
+    cdef extended root = square_root(mean)
+    return Finished(root, 0.5 / root if mean else 0)
 
 
 cdef inline bint is_exactly_zero(Call call, Formula witness) except -1:
@@ -55,12 +55,12 @@ cdef inline int reduce(Call call, Formula witness) except -1:
     return 0
 
 
-cdef inline long double run_two_passes(
+cdef inline extended run_two_passes(
     Call call, Order order, Finish finish, Formula witness
 ) except? -1:
     """The value. A Hessian lacks the term of the function's own curvature."""
     cdef Job* job = call.job
-    cdef long double upstream = job.block.scale
+    cdef extended upstream = job.block.scale
     begin(call)
     reduce(call, witness)
     cdef Finished finished = finish(mean_of(job))

@@ -14,7 +14,7 @@ from fastloss._kernels.block cimport (
     CURVATURE, GRADIENT, MAX_WIDTH, TILE, TRUTH, VALUE, WEIGHT, Precision
 )
 from fastloss._kernels.driver.job cimport (
-    CACHE_LINE, Job, Operand, Scratch, holding, is_light, lift_weights, round_up
+    CACHE_LINE, Job, Operand, Scratch, holding, is_light, kernel_scale, lift_weights, round_up
 )
 from fastloss._kernels.driver.kernel cimport Kernel
 from fastloss._kernels.driver.operands cimport attach
@@ -207,7 +207,7 @@ def totals(
         attach(&job, WEIGHT, weight, -1, False)
         if not s.width and is_light(1 / scale, s.x.rows, job.precision):
             lift_weights(&job, 1 / scale / s.x.rows)
-    job.precision = holding(job.block.scale / job.weight_scale, job.precision)
+    job.precision = holding(kernel_scale(&job), job.precision)
     if not job.block.labelled:
         job.truth_slack = kernel.truth_slack(truth)
     if kernel.arrays is not None:

@@ -4,6 +4,7 @@ from fastloss._kernels.arrays.planes cimport Kind, Plane
 from fastloss._kernels.driver.job cimport Job, Operand, Scratch
 from fastloss._kernels.linear.lines cimport DenseKernels, SparseTile
 from fastloss._kernels.linear.matrix cimport Matrix
+from fastloss._kernels.simd.extended cimport extended
 
 
 cdef enum:
@@ -16,8 +17,8 @@ cdef enum Failure:
     NO_MEMORY
 
 cdef struct Partial:
-    long double total
-    long double mass
+    extended total
+    extended mass
     double excess  # Of a smoothed loss: see `_linear/smoothing.py`.
     Failure failure
 

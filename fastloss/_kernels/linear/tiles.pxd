@@ -111,8 +111,10 @@ cdef inline int products_wanted(const Sweep* s) noexcept nogil:
 cdef inline bint run_loss(Workspace* w, double share, Partial* partial) noexcept nogil:
     cdef Outcome outcome
     run_range(&w.job, 0, w.job.samples, &w.scratch, &outcome)
-    partial.total += share * outcome.total
-    partial.mass += share * outcome.mass
+    if share != 1:
+        outcome.total, outcome.mass = share * outcome.total, share * outcome.mass
+    partial.total += outcome.total
+    partial.mass += outcome.mass
     if outcome.out_of_memory or outcome.fault.domain != REAL:
         partial.failure = NO_MEMORY if outcome.out_of_memory else BAD_VALUE
     return partial.failure == NO_FAILURE

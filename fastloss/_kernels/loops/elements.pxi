@@ -1,7 +1,7 @@
 # The loop for losses in which a sample is one element. A family's generated module includes it,
 # and fused types specialise it for each loss, lane type and order.
 
-from libc.math cimport INFINITY, NAN, isfinite
+from libc.math cimport INFINITY, NAN, isfinite, isnan
 
 from fastloss._kernels.block cimport (
     CHECK, DIRECTION, DOUBLE, GRAD, GRADIENT, HESS, PARAMETER, PRED, REAL, SINGLE, SLOTS,
@@ -10,8 +10,9 @@ from fastloss._kernels.block cimport (
 )
 from fastloss._kernels.loops.domains cimport admits, is_fault
 from fastloss._kernels.loops.sums cimport Sum, accumulate, empty_sum, grand_total
-from fastloss._kernels.loops.terms cimport blank_terms, lesser_odds
+from fastloss._kernels.loops.terms cimport blank_terms, lesser_odds, note_flush
 from fastloss._kernels.math.arithmetic cimport smallest_normal
+from fastloss._kernels.simd.extended cimport head_of
 
 
 cdef struct ToValue:
@@ -208,7 +209,9 @@ cdef void sweep(
     cdef Terms[Lanes]* others = <Terms[Lanes]*>&further_terms[0]
     cdef Mask[Lanes] exact = t.at_pole
     cdef Factors[Lanes] f
-    f.weight, f.scale = zero + 1.0, splat(zero, b.scale)
+    f.weight, f.scale = zero + 1.0, splat(zero, head_of(b.scale))
+    if Lanes is wide:
+        f.scale = splat(zero, b.scale)
     f.raising, f.lowering = where(f.scale < 1.0, 1.0, f.scale), where(f.scale < 1.0, f.scale, 1.0)
     cdef Py_ssize_t at = 0, first, stop, repeated, whole = b.count - b.count % width(zero)
     cdef int k, further = further_predictions(parameters)
@@ -234,6 +237,11 @@ cdef void sweep(
             if Loss in WithArray and unlikely(b.at[<int>PARAMETER] != NULL):
                 array = load(zero, b.at[<int>PARAMETER], at)
             formula(loss, y, array, &t, others)
+            if Loss in OnLogit:
+                note_flush(t.odds, minus_magnitude(t.pred), &t)
+            if Lanes is not wide and t.may_flush and unlikely(b.watches_underflow):
+                if Loss in OnLogit or (Depth is not ToValue and b.at[<int>HESS] and not b.stand_in):
+                    block.flushed |= any_lane(t.flushed)
 
             if Depth is ToLimits:
                 if Lanes is wide:
@@ -303,9 +311,9 @@ cdef void sweep(
     if Depth is not ToLimits:
         total.error = mul_add(derivatives, 0.0, total.error)
     block.total = grand_total(zero, &total)
-    block.mass = grand_total(zero, &mass) if b.at[<int>WEIGHT] else b.count
+    block.mass = grand_total(zero, &mass) if b.at[<int>WEIGHT] else <double>b.count
     if Depth is ToLimits and Lanes is not wide:
-        if b.scale != b.scale:  # A two-pass loss whose value is NaN: so is every derivative.
+        if isnan(head_of(b.scale)):  # A two-pass loss whose value is NaN: so is every derivative.
             derivatives = zero
         block.met_limits = isfinite(widened_sum(mul_add(derivatives, 0.0, finite_values)))
         if not block.met_limits:
@@ -348,7 +356,7 @@ cdef void check(FastLanes* tag, Block* b, Domain truth_domain, Domain pred_domai
         all_valid = all_valid & valid
         at += width(zero)
     b.total = 0 if all_lanes(all_valid) else NAN
-    b.mass = grand_total(zero, &mass) if b.at[<int>WEIGHT] else b.count
+    b.mass = grand_total(zero, &mass) if b.at[<int>WEIGHT] else <double>b.count
 
 
 cdef void find_domains(Loss* loss, Domain* of_truth, Domain* of_pred) noexcept nogil:
@@ -418,6 +426,7 @@ cdef void unpad(Block* block, int predictions, FastLanes* tag, Padded[FastLanes]
             lanes = p.lanes[slot * MOST_PREDICTIONS + k]
             store_first(lanes, column_at(block, <Slot>slot, k), 0, block.count)
     block.total, block.mass, block.met_limits = p.block.total, p.block.mass, p.block.met_limits
+    block.flushed = p.block.flushed
 
 
 cdef void sweep_any_count(Loss* loss, FastLanes* tag, Block* block) noexcept nogil:

@@ -42,7 +42,7 @@ cdef inline Lanes by_lane(Lanes like, Sum[Lanes]* total) noexcept nogil:
         return total.head + total.error
 
 
-cdef inline long double grand_total(Lanes like, Sum[Lanes]* total) noexcept nogil:
+cdef inline extended grand_total(Lanes like, Sum[Lanes]* total) noexcept nogil:
     """Of `folded` terms."""
     if Lanes is wide:
         return first_lane(by_lane(like, total))

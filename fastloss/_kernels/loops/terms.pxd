@@ -7,7 +7,7 @@
 from libc.math cimport INFINITY
 
 from fastloss._kernels.block cimport REAL, Domain
-from fastloss._kernels.math.arithmetic cimport mul_or_zero
+from fastloss._kernels.math.arithmetic cimport mul_or_zero, smallest_normal
 from fastloss._kernels.math.exp cimport exp_or_redo, exp_or_zero
 from fastloss._kernels.simd cimport *
 
@@ -21,6 +21,8 @@ cdef cppclass Terms[V]:
     bint grad_may_overflow  # Although the value does not.
     bint has_doubts
     Mask[V] doubtful  # Lanes to redo although their results are finite.
+    bint may_flush
+    Mask[V] flushed  # Lanes where `exp_or_zero` gave a 0 that a large weight would show.
     Mask[V] at_pole  # Lanes whose value may be infinite although their inputs are not.
     bint plain_weights  # As in scikit-learn: they may be negative, and 0 hides no NaN.
 
@@ -44,8 +46,13 @@ cdef inline Terms[Lanes] blank_terms(Lanes like) noexcept nogil:
     t.at_pole = t.value != t.value
     t.truth_domain = t.pred_domain = REAL
     t.has_stand_in = t.grad_may_overflow = t.has_doubts = t.plain_weights = False
-    t.with_limits = Lanes is wide
+    t.may_flush, t.with_limits = False, Lanes is wide
     return t
+
+
+cdef inline Lanes lowest_exponent(Lanes like) noexcept nogil:
+    """Below it, no product with the truth, a weight and a vector lifts exp out of underflow."""
+    return splat(like, -2900.0)
 
 
 cdef inline void use_stand_in(Lanes curvature, Terms[Lanes]* t) noexcept nogil:
@@ -58,6 +65,12 @@ cdef inline void redo_where(Lanes like, Mask[Lanes] doubtful, Terms[Lanes]* t) n
     t.doubtful = doubtful
 
 
+cdef inline void note_flush(Lanes exponential, Lanes exponent, Terms[Lanes]* t) noexcept nogil:
+    """For an `exp_or_zero` that is a factor of a result."""
+    t.may_flush = True
+    t.flushed = (exponential < smallest_normal(exponent)) & (exponent > lowest_exponent(exponent))
+
+
 cdef inline Lanes mul_to_limit(Lanes factor, Lanes x, Terms[Lanes]* t) noexcept nogil:
     """factor * x. With limits, 0 times an infinity is 0."""
     return mul_or_zero(factor, x) if t.with_limits else factor * x
@@ -67,7 +80,7 @@ cdef inline Lanes exp_to_limit(Lanes x, Terms[Lanes]* t) noexcept nogil:
     """`exp_or_redo`. With limits it also reaches infinity, and 0 where no factor could lift it."""
     cdef Lanes result = exp_or_redo(x)
     if Lanes is not wide and t.with_limits:
-        result = where(x < -1500.0, 0.0, where(x == INFINITY, x, result))
+        result = where(x < lowest_exponent(x), 0.0, where(x == INFINITY, x, result))
     return result
 
 

@@ -2,7 +2,7 @@
 
 from libc.math cimport INFINITY
 
-from fastloss._kernels.loops.terms cimport Terms, redo_where, use_stand_in
+from fastloss._kernels.loops.terms cimport Terms, note_flush, redo_where, use_stand_in
 from fastloss._kernels.math.exp cimport exp_or_zero
 from fastloss._kernels.math.exponents cimport ln2_head, ln2_tail
 from fastloss._kernels.math.log cimport log1p_unit
@@ -105,4 +105,5 @@ cdef inline void log_cosh(Lanes r, Terms[Lanes]* t) noexcept nogil:
     t.value = where(near, 0.0, (size - ln2_head(r)) - ln2_tail(r)) + log1p_unit(excess)
     t.grad = where(near, sinh_unit(r, square), times_sign(1.0 - excess, r)) / total
     t.hess = where(near, 1.0, excess * 4.0) / (total * total)
+    note_flush(where(near, 1.0, excess), size * -2.0, t)
     use_stand_in(where(size > 1e-8, t.grad / r, 1.0), t)

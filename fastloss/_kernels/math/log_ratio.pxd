@@ -22,14 +22,12 @@ cdef inline FastLanes log_of_quotient(
 
 cdef inline Lanes log_ratio(Lanes a, Lanes b) noexcept nogil:
     """log(a / b) for a positive finite ratio, also where a is close to b. 2 eps."""
-    cdef Lanes ratio = a / b, exponent, m, s, w, result
+    cdef Lanes ratio = a / b, exponent, m, s, w
     cdef Mask[Lanes] close
     if Lanes is wide:
         if all_lanes((ratio > 0.5) & (ratio < 2.0)):
             return wide_log1p((a - b) / b)
-        result = wide_log(ratio)
-        # The ratio can still leave the range where long double is only a double.
-        return result if all_lanes(magnitude(result) < 700.0) else wide_log(a) - wide_log(b)
+        return wide_log(ratio)
     else:
         m = frexp_any(ratio, &exponent)
         close = exponent == 0.0  # There a - b is exact, and the rounded ratio has lost its digits.

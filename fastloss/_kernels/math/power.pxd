@@ -2,7 +2,7 @@
 #
 # Method: exp(exponent * log(x)), or a product for the commonest exponents.
 
-from fastloss._kernels.math.exp cimport exp_or_zero
+from fastloss._kernels.math.complete.exp cimport exp
 from fastloss._kernels.math.log cimport log_or_redo
 from fastloss._kernels.simd cimport *
 
@@ -15,4 +15,4 @@ cdef inline Lanes power_unit(Lanes x, double exponent) noexcept nogil:
         return x
     if exponent == 0:
         return splat(x, 1.0)
-    return exp_or_zero(log_or_redo(x) * exponent)
+    return exp(log_or_redo(x) * exponent)  # It underflows where the driver can see that.

@@ -1,7 +1,7 @@
 # The driver's sum of a loss over some of a job's samples.
 
 from libc.float cimport DBL_MIN, FLT_MIN
-from libc.math cimport fabsl
+from libc.math cimport fabs
 
 from fastloss._kernels.block cimport SINGLE
 from fastloss._kernels.driver.job cimport Job, Outcome, Scratch, is_light, lift_weights
@@ -16,7 +16,7 @@ cdef inline void sum_range(
     cdef Job lifted
     cdef double tiny = FLT_MIN if job.precision == SINGLE else DBL_MIN
     run_range(job, start, stop, scratch, outcome)
-    if fabsl(outcome.total) < (stop - start) * tiny and is_light(
+    if fabs(outcome.total) < (stop - start) * tiny and is_light(
         outcome.mass, stop - start, job.precision
     ):
         lifted = job[0]

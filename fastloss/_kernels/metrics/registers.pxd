@@ -11,7 +11,7 @@ cdef inline f64 filled(double x) noexcept nogil:
     return splat(like, x)
 
 
-cdef inline long double sum_or_infinity(Sum[f64]* total) noexcept nogil:
+cdef inline double sum_or_infinity(Sum[f64]* total) noexcept nogil:
     """`grand_total`, which would turn an infinite sum into NaN."""
     cdef double head = widened_sum(total.head)
     return grand_total(filled(0), total) if fabs(head) < INFINITY else head

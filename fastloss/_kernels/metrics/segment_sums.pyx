@@ -5,13 +5,14 @@ from libc.math cimport NAN
 from libc.stdlib cimport free
 
 from fastloss._kernels.arrays.vectors cimport empty, packed, weight_data, zeros
-from fastloss._kernels.driver.job cimport Job, Outcome, Scratch, estimated_nanoseconds
 from fastloss._kernels.block cimport REAL
+from fastloss._kernels.driver.job cimport Job, Outcome, Scratch, estimated_nanoseconds
 from fastloss._kernels.driver.kernel cimport Kernel
 from fastloss._kernels.loops.scalar_sums cimport ExactSum, add_exactly, sum_value
 from fastloss._kernels.loops.segments cimport Segment, SegmentCost, for_each_segment
 from fastloss._kernels.metrics.ranges cimport sum_range
 from fastloss._kernels.runtime.pool cimport MAX_THREADS
+from fastloss._kernels.simd.extended cimport extended, square_root
 
 cnp.import_array()
 
@@ -44,7 +45,9 @@ cdef struct Losses:
     Job job
     Py_ssize_t samples_per_row
     Scratch* scratch  # By thread.
-    long double* means
+    bint averages
+    bint takes_root
+    double* values
     double* masses
 
 
@@ -54,28 +57,35 @@ cdef void segment_loss(void* context, Segment s) noexcept nogil:
     cdef Py_ssize_t stop = start + s.n * losses.samples_per_row
     cdef Outcome outcome
     sum_range(&losses.job, start, stop, losses.scratch + s.thread, &outcome)
-    losses.means[s.index] = outcome.total / outcome.mass if outcome.mass != 0 else NAN
+    cdef extended value = outcome.total
+    if losses.averages:
+        value /= outcome.mass
+    if losses.takes_root:
+        value = square_root(value)
+    losses.values[s.index] = value if outcome.mass != 0.0 else NAN
     losses.masses[s.index] = outcome.mass
     if outcome.fault.domain != REAL or outcome.out_of_memory:
         losses.masses[s.index] = NAN
 
 
 def losses_by_segment(
-    Kernel kernel not None, y_true, y_pred, sample_weight, cnp.ndarray offsets not None
+    Kernel kernel not None, y_true, y_pred, sample_weight, cnp.ndarray offsets not None,
+    str reduction="mean",
 ):
-    """Each segment's mean loss, as a long double, and its denominator, which is NaN after a fault.
+    """Each segment's "mean" loss, "sum" or "root" of the mean, and its mass, NaN after a fault.
 
     Segments run along the first sample axis, and the prediction must be in C order.
     """
     cdef Losses losses
     _call = kernel.plan_values(&losses.job, y_true, y_pred, sample_weight)
     cdef Py_ssize_t count = len(offsets) - 1, rows = offsets[count], thread
-    cdef cnp.ndarray means = empty(count, cnp.NPY_LONGDOUBLE), masses = empty(count, cnp.NPY_DOUBLE)
+    cdef cnp.ndarray values = empty(count, cnp.NPY_DOUBLE), masses = empty(count, cnp.NPY_DOUBLE)
     cdef cnp.ndarray scratch = zeros(MAX_THREADS, sizeof(Scratch), cnp.NPY_BYTE)
     losses.samples_per_row, losses.scratch = losses.job.samples // rows, <Scratch*>scratch.data
-    losses.means, losses.masses = <long double*>means.data, <double*>masses.data
+    losses.averages, losses.takes_root = reduction != "sum", reduction == "root"
+    losses.values, losses.masses = <double*>values.data, <double*>masses.data
     cdef SegmentCost cost = SegmentCost(2 + estimated_nanoseconds(&losses.job) / rows, 0, 0)
     for_each_segment(segment_loss, &losses, offsets, rows, cost)
     for thread in range(MAX_THREADS):
         free(losses.scratch[thread].memory)
-    return means, masses
+    return values, masses

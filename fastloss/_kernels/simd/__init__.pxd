@@ -4,6 +4,8 @@
 
 from libc.stdint cimport uint64_t
 
+from fastloss._kernels.simd.extended cimport extended
+
 
 cdef extern from "simd/simd.hpp" namespace "simd" nogil:
     cdef cppclass Mask[V]:
@@ -39,7 +41,7 @@ cdef extern from *:
 
 ctypedef Reg[float] f32
 ctypedef Reg[double] f64
-ctypedef Reg[long double] wide  # One lane: see wide.hpp.
+ctypedef Reg[extended] wide  # One lane: see wide.hpp.
 
 ctypedef fused Lanes:
     f32
@@ -97,7 +99,7 @@ cdef extern from "simd/simd.hpp" namespace "simd" nogil:
     uint64_t mask_bits[M](M mask)
     uint64_t first_bits(Py_ssize_t count)  # Those of a mask of the first lanes.
 
-    long double first_lane[V](V x)
+    extended first_lane[V](V x)
     Py_ssize_t lane_as_index[V](V x, Py_ssize_t index)
     void store_first_lane[V](V x, void* base, Py_ssize_t at)
     V folded[V](V x)  # The sum of a bundle's registers.
@@ -130,5 +132,7 @@ cdef extern from "simd/simd.hpp" namespace "simd" nogil:
     V rough_inverse_root[V](V x)
 
     wide wide_exp(wide x)
+    wide wide_expm1(wide x)
+    wide wide_pow(wide x, wide y)
     wide wide_log(wide x)
     wide wide_log1p(wide x)

@@ -36,7 +36,7 @@ template <class T> using Native = xsimd::batch<T>;
 #endif
 
 template <class T> struct RegisterOf { using type = Native<T>; };
-template <> struct RegisterOf<long double> { using type = Wide; };
+template <> struct RegisterOf<Extended> { using type = Wide; };
 template <class T> using Reg = typename RegisterOf<T>::type;
 template <class V> using Scalar = typename V::value_type;
 template <class V> using Mask = typename V::batch_bool_type;
@@ -58,11 +58,13 @@ template <class V> XSIMD_INLINE std::ptrdiff_t register_width(const V& x) {
 template <class V> XSIMD_INLINE std::ptrdiff_t itemsize(const V&) { return sizeof(Scalar<V>); }
 
 template <class V> XSIMD_INLINE V lane_numbers(const V&) {
-  static constexpr Scalar<V> numbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
-  if constexpr (is_bundle<V>) {
+  if constexpr (is_wide<V>) {
+    return 0.0;
+  } else if constexpr (is_bundle<V>) {
     const auto low = lane_numbers(typename V::half_type());
     return {low, low + Scalar<V>(V::size / 2)};
   } else {
+    static constexpr Scalar<V> numbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
     return V::load_unaligned(numbers);
   }
 }
@@ -116,7 +118,7 @@ template <class V> XSIMD_INLINE void store_lanes(const V& x, Scalar<V>* to, std:
 template <class V>
 XSIMD_INLINE V load_first(const V& fill, const void* base, std::ptrdiff_t at, std::ptrdiff_t count) {
   const auto* from = static_cast<const Scalar<V>*>(base) + at;
-  if constexpr (is_wide<V>) return count > 0 ? V(*from) : fill;
+  if constexpr (is_wide<V>) return count > 0 ? V::load_unaligned(from) : fill;
 #if XSIMD_WITH_AVX512F
   else return load_lanes(fill, from, first_bits(count));
 #elif XSIMD_WITH_AVX2
@@ -143,7 +145,7 @@ template <class V>
 XSIMD_INLINE void store_first(const V& lanes, void* base, std::ptrdiff_t at, std::ptrdiff_t count) {
   auto* to = static_cast<Scalar<V>*>(base) + at;
   if constexpr (is_wide<V>) {
-    if (count > 0) *to = lanes.value;
+    if (count > 0) lanes.store_unaligned(to);
 #if XSIMD_WITH_AVX512F
   } else {
     store_lanes(lanes, to, first_bits(count));
@@ -294,7 +296,7 @@ template <class V> XSIMD_INLINE V at_most(const V& x, const V& ceiling) {
 template <class V> XSIMD_INLINE V root(const V& x) { return sqrt(x); }
 template <class V> XSIMD_INLINE V rounded(const V& x) { return nearbyint(x); }
 template <class V> XSIMD_INLINE V times_sign(const V& x, const V& sign) {
-  if constexpr (is_wide<V>) return std::signbit(sign.value) ? -x : x;
+  if constexpr (is_wide<V>) return std::signbit(sign.value().head) ? -x : x;
   else return x ^ (sign & as<V>(-0.0));
 }
 template <class M> XSIMD_INLINE bool any_lane(const M& mask) { return any(mask); }

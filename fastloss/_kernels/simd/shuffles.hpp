@@ -7,14 +7,16 @@ namespace simd {
 
 template <class V> XSIMD_INLINE Scalar<V> lane_zero(const V& x) {
   if constexpr (is_bundle<V>) return lane_zero(x.low);
-  else if constexpr (is_wide<V>) return x.value;
+  else if constexpr (is_wide<V>) return x.value();
 #if defined(__GNUC__)
   else return x.data[0];  // Unlike `get`, it does not go through memory.
 #else
   else return x.get(0);
 #endif
 }
-template <class V> XSIMD_INLINE long double first_lane(const V& x) { return lane_zero(x); }
+template <class V> XSIMD_INLINE std::conditional_t<is_wide<V>, Extended, double> first_lane(const V& x) {
+  return lane_zero(x);
+}
 
 template <class V> XSIMD_INLINE void store_first_lane(const V& x, void* base, std::ptrdiff_t at) {
   static_cast<Scalar<V>*>(base)[at] = lane_zero(x);

@@ -17,7 +17,7 @@ from fastloss.metrics import _regression as regression
 from fastloss.metrics._by_group.call import Call
 from fastloss.metrics._callables import as_loss, check_rows_are_samples
 from fastloss.metrics._checks import Floats, as_numbers
-from fastloss.metrics._errors import error_kernel
+from fastloss.metrics._errors import SMALLEST_SURE_MEAN, error_kernel
 from fastloss.metrics._moments import exact_pair, has_large_integers, read_pair, shares_explained
 
 _BY_COLUMN = "metrics.regression.by_column"
@@ -39,21 +39,20 @@ def of_loss(call: Call) -> Floats | None:
     arrays = _picked(arrays, n, groups.sort)
     truth, pred, weights = arrays[0], np.require(arrays[1], requirements="C"), arrays[2]
     kernel = protocol.compiled(protocol.per_sample(loss))
-    means, masses = losses_by_segment(kernel, truth, pred, weights, groups.offsets)
+    reduction = "root" if loss.spec.coupling == "total" else call.options.get("reduction", "mean")
+    values, masses = losses_by_segment(kernel, truth, pred, weights, groups.offsets, reduction)
     if np.isnan(masses).any():
         call.check()
         return None
     if call.options.get("reduction") == "sum":
         call.check()  # Not every loss has one.
-        means = means * masses
-    elif loss.spec.coupling == "total":
+    elif reduction == "root":
         # Terms so small may have underflowed, which only the loss's own passes notice.
-        for group in np.flatnonzero(means < 1e-30).tolist():
+        for group in np.flatnonzero(values < 1e-15).tolist():
             rows = itemgetter(slice(*groups.offsets[group : group + 2]))
             total, mass, _ = protocol.totals(loss, *_picked(arrays, n, rows))
-            means[group] = total / mass
-        means = protocol.finish_values(loss, means)
-    return means.astype(np.float64)
+            values[group] = float(protocol.finish(loss, total / mass)[0])
+    return values
 
 
 def _columns(call: Call) -> tuple[np.ndarray, np.ndarray]:
@@ -64,11 +63,13 @@ def _columns(call: Call) -> tuple[np.ndarray, np.ndarray]:
     return call.groups.sort(truth).reshape(n, -1), call.groups.sort(pred).reshape(n, -1)
 
 
-def _mean_errors(call: Call, error: str, parameter: float, truth: Any, pred: Any) -> Floats:
-    """By group and output, in long doubles."""
+def _mean_errors(
+    call: Call, error: str, parameter: float, truth: Any, pred: Any, reduction: str = "mean"
+) -> Floats:
+    """By group and output."""
     kernel, truth, pred = error_kernel(error, parameter, truth, pred)
     by_output = [
-        losses_by_segment(kernel, *pair, call.weights, call.groups.offsets)[0]
+        losses_by_segment(kernel, *pair, call.weights, call.groups.offsets, reduction)[0]
         for pair in zip(truth.T, pred.T, strict=True)
     ]
     return np.stack(by_output, 1)
@@ -89,13 +90,13 @@ def _combined(call: Call, scores: Floats, fewest_rows: int = 1, variances: Any =
 
 def _mean_error(error: str, call: Call, parameter: float = 0, root: bool = False) -> Floats | None:
     truth, pred = _columns(call)
-    means = _mean_errors(call, error, parameter, truth, pred)
-    if root and (tiny := (means < 1e-300).any(1)).any():  # Squares may have vanished.
+    means = _mean_errors(call, error, parameter, truth, pred, "root" if root else "mean")
+    if root and (tiny := (means < 1e-150).any(1)).any():  # Squares may have vanished.
         rows = tiny.repeat(call.groups.sizes)
         gaps = np.abs(np.subtract(pred[rows], truth[rows], dtype=np.float64))
         if ((gaps > 0) & (gaps < 1e-140)).any():
             return None
-    return _combined(call, np.sqrt(means) if root else means)
+    return _combined(call, means)
 
 
 def _pinball(call: Call) -> Floats | None:
@@ -140,6 +141,16 @@ def _share_of_variance(row: int, fewest_rows: int, call: Call) -> Floats | None:
     return _combined(call, np.asarray(scores), fewest_rows, summary[2])
 
 
+def _d2(call: Call, errors: Floats, baselines: Floats, varies: Any) -> Floats | None:
+    """None if a mean has left float64's range. `varies` is False for a constant truth."""
+    if (
+        np.isinf(errors).any()
+        or (varies & ((baselines < SMALLEST_SURE_MEAN) | np.isinf(baselines))).any()
+    ):
+        return None
+    return _combined(call, np.asarray(shares_explained(errors, np.where(varies, baselines, 0))), 2)
+
+
 def _d2_tweedie(call: Call) -> Floats | None:
     if not (power := call.options.get("power", 0)):
         return _share_of_variance(0, 2, call)
@@ -148,8 +159,7 @@ def _d2_tweedie(call: Call) -> Floats | None:
         return None
     constants = np.fmax(summary[3], sys.float_info.min).repeat(call.groups.sizes, 0)
     errors, baselines = (_mean_errors(call, "deviance", power, truth, p) for p in (pred, constants))
-    baselines[summary[2] == 0] = 0
-    return _combined(call, np.asarray(shares_explained(errors, baselines)), 2)
+    return _d2(call, errors, baselines, summary[2] != 0)
 
 
 def _d2_pinball(call: Call) -> Floats | None:
@@ -158,7 +168,7 @@ def _d2_pinball(call: Call) -> Floats | None:
         return None
     constants = np.nan_to_num(_quantiles(call, truth.T, alpha)).repeat(call.groups.sizes, 0)
     errors, baselines = (_mean_errors(call, "pinball", alpha, truth, p) for p in (pred, constants))
-    return _combined(call, np.asarray(shares_explained(errors, baselines)), 2)
+    return _d2(call, errors, baselines, baselines != 0)
 
 
 SCORES: dict[Any, Callable[[Call], Any]] = {

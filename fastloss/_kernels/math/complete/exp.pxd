@@ -8,10 +8,6 @@ from fastloss._kernels.math.exponents cimport exponent_bias, ln2_head, ln2_tail,
 from fastloss._kernels.simd cimport *
 
 
-cdef extern from "<cmath>" nogil:
-    long double long_expm1 "std::expm1"(long double x)
-
-
 cdef inline FastLanes reduced_expm1(
     FastLanes head, FastLanes tail, FastLanes shift, FastLanes* scale
 ) noexcept nogil:
@@ -59,10 +55,8 @@ cdef inline Lanes exp_of_sum(Lanes head, Lanes tail) noexcept nogil:
 
 cdef inline Lanes half_exp(Lanes x) noexcept nogil:
     """exp(x) / 2 for x >= 0, which is finite a little further than exp. 1 eps."""
-    cdef Lanes half_way
     if Lanes is wide:
-        half_way = wide_exp(x * 0.5)
-        return half_way * 0.5 * half_way
+        return wide_exp(x) * 0.5
     else:
         x = at_most(x, by_precision(x, 90, 711))
         return scaled_exp(x, exponent_origin(x) - 4.0) * 8.0
@@ -72,7 +66,7 @@ cdef inline Lanes expm1_in_range(Lanes x) noexcept nogil:
     """expm1 for |x| up to 87 or 708, unchecked. 1.5 eps."""
     cdef Lanes p, scale
     if Lanes is wide:
-        return splat(x, long_expm1(first_lane(x)))
+        return wide_expm1(x)
     else:
         p = reduced_expm1(x, splat(x, 0.0), splat(x, 0.0), &scale)
         return mul_add(p, scale, scale - 1.0)

@@ -13,10 +13,6 @@ from fastloss._kernels.math.exponents cimport ln2_head, ln2_tail
 from fastloss._kernels.simd cimport *
 
 
-cdef extern from "<cmath>" nogil:
-    long double long_pow "std::pow"(long double x, long double y)
-
-
 cdef inline FastLanes extended_log(FastLanes x, FastLanes* tail) noexcept nogil:
     """log(x), and in `tail` what its rounding lost."""
     cdef FastLanes exponent
@@ -46,7 +42,7 @@ cdef inline Lanes power(Lanes x, Lanes y) noexcept nogil:
     """1.2 + |y| / 100 eps."""
     cdef Lanes head, tail, result
     if Lanes is wide:
-        return splat(x, long_pow(first_lane(x), first_lane(y)))
+        return wide_pow(x, y)
     else:
         head = extended_log(magnitude(x), &tail)
         result = exp_of_sum(y * head, mul_add(y, tail, product_error(y, head)))

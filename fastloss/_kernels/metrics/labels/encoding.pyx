@@ -9,6 +9,7 @@ from fastloss._kernels.arrays.vectors cimport (
     CHUNK, TASK, empty, packed, pieces, run_tasks, vector_data, weight_data, word_at, zeros
 )
 from fastloss._kernels.metrics.labels.narrowing cimport SPAN, Extent, can_narrow, narrow_labels
+from fastloss._kernels.simd.extended cimport extended
 
 cnp.import_array()
 
@@ -160,7 +161,7 @@ cdef void compare_indirectly(
     """For bools, and for strings of over 8 bytes. A string's last word may overlap."""
     cdef uint8_t[CHUNK] differs, never
     cdef uint64_t difference
-    cdef long double equal = 0, unequal = 0
+    cdef extended equal = 0, unequal = 0
     cdef Py_ssize_t start, count, i, at, size = job.itemsize
     memset(never, 0, CHUNK)
     for start from 0 <= start < n by CHUNK:
@@ -216,7 +217,7 @@ def count_matches(cnp.ndarray first not None, cnp.ndarray second not None, cnp.n
         first.data, <const char*>vector_data(second, dtype, n), weight_data(weights, n),
         n, itemsize, dtype == cnp.NPY_BOOL, <double*>sums.data,
     )
-    cdef long double equal = 0, unequal = 0
+    cdef extended equal = 0, unequal = 0
     run_tasks(match_task, &job, tasks)
     for i in range(tasks):
         equal += job.sums[2 * i]

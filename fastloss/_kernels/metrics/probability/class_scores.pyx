@@ -43,8 +43,8 @@ cdef dict METRICS = {
 }
 
 cdef struct Totals:
-    long double total
-    long double weight
+    extended total
+    extended weight
     double lowest  # Score.
     double highest
     double excess  # The most that a row's sum differs from 1.

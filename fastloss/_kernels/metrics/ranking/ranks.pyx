@@ -247,7 +247,7 @@ cdef void trapezoid_task(void* context, Py_ssize_t task, int thread) noexcept no
     cdef const double* y
     cdef f64 zero = filled(0), heights, step, rises = zero, falls = zero
     cdef Sum[f64] area
-    cdef long double total = 0
+    cdef extended total = 0
     cdef Py_ssize_t start, at, n, stop = min((task + 1) * TASK, job.n)
     for start from task * TASK <= start < stop by CHUNK:
         n, at, area = min(<Py_ssize_t>CHUNK, stop - start), 0, empty_sum(zero)
@@ -270,7 +270,7 @@ def trapezoid_area(cnp.ndarray x not None, cnp.ndarray y not None):
     job.n = max(min(x.shape[0], y.shape[0]) - 1, 0)
     cdef Py_ssize_t tasks = pieces(job.n, TASK), task
     cdef cnp.ndarray results = empty(3 * tasks, cnp.NPY_DOUBLE)
-    cdef long double area = 0
+    cdef extended area = 0
     cdef bint rises = False, falls = False
     job.results = <double*>results.data
     run_tasks(trapezoid_task, &job, tasks)

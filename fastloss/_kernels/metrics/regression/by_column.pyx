@@ -5,12 +5,13 @@ A bad input makes a result NaN or infinite; the caller then looks for it and nam
 """
 
 cimport numpy as cnp
-from libc.math cimport INFINITY, NAN, sqrtl
+from libc.math cimport INFINITY, NAN
 from libc.stdint cimport uint64_t
 from libc.stdlib cimport free
 from libc.string cimport memcpy, memset
 
-from fastloss._kernels.arrays.vectors cimport TASK, empty, packed, pieces, vector_data, zeros
+from fastloss._kernels.arrays.scalars cimport boxed, unboxed
+from fastloss._kernels.arrays.vectors cimport TASK, empty, packed, pieces, zeros
 from fastloss._kernels.block cimport PRED, TRUTH, WEIGHT
 from fastloss._kernels.driver.job cimport Job, Outcome, Scratch
 from fastloss._kernels.driver.kernel cimport Kernel
@@ -19,8 +20,8 @@ from fastloss._kernels.metrics.columns cimport read_column
 from fastloss._kernels.metrics.ranges cimport sum_range
 from fastloss._kernels.metrics.registers cimport filled, load_or, store_within
 from fastloss._kernels.metrics.regression.moments cimport (
-    MOMENT_FIELDS, Moments, Number, add_moments, add_moments_widely, is_in_range, long_double,
-    merge_moments, sum_up,
+    MOMENT_FIELDS, Moments, Number, add_moments, add_moments_widely, is_in_range, merge_moments,
+    sum_up,
 )
 from fastloss._kernels.metrics.regression.strips cimport MOST_LISTED, reduce_strips
 from fastloss._kernels.metrics.regression.tiles cimport (
@@ -28,6 +29,7 @@ from fastloss._kernels.metrics.regression.tiles cimport (
 )
 from fastloss._kernels.runtime.pool cimport thread_limit
 from fastloss._kernels.simd cimport *
+from fastloss._kernels.simd.extended cimport square_root
 
 import numpy as np
 
@@ -36,8 +38,8 @@ cnp.import_array()
 cdef cnp.ndarray A_CHUNK = np.zeros(ROWS)
 
 cdef struct Total:
-    long double value
-    long double weight
+    extended value
+    extended weight
 
 cdef struct Worker:  # One for each thread.
     Job job
@@ -82,7 +84,7 @@ def mean_errors(
         workers[thread] = Worker(job, Scratch(NULL, 0, NULL), False)
     try:
         totals = reduce_columns(
-            pair, Reduction(add_errors, merge_totals, workers, cnp.NPY_LONGDOUBLE, 2), threads
+            pair, Reduction(add_errors, merge_totals, workers, cnp.NPY_BYTE, sizeof(Total)), threads
         )
     finally:
         for thread in range(threads):
@@ -91,12 +93,12 @@ def mean_errors(
     if out_of_memory:
         raise MemoryError("no room to compute the errors")
     cdef const Total* total = <Total*>totals.data
-    cdef long double mean
+    cdef extended mean
     cdef Py_ssize_t column
     cdef list means = []
     for column in range(pair.columns):
         mean = total[column].value / total[column].weight
-        means.append(<double>(sqrtl(mean) if take_root else mean))
+        means.append(<double>(square_root(mean) if take_root else mean))
     return means
 
 
@@ -186,11 +188,11 @@ cdef void merge_narrow(void* state, void* other) noexcept nogil:
 
 
 cdef void add_wide(void* context, Chunk c, void* state) noexcept nogil:
-    add_moments_widely(c, <Moments[long_double]*>state)
+    add_moments_widely(c, <Moments[extended]*>state)
 
 
 cdef void merge_wide(void* state, void* other) noexcept nogil:
-    merge_moments(<long_double*>NULL, <Moments[long_double]*>state, <Moments[long_double]*>other)
+    merge_moments(<extended*>NULL, <Moments[extended]*>state, <Moments[extended]*>other)
 
 
 cdef bint all_in_range(const void* table, Py_ssize_t count, Py_ssize_t rows) noexcept nogil:
@@ -204,19 +206,36 @@ cdef bint all_in_range(const void* table, Py_ssize_t count, Py_ssize_t rows) noe
     return True
 
 
+cdef cnp.ndarray as_objects(cnp.ndarray memory, Py_ssize_t columns):
+    """The bytes of a table of `extended`, as Python computes with it and pickles it."""
+    cdef Py_ssize_t i, count = cnp.PyArray_NBYTES(memory) // sizeof(extended)
+    numbers = [boxed((<extended*>memory.data)[i]) for i in range(count)]
+    return np.array(numbers, object).reshape(-1, columns)
+
+
+cdef cnp.ndarray as_memory(cnp.ndarray table):
+    cdef cnp.ndarray memory = empty(cnp.PyArray_SIZE(table) * sizeof(extended), cnp.NPY_BYTE)
+    cdef Py_ssize_t i
+    for i, number in enumerate(table.flat):
+        (<extended*>memory.data)[i] = unboxed(number)
+    return memory
+
+
 def moments(
     cnp.ndarray truth not None, cnp.ndarray pred not None, cnp.ndarray weights, bint widely
 ):
-    """A row of `Moments` for each column: long doubles if `widely`, otherwise doubles or, where
-    those will not do, None."""
+    """A row of `Moments` for each column: `Extended` objects if `widely`, otherwise doubles or,
+    where those will not do, None."""
     cdef Pair pair = pair_of(truth, pred, weights)
     cdef Reduction reduction
     if widely:
-        reduction = Reduction(add_wide, merge_wide, NULL, cnp.NPY_LONGDOUBLE, MOMENT_FIELDS)
+        reduction = Reduction(add_wide, merge_wide, NULL, cnp.NPY_BYTE, sizeof(Moments[extended]))
     else:
         reduction = Reduction(add_narrow, merge_narrow, NULL, cnp.NPY_DOUBLE, MOMENT_FIELDS)
     cdef cnp.ndarray table = reduce_columns(pair, reduction, thread_limit())
-    return table if widely or all_in_range(table.data, pair.columns, pair.rows) else None
+    if widely:
+        return as_objects(table, MOMENT_FIELDS)
+    return table if all_in_range(table.data, pair.columns, pair.rows) else None
 
 
 def summarise_short_columns(
@@ -269,31 +288,34 @@ def summarise_segments(
 
 
 cdef inline bint is_wide(cnp.ndarray table) noexcept:
-    return cnp.PyArray_TYPE(table) == cnp.NPY_LONGDOUBLE
+    return cnp.PyArray_TYPE(table) != cnp.NPY_DOUBLE
 
 
-cdef void* moments_in(cnp.ndarray table, Py_ssize_t columns) except NULL:
-    return <void*>vector_data(table, cnp.PyArray_TYPE(table), columns * MOMENT_FIELDS)
+cdef cnp.ndarray readable(Number* tag, cnp.ndarray table, Py_ssize_t columns):
+    """Memory that holds the `Moments` of this many columns. Unpickling may leave it unaligned."""
+    if cnp.PyArray_SIZE(table) != columns * MOMENT_FIELDS:
+        raise ValueError(f"a table of shape {np.shape(table)} is not the moments of {columns}")
+    return packed(table, cnp.NPY_DOUBLE) if Number is double else as_memory(table)
 
 
-cdef cnp.ndarray merged_as(Number* tag, int dtype, cnp.ndarray first, cnp.ndarray second):
-    second = packed(second, dtype)  # Unpickling may leave it unaligned.
+cdef cnp.ndarray merged_as(Number* tag, cnp.ndarray first, cnp.ndarray second):
     cdef Py_ssize_t columns = len(first), column
-    cdef cnp.ndarray table = cnp.PyArray_NewCopy(packed(first, dtype), cnp.NPY_CORDER)
-    cdef void* total = moments_in(table, columns)
-    cdef void* part = moments_in(second, columns)
+    cdef cnp.ndarray total = cnp.PyArray_NewCopy(readable(tag, first, columns), cnp.NPY_CORDER)
+    cdef cnp.ndarray part = readable(tag, second, columns)
     for column in range(columns):
-        merge_moments(tag, <Moments[Number]*>total + column, <Moments[Number]*>part + column)
-    return table
+        merge_moments(
+            tag, <Moments[Number]*>total.data + column, <Moments[Number]*>part.data + column
+        )
+    return total
 
 
 def merged_moments(cnp.ndarray first not None, cnp.ndarray second not None):
-    """A new table, of long doubles if doubles cannot hold it."""
+    """A new table, of `Extended` objects if doubles cannot hold it."""
     if not (is_wide(first) or is_wide(second)):
-        table = merged_as(<double*>NULL, cnp.NPY_DOUBLE, first, second)
+        table = merged_as(<double*>NULL, first, second)
         if all_in_range(table.data, len(table), 1):
             return table
-    return merged_as(<long_double*>NULL, cnp.NPY_LONGDOUBLE, first, second)
+    return as_objects(merged_as(<extended*>NULL, first, second), MOMENT_FIELDS)
 
 
 cdef void fill_summary(Number* summary, Moments[Number]* m, Py_ssize_t columns) noexcept:
@@ -307,14 +329,14 @@ cdef void fill_summary(Number* summary, Moments[Number]* m, Py_ssize_t columns) 
 
 def summarise(cnp.ndarray table not None):
     """By column, the mean squared error, the residual's variance, and the truth's variance and
-    mean. They keep the table's float type."""
-    cdef int dtype = cnp.NPY_LONGDOUBLE if is_wide(table) else cnp.NPY_DOUBLE
-    table = packed(table, dtype)
+    mean. They keep the table's type of number."""
     cdef Py_ssize_t columns = len(table)
-    cdef void* m = moments_in(table, columns)
-    cdef cnp.ndarray summary = zeros(4, columns, dtype)
+    cdef cnp.ndarray summary
     if is_wide(table):
-        fill_summary(<long_double*>summary.data, <Moments[long_double]*>m, columns)
-        return summary
-    fill_summary(<double*>summary.data, <Moments[double]*>m, columns)
+        table = readable(<extended*>NULL, table, columns)
+        summary = empty(4 * columns * sizeof(extended), cnp.NPY_BYTE)
+        fill_summary(<extended*>summary.data, <Moments[extended]*>table.data, columns)
+        return as_objects(summary, columns).tolist()
+    table, summary = readable(<double*>NULL, table, columns), zeros(4, columns, cnp.NPY_DOUBLE)
+    fill_summary(<double*>summary.data, <Moments[double]*>table.data, columns)
     return cnp.PyArray_ToList(summary) if columns <= MOST_LISTED else summary

@@ -1,22 +1,21 @@
-# Means and variances that can be merged: in doubles, or in long doubles where those lose range.
+# Means and variances that can be merged: in doubles, or extended where those lose range.
 
 from libc.float cimport DBL_MIN
-from libc.math cimport INFINITY, fabs, fabsl
+from libc.math cimport INFINITY, fabs
 from libc.string cimport memset
 
 from fastloss._kernels.metrics.registers cimport filled, load_or, weights_at
 from fastloss._kernels.metrics.regression.tiles cimport Chunk
 from fastloss._kernels.simd cimport *
-
-ctypedef long double long_double
+from fastloss._kernels.simd.extended cimport absolute
 
 ctypedef fused Number:
     double
-    long_double
+    extended
 
 ctypedef fused Numbers:
     double
-    long_double
+    extended
     f64
 
 # Weighted sums of x - pivot and of its square. With the pivot close to the mean nothing cancels,
@@ -42,7 +41,7 @@ cdef inline Number size_of(Number x) noexcept nogil:
     if Number is double:
         return fabs(x)
     else:
-        return fabsl(x)
+        return absolute(x)
 
 
 cdef inline Numbers mean_of(Numbers weight, Spread[Numbers]* spread) noexcept nogil:
@@ -210,13 +209,13 @@ cdef inline void add_moments(Chunk c, Moments[double]* total) noexcept nogil:
         move_pivot(total.weight, &total.residual, mean_of(total.weight, &total.residual))
 
 
-cdef inline void add_moments_widely(Chunk c, Moments[long_double]* total) noexcept nogil:
+cdef inline void add_moments_widely(Chunk c, Moments[extended]* total) noexcept nogil:
     """Each sample is a constant of its own, and is merged as one."""
-    cdef Moments[long_double] one
+    cdef Moments[extended] one
     cdef Py_ssize_t i
     memset(&one, 0, sizeof(one))
     for i in range(c.n):
         one.weight = c.weights[i] if c.weights else 1
-        one.truth.pivot, one.residual.pivot = c.truth[i], <long double>c.pred[i] - c.truth[i]
+        one.truth.pivot, one.residual.pivot = c.truth[i], <extended>c.pred[i] - c.truth[i]
         one.squared_error = one.weight * one.residual.pivot * one.residual.pivot
-        merge_moments(<long_double*>NULL, total, &one)
+        merge_moments(<extended*>NULL, total, &one)

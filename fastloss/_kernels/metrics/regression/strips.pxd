@@ -2,7 +2,7 @@
 # lane holds a column.
 
 cimport numpy as cnp
-from libc.math cimport INFINITY, fabs, fabsl
+from libc.math cimport INFINITY, fabs
 from libc.string cimport memset
 
 from fastloss._kernels.arrays.vectors cimport TASK, empty, pieces, run_tasks_on, zeros
@@ -51,7 +51,7 @@ cdef inline bint compute_errors(const Strips* job, Strip strip, double* errors) 
     block.at[<int>VALUES], block.count = errors, job.pair.rows * STRIP
     block.precision, block.order, block.scale = DOUBLE, VALUE, 1
     job.errors.kernel(job.errors.parameters, &block)
-    return fabsl(block.total) < INFINITY
+    return fabs(block.total) < INFINITY
 
 
 cdef inline bint strip_means(
