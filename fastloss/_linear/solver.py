@@ -16,6 +16,7 @@ KINKED_FACTOR = 1e4  # On `tol`: smoothing's error falls only as fast as the wid
 _SAMPLE_SHARE = 12
 _SAMPLE_STEPS = 25
 _NARROWING = 0.3
+_DIRECT_STEPS, _LIGHTENING = 100, 0.1
 _EXCESS_SHARE = 0.05  # How much finer than its smoothing a stage is solved.
 
 
@@ -66,6 +67,8 @@ def minimise(problem: Problem, x0: Vector | None, tol: float, max_iter: int) -> 
 
     if not problem.spec.smooth or (problem.spec.convex and measured.curved_range < 0.05):
         outcome = _fit_kinked(problem, x0, goal, tol, max_iter)
+    elif _may_zigzag(problem):
+        outcome = _fit_along_penalties(problem, x0, goal, max_iter)
     else:
         outcome = _fit_smooth(problem, x0, goal, max_iter)
     if outcome.ending is Ending.NOT_FINITE and isinstance(data, Samples):
@@ -94,6 +97,36 @@ def _fit_smooth(problem: Problem, x0: Vector | None, goal: Goal, most_steps: int
     if working_sets.suits(problem):
         return working_sets.fit(problem, x, goal, most_steps)
     return descend(problem, x, goal, most_steps)
+
+
+def _may_zigzag(problem: Problem) -> bool:
+    """Whether only the penalty may hold rows that the loss lets go, as a squared hinge does."""
+    plain = not (problem.units.quadratic or problem.units.linked.any()) and problem.l1 is None
+    small = problem.size <= MOST_DENSE_PARAMETERS
+    return plain and small and problem.spec.convex and bool(problem.l2.any())
+
+
+def _fit_along_penalties(
+    problem: Problem, x0: Vector | None, goal: Goal, most_steps: int
+) -> Outcome:
+    """If a direct fit is slow, come down from a heavy L2 penalty.
+
+    Under a light one, each step ends where one more row meets the edge of its flat part. Along
+    the path of minima, few rows change sides from one penalty to the next.
+    """
+    outcome = _fit_smooth(problem, x0, goal, min(most_steps, _DIRECT_STEPS))
+    if outcome.ending not in (Ending.STALLED, Ending.OUT_OF_STEPS) or outcome.steps >= most_steps:
+        return outcome
+    x, steps = outcome.x, outcome.steps
+    factor = min(problem.units.value / np.dot(problem.l2 * x, x), 1e30)
+    while True:
+        stage = problem.on(problem.data)
+        stage.l2 = problem.l2 * max(factor, 1)
+        outcome = _fit_smooth(stage, x, goal, most_steps - steps)
+        x, steps = outcome.x, steps + outcome.steps
+        if not factor > 1:
+            return outcome._replace(steps=steps)
+        factor *= _LIGHTENING
 
 
 def _sample_rows(problem: Problem) -> int:

@@ -222,6 +222,16 @@ def test_rows_on_the_edge_of_a_squared_hinge(seed):
     assert result.converged and result.value < 1e-8
 
 
+@pytest.mark.parametrize("shape", [(150, 200), (100, 110)])
+def test_a_squared_hinge_under_a_light_penalty_finds_the_widest_margin(shape):
+    """There the loss is next to nothing, so the least value is in proportion to the penalty."""
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=shape) * np.logspace(-2, 3, shape[1]), rng.integers(0, 2, shape[0])
+    heavier, lighter = (minimum(fastloss.SquaredHinge(), X, y, l2=l2) for l2 in (1e-5, 1e-7))
+    assert lighter.value == approx(heavier.value / 100, rel=1e-3)
+    assert max(heavier.n_iter, lighter.n_iter) < 300
+
+
 def test_a_penalty_that_is_nothing_beside_a_column_of_times():
     X, Z, _, rng = unscaled(1000, 3)
     X[:, 2] = 1.7e9 + 1e5 * Z[:, 2]
