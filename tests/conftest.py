@@ -1,7 +1,14 @@
+import os
+
 import pytest
 
 import fastloss
 from fastloss._core import runtime
+
+# pytest-xdist's workers inherit these. They share the cores, so an idle thread of PyTorch, a
+# booster or OpenBLAS that spun would keep the one that it waits for from running.
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
 
 
 @pytest.fixture(autouse=True)

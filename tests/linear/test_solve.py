@@ -246,7 +246,7 @@ def test_elastic_net_has_the_zeros_of_scikit_learn(shape, form):
 
 
 @pytest.mark.parametrize("shape", [(300, 10), (80, 400)])
-@pytest.mark.parametrize(("loss", "targets"), [SMOOTH[i] for i in (0, 1, 3, 6, 12)], ids=repr)
+@pytest.mark.parametrize(("loss", "targets"), [SMOOTH[i] for i in (0, 1, 3, 6, 12)])
 def test_lasso(loss, targets, shape):
     X, *latent = unscaled(*shape)
     X[:, 5] = X[:, 4]
