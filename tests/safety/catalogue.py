@@ -10,7 +10,7 @@ from catalogue_defined import defined_calls
 from catalogue_families import ctc_calls, distance_calls
 from catalogue_linear import dense_calls, fit_calls, sparse_calls
 from catalogue_metrics import label_calls, regression_calls, score_calls
-from problems import ALL_VARIANTS, PLAIN, has_hessian
+from problems import ALL_PLAIN, ALL_VARIANTS, PLAIN, has_hessian, is_separable
 
 import fastloss
 from fastloss import special
@@ -64,6 +64,14 @@ def loss_calls(variant, n, classes, dtype):
         yield loss.hessp, args[0], columns, np.cos(columns)
 
 
+def inseparable_calls(n, classes, dtype):
+    for each in ALL_PLAIN:
+        if not is_separable(each.loss):
+            # Few pairs for InfoNCE: in a large product, OpenBLAS exits if an allocation fails.
+            rows = min(n, 50) if each.loss.name == "info_nce" else n
+            yield from loss_calls(each, rows, classes, dtype)
+
+
 def quantile_calls(n, classes, dtype):
     table = np.random.default_rng(n).normal(size=(n, classes + 1)).astype(dtype)
     loss = fastloss.Pinball(quantile=np.linspace(0.1, 0.9, classes))
@@ -102,8 +110,13 @@ def special_calls(n, classes, dtype):
         yield lambda a, b, axis=axis: special.logsumexp(a, axis, b, return_sign=True), x, x * x
 
 
-LOSSES = [Family(str(v), partial(loss_calls, v), v.loss.rows) for v in ALL_VARIANTS]
+LOSSES = [
+    Family(str(v), partial(loss_calls, v), v.loss.rows)
+    for v in ALL_VARIANTS
+    if is_separable(v.loss)
+]
 OTHERS = [
+    Family("inseparable", inseparable_calls),
     Family("several quantiles", quantile_calls),
     Family("special", special_calls),
     Family("constants", constant_calls),

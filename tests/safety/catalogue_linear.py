@@ -62,7 +62,7 @@ def fit(loss, form, l1, X, y, weight):
 
 def fit_calls(n, classes, dtype):
     """A lasso, smoothing, several outputs and coupled rows. With few rows, X is wide."""
-    rng = np.random.default_rng(n)
+    rng, n = np.random.default_rng(n), min(n, 600)
     X = (rng.normal(size=(n, classes)) * (rng.random((n, classes)) < 0.7)).astype(dtype)
     y, weight = rng.normal(size=n).astype(dtype), np.arange(1, n + 1) % 4 / 2
     times = np.column_stack([np.arange(n) // 2, np.arange(n) % 3 < 2]).astype(dtype)

@@ -23,8 +23,6 @@ def set_earlier_objects_aside():
     """Or each census would walk all that other tests left, and count their garbage as freed."""
     gc.collect()
     gc.freeze()
-    yield
-    gc.unfreeze()
 
 
 def bytes_from_malloc():
