@@ -86,7 +86,7 @@ def gnu_flags(isa: str | None) -> tuple[list[str], list[str]]:
         "-Wno-uninitialized",  # GCC 12 warns inside its own AVX-512 header.
         "-Wno-maybe-uninitialized",
         "-Wno-unused-function",  # Cython writes out specialisations that nothing calls.
-        "-Wno-unknown-warning-option",  # Clang has no such warning.
+        "-Wno-unknown-warning-option",  # Each compiler lacks some of these.
         "-fno-math-errno",
         "-fno-trapping-math",
         # Only the fused multiply-adds that the formulas spell out: compensated sums need that.
@@ -103,7 +103,8 @@ def gnu_flags(isa: str | None) -> tuple[list[str], list[str]]:
         link_flags.append(f"-Wl,--version-script={KERNELS / 'runtime/exports.map'}")
     if TARGET.startswith(("win", "mingw")):
         # MinGW's GCC spills AVX registers as if Windows aligned the stack for them.
-        flags += ["-DMS_WIN64", "-mxsave", "-Wa,-mbig-obj,-muse-unaligned-vector-move"]
+        flags += ["-Wa,-mbig-obj,-muse-unaligned-vector-move"]
+        flags += ["-DMS_WIN64", "-D_USE_MATH_DEFINES", "-mxsave"]
         link_flags.append("-static")  # Python does not look on the PATH for MinGW's libraries.
     return flags, link_flags
 

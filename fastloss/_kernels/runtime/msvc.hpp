@@ -5,5 +5,7 @@
 // package may have loaded.
 #define _DISABLE_CONSTEXPR_MUTEX_CONSTRUCTOR
 
+#define _USE_MATH_DEFINES  // For M_LN2 and its kin.
+
 // Before Visual Studio 2022, /fp:precise fuses multiply-adds, which breaks compensated sums.
 #pragma fp_contract(off)
