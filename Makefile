@@ -5,7 +5,10 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 SOURCES := setup.py $(wildcard fastloss/_kernels/losses/*.py) \
 	$(shell find fastloss/_kernels -name '*.pyx' -o -name '*.px[di]' -o -name '*.hpp')
-CHECKS := $(addprefix check-,workflow install pythons emulated clang sanitizers fuzz huge)
+CYTHONIZED := build/generated/.done
+# The longest first, so that parallel jobs end together.
+CHECKS := $(addprefix check-,sanitizers emulated windows pythons clang fuzz macos install huge \
+	migration workflow)
 
 .PHONY: build demo generated bench bench-quick accuracy test lint clean dist check-all $(CHECKS)
 
@@ -44,23 +47,21 @@ lint: build $(VENV)/.extra-lint $(VENV)/.extra-test
 dist: $(VENV)/.extra-dist
 	VENV=$(VENV) checks/dist.sh
 
-# The slow checks of docs/guarantees.md.
-check-all: $(CHECKS)
+# The slow checks of docs/guarantees.md, for `make -j2 check-all`. `dist` times a build, so it runs
+# alone, and pip must not run twice at once.
+check-all:
+	$(MAKE) -j1 $(VENV)/.extra-test $(VENV)/.extra-migration $(VENV)/.extra-dist $(CYTHONIZED) dist
+	$(MAKE) --keep-going --output-sync=target --old-file=dist $(CHECKS)
 
-check-install check-pythons check-emulated: check-%: dist $(VENV)/.build-tools
-	VENV=$(VENV) checks/$*.sh
-
-check-clang check-sanitizers: check-%: build $(VENV)/.extra-test
+$(CHECKS): check-%:
 	VENV=$(VENV) checks/$*.sh $(ARGS)
 
+# Some try the release wheel, and some compile Cython's output in their own way.
+$(addprefix check-,emulated fuzz huge install migration pythons): dist
+$(addprefix check-,clang emulated macos sanitizers windows): $(CYTHONIZED)
+$(addprefix check-,clang fuzz huge migration sanitizers): $(VENV)/.extra-test
+check-migration: $(VENV)/.extra-migration
 check-workflow: $(VENV)/.extra-dist
-	VENV=$(VENV) checks/workflow.sh
-
-check-fuzz: build $(VENV)/.extra-test
-	FUZZ_FACTOR=10 $(BIN)/python -m pytest -q tests/safety/test_fuzz_*.py
-
-check-huge: build $(VENV)/.extra-test
-	$(BIN)/python -m pytest -q -m huge tests/safety
 
 clean:
 	rm -rf build dist wheelhouse *.egg-info $(VENV)/.built
@@ -85,4 +86,9 @@ $(VENV)/.built: $(SOURCES) $(VENV)/.build-tools
 	$(BIN)/python setup.py --quiet build_ext --inplace
 	$(BIN)/python -c 'import pathlib, site; \
 		pathlib.Path(site.getsitepackages()[0], "fastloss.pth").write_text("$(CURDIR)")'
+	touch $@
+
+# setup.py runs Cython before any command, so builds that run side by side find that done.
+$(CYTHONIZED): $(SOURCES) $(VENV)/.build-tools
+	$(BIN)/python setup.py --quiet --version
 	touch $@

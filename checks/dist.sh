@@ -5,10 +5,10 @@ source checks/common.sh
 announce "sdist and wheel"
 rm -rf dist "$WORK/unrepaired"
 TIMEFORMAT='%0R %0U %0S'
-{ time CCACHE_DISABLE=1 env -u CYTHON_CACHE_DIR -u FASTLOSS_BUILD_ISAS -u FASTLOSS_BUILD_FLAGS \
+{ time CCACHE_DISABLE=1 env -u CC -u CXX -u CYTHON_CACHE_DIR -u FASTLOSS_BUILD_ISAS -u FASTLOSS_BUILD_FLAGS \
     "$DEV_PYTHON" -m build --outdir "$WORK/unrepaired" >"$WORK/dist.log" 2>&1; } 2>"$WORK/dist.time" ||
     { tail -40 "$WORK/dist.log"; exit 1; }
-PATH=$(dirname "$DEV_PYTHON"):$PATH auditwheel repair --strip -w dist "$WORK"/unrepaired/*.whl
+PATH=$(dirname "$DEV_PYTHON"):$PATH auditwheel repair --strip -z 9 -w dist "$WORK"/unrepaired/*.whl
 mv "$WORK"/unrepaired/*.tar.gz dist
 
 read -r wall user system <"$WORK/dist.time"

@@ -19,19 +19,19 @@ emulate() {
 
 x86() {
     # NumPy on the reference BLAS, so that an illegal instruction can only be one of ours.
-    conda_forge x86 "python=$DEV_VERSION" numpy scipy "libblas=*=*netlib" pytest hypothesis
-    rm -rf "$WORK/wheel" && "$DEV_PYTHON" -m zipfile --extract dist/*.whl "$WORK/wheel"
+    conda_forge x86 "python=$DEV_VERSION" numpy scipy "libblas=*=*netlib" hypothesis mpmath pytest
+    unpack_wheel x86
     X86_PYTHON=$WORK/envs/x86/bin/python
 
     announce "Nehalem: no AVX"
-    PYTHONPATH=$WORK/wheel emulate baseline qemu-x86_64 -cpu Nehalem "$X86_PYTHON"
+    PYTHONPATH=$WORK/x86/lib emulate baseline qemu-x86_64 -cpu Nehalem "$X86_PYTHON"
 
     announce "Haswell: AVX2, no AVX-512"
     HASWELL=Haswell-noTSX,-pcid,-x2apic,-tsc-deadline,-invpcid # Less what only a kernel would use.
-    PYTHONPATH=$WORK/wheel emulate avx2 qemu-x86_64 -cpu "$HASWELL" "$X86_PYTHON"
+    PYTHONPATH=$WORK/x86/lib emulate avx2 qemu-x86_64 -cpu "$HASWELL" "$X86_PYTHON"
 
     announce "Haswell, where the operating system does not save AVX registers"
-    PYTHONPATH=$WORK/wheel qemu-x86_64 -cpu "$HASWELL,-xsave" "$X86_PYTHON" \
+    PYTHONPATH=$WORK/x86/lib qemu-x86_64 -cpu "$HASWELL,-xsave" "$X86_PYTHON" \
         -c 'import fastloss; fastloss.show_config()' | grep "set *baseline "
 }
 
@@ -41,15 +41,12 @@ arm() {
     TESTS+=(tests/safety/test_guard_pages.py::test_tails_stay_inside)
     conda_forge arm --platform linux-aarch64 "python=$DEV_VERSION"
     ARM=$WORK/envs/arm
-    "$DEV_PYTHON" -m pip install --quiet --upgrade --target "$ARM/packages" \
-        --platform manylinux_2_28_aarch64 --platform manylinux2014_aarch64 --only-binary :all: \
-        numpy scipy pytest hypothesis
-    CROSS=aarch64-linux-gnu-g++
+    pip_into "$ARM/packages" --platform manylinux_2_28_aarch64 --platform manylinux2014_aarch64 \
+        numpy "${TEST_TOOLS[@]}"
     _PYTHON_HOST_PLATFORM=linux-aarch64 \
         SETUPTOOLS_EXT_SUFFIX=".cpython-${DEV_VERSION/./}-aarch64-linux-gnu.so" \
-        CC=$CROSS CXX=$CROSS LDSHARED="$CROSS -shared" LDCXXSHARED="$CROSS -shared" \
         CXXFLAGS="-DNDEBUG -I$ARM/include/python$DEV_VERSION -I$ARM/packages/numpy/_core/include" \
-        build_variant arm
+        build_variant arm "${CCACHE}aarch64-linux-gnu-g++"
     aarch64-linux-gnu-objdump -dC "$WORK"/arm/lib/fastloss/_kernels/**/*.so >"$WORK/arm/code.txt"
     if grep -m3 -P '\tbl\t.*xsimd::kernel::(wrap|bitwise_cast|detail::bitwise)' "$WORK/arm/code.txt"; then
         echo "NEON intrinsics were compiled as calls"

@@ -1,9 +1,9 @@
 #!/usr/bin/env bash
-# Installs as a user would, outside the checkout, and runs the README's example with no compiler.
+# Installs as a user would, and runs the README's example with no compiler.
 source checks/common.sh
 
-place=$(mktemp -d)
-trap 'rm -rf "$place"' EXIT
+place=$WORK/install
+rm -rf "$place" && mkdir "$place"
 awk '/^```python$/ { inside = 1; next } inside && /^```$/ { exit } inside' README.md >"$place/example.py"
 grep -q fastloss "$place/example.py"
 cd "$place"

@@ -17,10 +17,10 @@ IMPORT_LIMIT_MS = 20
 
 
 def import_milliseconds() -> float:
-    """What `import fastloss` adds to `import numpy`, in CPU time so that load does not count."""
+    """What `import fastloss` and a first call add to NumPy's import, in CPU time."""
     script = (
         "import numpy, time; start = time.thread_time(); import fastloss; "
-        "print(time.thread_time() - start)"
+        "fastloss.mse(0.0, 1.0); print(time.thread_time() - start)"
     )
     runs = [subprocess.check_output([sys.executable, "-c", script]) for _ in range(11)]
     return 1000 * statistics.median(map(float, runs))
@@ -39,5 +39,5 @@ assert {"LICENSE", "xsimd.txt", "py.typed", "kernel.pyi"} <= files
 if "--release" in sys.argv:
     assert runtime.supported_isas() == cpu.supported_isas()
     added = import_milliseconds()
-    print(f"import fastloss: {added:.1f} ms more than NumPy")
+    print(f"import fastloss, and a first call: {added:.1f} ms more than NumPy")
     assert added < IMPORT_LIMIT_MS

@@ -3,12 +3,11 @@
 source checks/common.sh
 
 TESTS=(tests/losses/test_limits.py tests/calls/test_errors.py tests/safety/test_{guard_pages,processes,runtime}.py)
-TEST_TOOLS=(hypothesis joblib pytest scipy threadpoolctl)
 
 # fresh_venv NAME PYTHON REQUIREMENT...
 fresh_venv() {
-    "$2" -m venv --clear "$WORK/venvs/$1"
-    "$WORK/venvs/$1/bin/python" -m pip install --quiet --no-compile "${@:3}"
+    "$2" -m venv --clear --without-pip "$WORK/venvs/$1"
+    "$DEV_PYTHON" -m pip --python "$WORK/venvs/$1/bin/python" install --quiet --no-compile "${@:3}"
 }
 
 test_on() {
@@ -24,7 +23,7 @@ test_on oldest tests/calls/test_{arrays,conventions}.py tests/safety/test_fuzz_a
 declare -A PYTHONS=(
     [3.12]=python=3.12 [3.13]=python=3.13 [newest]="python>=3.14" [free-threaded]=python-freethreading
 )
-read -ra names <<<"${ONLY:-free-threaded newest 3.13 3.12}"
+read -ra names <<<"${ONLY:-3.12 3.13 newest free-threaded}"
 
 # Every environment exists before the first build, so that Cython's output serves them all.
 "$DEV_PYTHON" - >"$WORK/build-requirements.txt" <<'PYTHON'
@@ -43,9 +42,11 @@ tar -xf dist/*.tar.gz -C "$WORK/sdist" --strip-components 1
 
 for name in "${names[@]}"; do
     announce "Python $name"
-    [[ $name != 3.12 ]] || rm -rf "$WORK/sdist/build" # Code generated for a newer NumPy won't do.
+    # Cython's output for the oldest NumPy serves the rest, but each Python must be able to run it.
+    touch "$WORK"/sdist/fastloss/_kernels/runtime/*.pyx
     # What differs between Pythons is the same for every instruction set.
-    CC=gcc CXX=g++ FASTLOSS_BUILD_ISAS=baseline FASTLOSS_BUILD_FLAGS=-O0 \
-        "$WORK/venvs/$name/bin/python" -m pip install --quiet --no-build-isolation "$WORK/sdist"
+    CC=${CCACHE}gcc CXX=${CCACHE}g++ FASTLOSS_BUILD_ISAS=baseline FASTLOSS_BUILD_FLAGS=-O0 \
+        "$DEV_PYTHON" -m pip --python "$WORK/venvs/$name/bin/python" install --quiet \
+        --no-build-isolation "$WORK/sdist"
     test_on "$name"
 done

@@ -1,7 +1,6 @@
 #!/usr/bin/env bash
 # The tests under AddressSanitizer and UndefinedBehaviorSanitizer; the pool under ThreadSanitizer.
 source checks/common.sh
-export CC=gcc CXX=g++
 
 TESTS=(
     tests/safety "${ORACLE_TESTS[@]}" tests/calls/test_{arrays,columns,conventions,errors,outputs}.py
@@ -19,11 +18,12 @@ TSAN_OPTIONS=halt_on_error=1 "$WORK/pool_stress"
 
 announce "AddressSanitizer and UndefinedBehaviorSanitizer"
 # The widest registers reach furthest; the baseline's tails are plain loads, which ASan can see.
-isas=$(PYTHONPATH=$ROOT "$DEV_PYTHON" -c \
-    'from fastloss._kernels.runtime import cpu; print(*{"baseline", cpu.supported_isas()[-1]}, sep=",")')
+isas=baseline,avx2
+if grep -q avx512vl /proc/cpuinfo; then isas=baseline,avx512; fi
 # Without inlining, the build takes minutes less.
 FASTLOSS_BUILD_ISAS=$isas FASTLOSS_BUILD_FLAGS="-Og -fno-inline -g1 -UNDEBUG -fno-wrapv \
-    -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all" build_variant asan
+    -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all" \
+    build_variant asan "${CCACHE}g++"
 # Python never frees everything, so leaks are left to tests/safety/test_leaks.py.
 LD_PRELOAD=$(runtime asan) PYTHONPATH=$WORK/asan/lib \
     ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1:malloc_context_size=0 \

@@ -6,7 +6,7 @@ announce "workflow and cibuildwheel configuration"
 conda_forge linters actionlint shellcheck
 export PATH=$WORK/envs/linters/bin:$PATH
 actionlint .github/workflows/*.yml
-shellcheck --external-sources checks/*.sh .ci/run
+shellcheck --external-sources checks/**/*.sh .ci/run
 
 for target in linux:x86_64 linux:aarch64 macos:x86_64 macos:arm64 windows:AMD64; do
     "$DEV_PYTHON" -m cibuildwheel --print-build-identifiers \
