@@ -7,7 +7,6 @@
 
 #include <algorithm>
 #include <atomic>
-#include <cfenv>
 #include <chrono>
 #include <condition_variable>
 #include <cstddef>
@@ -43,7 +42,19 @@ inline void relax() {
 
 // A thread's rounding and flush-to-zero settings. Workers adopt the caller's, or else a result
 // would depend on which thread took which task.
-#if defined(__x86_64__) || defined(_M_X64)
+#if defined(__x86_64__) && defined(__GNUC__)
+// With the x87's precision too: MinGW's exp and log use it, and its threads start with another.
+inline std::uint64_t float_mode() {
+  std::uint16_t x87;
+  __asm__ volatile("fnstcw %0" : "=m"(x87));
+  return std::uint64_t(x87) << 32 | (_mm_getcsr() & ~0x3fu);
+}
+inline void set_float_mode(std::uint64_t mode) {
+  const std::uint16_t x87 = std::uint16_t(mode >> 32);
+  __asm__ volatile("fldcw %0" : : "m"(x87));
+  _mm_setcsr(unsigned(mode));
+}
+#elif defined(_M_X64)
 inline std::uint64_t float_mode() { return _mm_getcsr() & ~0x3fu; }
 inline void set_float_mode(std::uint64_t mode) { _mm_setcsr(unsigned(mode)); }
 #elif defined(__aarch64__)
@@ -126,9 +137,7 @@ class Pool {
     const int thread = std::this_thread::get_id() == members.caller ? 0 : ++members.arrived;
     if (thread >= members.threads) return;
     const std::uint64_t mode = float_mode();
-    const int rounding = std::fegetround();
     members.pool->work(thread, members.threads);
-    std::fesetround(rounding);
     set_float_mode(mode);
   }
 
@@ -136,7 +145,6 @@ class Pool {
     task_ = task;
     context_ = context;
     float_mode_ = float_mode();
-    rounding_ = std::fegetround();
     finished_.store(0, std::memory_order_relaxed);
     const std::uint64_t tasks = count, shares = threads;
     for (std::uint64_t share = 0; share < shares; ++share) {
@@ -167,10 +175,7 @@ class Pool {
       for (Range range; (range = Range::of(word)).open_to(thread);) {
         const std::uint64_t claimed = turn == 0 ? range.first++ : --range.end;
         if (!share.compare_exchange_weak(word, range.packed())) continue;
-        if (thread != 0 && float_mode() != float_mode_) {
-          std::fesetround(rounding_);  // x86 keeps long double's setting in another register.
-          set_float_mode(float_mode_);
-        }
+        if (thread != 0 && float_mode() != float_mode_) set_float_mode(float_mode_);
         task_(context_, std::ptrdiff_t(claimed), thread);
         if (thread != 0) finished_.fetch_add(1, std::memory_order_release);
         word = range.packed();
@@ -209,7 +214,6 @@ class Pool {
   Task task_ = nullptr;
   void* context_ = nullptr;
   std::uint64_t float_mode_ = 0;
-  int rounding_ = 0;
   alignas(64) std::atomic<std::ptrdiff_t> finished_{0};
   alignas(64) std::atomic<bool> busy_{false};
   std::atomic<int> sleepers_{0};
