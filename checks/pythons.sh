@@ -6,8 +6,8 @@ TESTS=(tests/losses/test_limits.py tests/calls/test_errors.py tests/safety/test_
 
 # fresh_venv NAME PYTHON REQUIREMENT...
 fresh_venv() {
-    "$2" -m venv --clear --without-pip "$WORK/venvs/$1"
-    "$DEV_PYTHON" -m pip --python "$WORK/venvs/$1/bin/python" install --quiet --no-compile "${@:3}"
+    "$2" -m venv --clear "$WORK/venvs/$1"
+    "$WORK/venvs/$1/bin/python" -m pip install --quiet --no-compile "${@:3}"
 }
 
 test_on() {
@@ -16,9 +16,6 @@ test_on() {
 }
 
 oldest=$(sed -n 's/^dependencies = \["numpy>=\([0-9.]*\)"\]$/\1/p' pyproject.toml)
-announce "NumPy $oldest"
-fresh_venv oldest "$DEV_PYTHON" dist/*.whl "numpy==$oldest" "${TEST_TOOLS[@]}"
-test_on oldest tests/calls/test_{arrays,conventions}.py tests/safety/test_fuzz_api.py
 
 declare -A PYTHONS=(
     [3.12]=python=3.12 [3.13]=python=3.13 [newest]="python>=3.14" [free-threaded]=python-freethreading
@@ -46,7 +43,11 @@ for name in "${names[@]}"; do
     touch "$WORK"/sdist/fastloss/_kernels/runtime/*.pyx
     # What differs between Pythons is the same for every instruction set.
     CC=${CCACHE}gcc CXX=${CCACHE}g++ FASTLOSS_BUILD_ISAS=baseline FASTLOSS_BUILD_FLAGS=-O0 \
-        "$DEV_PYTHON" -m pip --python "$WORK/venvs/$name/bin/python" install --quiet \
+        "$WORK/venvs/$name/bin/python" -m pip install --quiet \
         --no-build-isolation "$WORK/sdist"
     test_on "$name"
 done
+
+announce "NumPy $oldest"
+fresh_venv oldest "$DEV_PYTHON" dist/*.whl "numpy==$oldest" "${TEST_TOOLS[@]}"
+test_on oldest tests/calls/test_{arrays,conventions}.py tests/safety/test_fuzz_api.py
