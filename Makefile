@@ -18,7 +18,7 @@ demo: build $(VENV)/.extra-demo
 	$(BIN)/python examples/demo.py
 
 test: build $(VENV)/.extra-test
-	$(BIN)/python -m pytest $(ARGS)
+	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist loadfile $(ARGS)
 
 bench: build $(VENV)/.extra-bench
 	rm -rf .benchmarks

@@ -20,6 +20,7 @@ CCACHE=
 ORACLE_TESTS=(tests/losses/test_losses.py tests/losses/test_limits.py)
 KERNEL_TESTS=(
     "${ORACLE_TESTS[@]}" tests/losses/test_{corners,curvature,distillation,hard_blocks,hard_rows,special}.py
+    tests/losses/test_{large_factors,row_lengths}.py
     tests/families tests/coupled/test_{cox,dice,ranking_losses}.py tests/likelihoods/test_distributions.py
     tests/metrics/test_kernels.py
 )
