@@ -24,6 +24,22 @@ class FirstOrderLoss(BaseLoss):
         raise TypeError(f"{type(self).__name__} has no best constant")
 
 
+class SeparableLoss(FirstOrderLoss):
+    """Each sample has a loss of its own, so batches add up."""
+
+    def _totals(self, *arrays: Any, **options: Any) -> tuple[Any, Any, int]:
+        """As `protocol.totals`, of the arguments of a call."""
+        raise NotImplementedError
+
+
+def batch_totals(loss: SeparableLoss, arrays: tuple, **options: Any) -> tuple[Any, Any, int]:
+    names = ("y_true", "y_pred") if loss.spec.truths else loss.spec.predictions
+    given = [array for array in arrays if array is not None]
+    if len(given) != len(names):
+        raise TypeError(f"{type(loss).__name__} takes the arrays {', '.join(names)}")
+    return loss._totals(*given, **options)
+
+
 def plain_array(data: Any, name: str) -> NDArray[Any]:
     """`as_array`, without its microseconds for an array that is one of numbers already."""
     return data if type(data) is np.ndarray and data.dtype.kind in "fiub" else as_array(data, name)

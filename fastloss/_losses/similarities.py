@@ -122,7 +122,8 @@ def _share_exponentials(
         block = buffer[piece] if keeps else buffer[: piece.stop - piece.start]
         matched = diagonal(np.matmul(queries[piece], keys.T, out=block), piece)
         own[piece], matched[:] = matched, -np.inf
-        return block, *kernel.exponentiate(block, shift)
+        by_row, by_column = kernel.exponentiate(block, shift)
+        return block, by_row, by_column
 
     for piece in pieces:
         _, others[0, piece], parts = exponentials(piece)

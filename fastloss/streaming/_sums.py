@@ -9,6 +9,7 @@ from fastloss._core.runtime import kernels
 from fastloss._kernels.metrics.labels.counting import add_table
 from fastloss._losses import protocol
 from fastloss._losses.base import BaseLoss
+from fastloss._losses.own_call import SeparableLoss, batch_totals
 from fastloss.metrics._calibration import curve_of_bins, error_of_bins, read_confidences
 from fastloss.metrics._callables import row_count
 from fastloss.metrics._checks import Floats, Score, check_pos_label, check_whole
@@ -30,7 +31,7 @@ class LossMean(Accumulator):
     """The mean of a loss such as `fastloss.Huber(delta=2.0)`, under that loss's conventions."""
 
     def __init__(self, loss: BaseLoss) -> None:
-        protocol.checked_spec(loss)
+        protocol.checked_spec(loss, any_call=isinstance(loss, SeparableLoss))
         self.loss = loss
         self._total = self._mass = protocol.Extended(0.0)
 
@@ -41,17 +42,26 @@ class LossMean(Accumulator):
         log_var: ArrayLike | None = None,
         *,
         sample_weight: ArrayLike | None = None,
+        **lengths: ArrayLike,
     ) -> Self:
-        """Take the arrays that the loss takes: only one if it has no truth. A loss with two
-        columns of predictions, such as `GaussianNLL`, also takes them as two arrays."""
-        spec = self.loss.spec
-        if (y_pred is None) == bool(spec.truths) or (
+        """Take the arrays that the loss takes: only one if it has no truth, and three for
+        `Triplet`. A loss with two columns of predictions, such as `GaussianNLL`, also takes them as
+        two arrays. `CTC` takes its `input_lengths` and `target_lengths`."""
+        loss, spec = self.loss, self.loss.spec
+        if isinstance(loss, SeparableLoss):
+            total, mass, n_samples = batch_totals(
+                loss, (y_true, y_pred, log_var), sample_weight=sample_weight, **lengths
+            )
+        elif lengths:
+            raise TypeError(f"{type(loss).__name__} takes no {next(iter(lengths))}")
+        elif (y_pred is None) == bool(spec.truths) or (
             log_var is not None and len(spec.predictions) != 2
         ):
-            raise TypeError(f"{type(self.loss).__name__} takes {1 + bool(spec.truths)} array(s)")
-        pred: Any = y_pred if log_var is None else protocol.Separate((y_pred, log_var))
-        truth, pred = (y_true, pred) if spec.truths else (None, y_true)
-        total, mass, n_samples = protocol.totals(self.loss, truth, pred, sample_weight)
+            raise TypeError(f"{type(loss).__name__} takes {1 + bool(spec.truths)} array(s)")
+        else:
+            pred: Any = y_pred if log_var is None else protocol.Separate((y_pred, log_var))
+            truth, pred = (y_true, pred) if spec.truths else (None, y_true)
+            total, mass, n_samples = protocol.totals(loss, truth, pred, sample_weight)
         self._add(total, mass)
         self.n_samples += n_samples
         return self

@@ -7,6 +7,7 @@ from coupled_problems import assert_close, check_first_order, check_second_order
 
 import fastloss
 from fastloss import cox_nll
+from fastloss._core.records import survival_table
 
 
 @pytest.mark.parametrize("offset", [0, 1000, -1e6, 1e300])
@@ -27,6 +28,13 @@ def test_records_of_a_time_and_an_event(fields):
     assert cox_nll(records, hidden) == cox_nll(np.ma.array(records, mask=hidden.mask), z)
     with pytest.raises(ValueError, match="an event that is boolean or named 'event'"):
         cox_nll(np.zeros(3, "f8,f8"), z[:3])
+
+
+def test_records_as_bounds_on_the_time():
+    records = np.array([(True, 2.0), (False, 3.0)], [("status", "?"), ("days", "f8")])
+    assert survival_table(fastloss.AFTNLL().spec, records).tolist() == [[2, 2], [3, np.inf]]
+    with pytest.raises(ValueError, match=r"y_true\[0\] has 2"):
+        survival_table(fastloss.AFTNLL().spec, np.array([(1, 2)], [("t", "f8"), ("event", "i1")]))
 
 
 def test_no_events():

@@ -231,5 +231,17 @@ def test_what_is_refused():
         ctc([[1], [1]], z, return_grad=True, out=z[::-1])
     with pytest.raises(TypeError, match="no second derivatives"):
         fastloss.CTC().bind([[1], [1]]).hessp(z, z)
-    with pytest.raises(TypeError, match="CTC is not a loss of one truth and one prediction"):
-        LossMean(fastloss.CTC())
+    with pytest.raises(TypeError, match="CTC"):
+        fastloss.LinearObjective(fastloss.CTC(), np.eye(2), [[1], [1]])
+
+
+def test_batches_of_different_lengths_add_up():
+    z = np.ma.array(np.random.default_rng(0).normal(size=(4, 6, 3)))
+    z[3] = np.ma.masked
+    y, frames, weights = [[1], [2, 1], [1, 1, 2], [2]], np.array([3, 4, 6, 5]), np.arange(1, 5)
+    mean = LossMean(fastloss.CTC())
+    mean.update(y[:2], z[:2, :4], input_lengths=frames[:2], sample_weight=weights[:2])
+    mean.update(y[2:], z[2:], input_lengths=frames[2:], sample_weight=weights[2:])
+    assert mean.mean() == pytest.approx(ctc(y, z, input_lengths=frames, sample_weight=weights))
+    with pytest.raises(TypeError, match="MSE takes no input_lengths"):
+        LossMean(fastloss.MSE()).update([1], [1], input_lengths=1)

@@ -380,3 +380,15 @@ def test_the_hinge_boosts_wine(library):
     model = module.Classifier(fastloss.MulticlassHinge(), n_estimators=30, n_jobs=1, **options)
     assert model.fit(X[::2], y[::2]).score(X[1::2], y[1::2]) > 0.88
     assert not hasattr(model, "predict_proba")
+
+
+def test_batches_of_triplets_add_up():
+    arrays, loss, weights = draw("triplet", 20, 5), build("triplet"), np.arange(20.0)
+    mean = LossMean(loss)
+    for rows in slice(7), slice(7, 7), slice(7, None):
+        mean.update(*(array[rows] for array in arrays), sample_weight=weights[rows])
+    assert mean.mean() == pytest.approx(loss(*arrays, sample_weight=weights), rel=1e-14)
+    with pytest.raises(TypeError, match="anchor, positive, negative"):
+        mean.update(*arrays[:2])
+    with pytest.raises(TypeError, match="InfoNCE"):
+        LossMean(build("nce"))

@@ -17,7 +17,7 @@ from fastloss._losses.families.transcripts import (
     lengths_under_mask,
     read_lengths,
 )
-from fastloss._losses.own_call import FirstOrderLoss, check_gradient_buffer, plain_array
+from fastloss._losses.own_call import SeparableLoss, check_gradient_buffer, plain_array
 from fastloss._losses.targets import frozen_copy
 from fastloss._losses.weighing import Weighing, filled
 
@@ -65,7 +65,7 @@ def ctc(
     return _evaluate(blank, y_true, y_pred, *lengths, sample_weight, reduction, return_grad, out)
 
 
-class CTC(FirstOrderLoss):
+class CTC(SeparableLoss):
     """`ctc` as an object. Its calls take the lengths, and it has no second derivatives."""
 
     blank: int
@@ -106,6 +106,18 @@ class CTC(FirstOrderLoss):
         """The loss and its gradient, which `upstream` multiplies."""
         arrays = y_true, y_pred, input_lengths, target_lengths, sample_weight
         return _evaluate(self.blank, *arrays, reduction, True, out, upstream)
+
+    def _totals(
+        self,
+        y_true: Any,
+        y_pred: Any,
+        *,
+        sample_weight: Any,
+        input_lengths: Any = None,
+        target_lengths: Any = None,
+    ) -> Any:
+        arrays = y_true, y_pred, input_lengths, target_lengths, sample_weight
+        return _evaluate(self.blank, *arrays, "sum", False, with_mass=True)
 
     def bind(
         self,
@@ -153,6 +165,7 @@ def _evaluate(
     return_grad: bool,
     out: Any = None,
     upstream: Any = None,
+    with_mass: bool = False,
 ) -> Any:
     scores = plain_array(y_pred, "y_pred")
     if scores.ndim != 3 or not scores.shape[2]:
@@ -200,6 +213,8 @@ def _evaluate(
         scores, labels, frames, targets, blank % classes, factors=factors, grad=grad
     )
     value = weighing.reduce(values, dtype)
+    if with_mass:
+        return float(value), weighing.mass, count
     return (value, grad) if return_grad else value
 
 

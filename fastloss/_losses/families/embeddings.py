@@ -11,7 +11,7 @@ from fastloss._kernels.driver.call import Separate
 from fastloss._kernels.driver.kernel import Kernel, kernel_for
 from fastloss._losses import parameters
 from fastloss._losses.base import Array, Loss, Reduction
-from fastloss._losses.own_call import FirstOrderLoss, check_gradient_buffer
+from fastloss._losses.own_call import FirstOrderLoss, SeparableLoss, check_gradient_buffer
 from fastloss._losses.similarities import Directions, pick_both_ways, pick_keys
 from fastloss._losses.targets import lined_up
 from fastloss._losses.weighing import Weighing
@@ -93,7 +93,7 @@ def triplet(
     return kernel.evaluate(None, arrays, sample_weight, reduction, return_grad, out)
 
 
-class Triplet(FirstOrderLoss):
+class Triplet(SeparableLoss):
     """`triplet` as an object. It has no second derivatives."""
 
     margin: float
@@ -130,6 +130,9 @@ class Triplet(FirstOrderLoss):
         """The loss and its three gradients, which `upstream` multiplies."""
         arrays = Separate((anchor, positive, negative))
         return self._kernel.evaluate(None, arrays, sample_weight, reduction, True, out, upstream)
+
+    def _totals(self, *arrays: Any, sample_weight: Any) -> Any:
+        return self._kernel.totals(None, Separate(arrays), sample_weight)
 
 
 def info_nce(
@@ -215,7 +218,7 @@ class InfoNCE(FirstOrderLoss):
         count = len(tables[0])
         skipped, further = None, np.ones(len(tables[1]) - count, bool)
         if is_masked := any(hasattr(table, "mask") for table in tables):
-            hidden = [np.ma.getmaskarray(table).any(axis=1) for table in tables]
+            hidden: Any = [np.ma.getmaskarray(table).any(axis=1) for table in tables]
             skipped, further = hidden[0] | hidden[1][:count], ~hidden[1][count:]
         weighing = Weighing(count, sample_weight, reduction, skipped)
         factors = weighing.factors(upstream) if return_grad else None
@@ -234,7 +237,7 @@ class InfoNCE(FirstOrderLoss):
         ]
         values = np.zeros(count)
         values[rows[0]], slopes = (pick_both_ways if self.symmetric else pick_keys)(
-            *sides, None if factors is None else factors[rows[0]]
+            sides[0], sides[1], None if factors is None else factors[rows[0]]
         )
         value = weighing.reduce(values, dtype)
         if not return_grad:
