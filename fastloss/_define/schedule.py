@@ -4,7 +4,7 @@ A node that only one side of a `where` needs matters only in the rows that take 
 such nodes are costly enough they become a branch, which the interpreter runs on those rows alone.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -137,17 +137,15 @@ def _in_branches(
     steps: list[Step], guard_of: dict[Node, Guard], decided: Guard, waiting: set[Node]
 ) -> list[Step | Branch]:
     """Each step goes to the costliest branch that it lies in. `waiting` is all that has not run."""
-    costs: dict[Node, float] = {}
+    costs: dict[Node, float] = defaultdict(float)
     for step in steps:
-        for flag in guard_of[step.node]:
-            costs[flag] = costs.get(flag, 0) + step.cost
-    costs = {
-        f: cost for f, cost in costs.items() if cost >= _LEAST_BRANCH_COST and f not in decided
-    }
-    branch_of = {
-        step.node: max(filter(costs.__contains__, guard_of[step.node]), key=costs.get, default=None)  # type: ignore[arg-type]
-        for step in steps
-    }
+        for condition in guard_of[step.node]:
+            costs[condition] += step.cost
+    costly = {f for f, cost in costs.items() if cost >= _LEAST_BRANCH_COST}.difference(decided)
+    branch_of: dict[Node, Node | None] = {}
+    for step in steps:
+        flags = [f for f in guard_of[step.node] if f in costly]
+        branch_of[step.node] = max(flags, key=costs.__getitem__) if flags else None
 
     def ready(flag: Node | None) -> list[Step]:
         found: dict[Node, Step] = {}
@@ -161,10 +159,8 @@ def _in_branches(
         for flag in dict.fromkeys(branch_of[step.node] for step in steps):
             if flag and waiting.isdisjoint(x.node for x in flag.args) and (body := ready(flag)):
                 whole = Branch(flag, body)
-                is_worth_it = whole.cost >= max(
-                    _LEAST_BRANCH_COST, _MOVING_COST * len(whole.inputs)
-                )
-                return flag if is_worth_it else None, body
+                least = max(_LEAST_BRANCH_COST, _MOVING_COST * len(whole.inputs))
+                return flag if whole.cost >= least else None, body
         return None, steps[:1]
 
     items: list[Step | Branch] = []

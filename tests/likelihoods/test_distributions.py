@@ -193,6 +193,13 @@ def test_an_interval_that_is_nearly_certain_keeps_its_digits(dtype):
     assert value == pytest.approx(expected, rel=64 * float(np.finfo(dtype).eps), abs=0)
 
 
+def test_a_count_beyond_a_huge_fixed_size_keeps_its_digits():
+    (row,) = (row for row in FORECASTS if row.options.get("size") == 1e16)
+    y, pred = np.array([4.2e19]), np.array([35.1])
+    got = row.call(y, pred, reduction="none", return_grad=True)
+    assert errors(got, *exact(row, y, pred)[:2], "float64").max() <= row.bound
+
+
 def test_a_best_constant_may_be_infinite():
     steady = np.tile([3, 4, 5], 10)
     assert fastloss.NegativeBinomialNLL().best_constant(steady) == pytest.approx((np.log(4), INF))

@@ -71,6 +71,8 @@ def negative_binomial(
 ) -> Declared:
     k, log_k = _shape(y, log_size, size)
     m, log_odds = np.exp(log_mean), log_mean - log_k
+    if size is not None and abs(log_k) > 4:  # A count would multiply the rounding of log(size).
+        log_odds = log_odds - math.log(size * math.exp(-log_k / 2) * math.exp(-log_k / 2))
     odds, inverse_odds = m / k, k / m
     # The gamma functions are taken about the larger of y and k, whose growth then cancels on paper.
     # So neither a huge size nor a huge count costs digits.
