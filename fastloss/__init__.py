@@ -3,7 +3,7 @@
 from importlib import import_module as _import_module
 from importlib.util import find_spec as _find_spec
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 if _find_spec("fastloss._kernels.runtime.cpu") is None:
     raise ImportError(
