@@ -1,5 +1,6 @@
 import gc
 import os
+import sys
 
 import pytest
 
@@ -13,7 +14,11 @@ os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
 
 
 def pytest_collection_finish():
-    """Spare the garbage collector the imported libraries and the many thousands of tests."""
+    # Hypothesis mixes in the literals of whichever of our modules are loaded, which would make its
+    # seeded examples depend on the order of the tests. It has no setting for that.
+    if providers := sys.modules.get("hypothesis.internal.conjecture.providers"):
+        providers._get_local_constants = lambda: providers._local_constants
+    # Spare the garbage collector the imported libraries and the many thousands of tests.
     gc.collect()
     gc.freeze()
 

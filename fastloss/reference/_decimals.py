@@ -56,6 +56,7 @@ def normal_density(z: Decimal) -> Decimal:
     return exp(-z * z / 2) / (2 * PI).sqrt()
 
 
+@lru_cache(maxsize=4096)
 def normal_above(z: Decimal) -> Decimal:
     """By its Taylor series, or in the tail by Laplace's continued fraction."""
     if z < 0:

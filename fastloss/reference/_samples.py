@@ -55,6 +55,8 @@ def read(data: Any) -> Grid:
         if isinstance(data, str | bytes):
             raise TypeError(f"expected a real number, got {data!r}")
         return Grid((), {(): None if data is None else float(data)}, slack)
+    if data and all(type(x) in (float, int) for x in data):
+        return Grid((len(data),), {(i,): float(x) for i, x in enumerate(data)}, slack)
     parts = [read(part) for part in data]
     require(len({part.shape for part in parts}) <= 1, "the rows differ in length")
     if shape is None:
@@ -77,6 +79,8 @@ def nest(shape: Shape, cells: dict[Index, float], at: Index = ()) -> Any:
 
 def partner(grid: Grid, at: Index) -> Index:
     """Where `grid` keeps the entry for `at`: missing axes and axes of length 1 repeat."""
+    if 1 not in grid.shape:
+        return at[: len(grid.shape)]
     return tuple(0 if n == 1 else at[axis] for axis, n in enumerate(grid.shape))
 
 
