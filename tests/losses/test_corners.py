@@ -51,7 +51,7 @@ def test_z_loss_at_an_infinite_logit(y):
 
 
 @both_dtypes
-@pytest.mark.parametrize("ignored", [2**24 + 1, 2**31 - 1, 2**53])
+@pytest.mark.parametrize("ignored", [2**24 + 1, 2**31 - 1, 2**53, 2**62 + 1])
 def test_a_huge_ignore_index_is_not_confused_with_its_neighbour(ignored, dtype):
     loss = fastloss.SoftmaxCrossEntropy(ignore_index=ignored)
     assert loss([ignored, 0], np.array([[0, 0], [-inf, 1]], dtype)) == inf

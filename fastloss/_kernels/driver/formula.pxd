@@ -14,7 +14,7 @@ cdef class Formula:
     cdef readonly dict arrays
     cdef str module, name, shortcut_module
     cdef object parameters
-    cdef bint separable, is_softmax
+    cdef bint separable, is_softmax, has_exponential_tails
     cdef tuple class_weights  # By Precision.
     cdef double heaviest_class
     cdef extended ignore_index

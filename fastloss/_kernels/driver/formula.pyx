@@ -82,6 +82,10 @@ cdef class Formula:
         self.takes_probabilities = spec.truth_domain in ("probability", "class")
         self.takes_indices, self.of_residual = spec.truth_domain == "class", spec.of_residual
         self.is_softmax = spec.links == ("softmax",)
+        self.has_exponential_tails = (
+            module.startswith("losses.") and spec.links in (("softmax",), ("logit",))
+            and (self.takes_probabilities or not self.takes_truth)
+        )
         self.is_softmax_loss = self.takes_truth and self.is_softmax
         self.has_rivals, self.has_members = spec.row_holds == "rivals", spec.row_holds == "members"
         self.per_class, self.axis = spec.class_axis is not None, spec.class_axis or 0
@@ -129,6 +133,7 @@ cdef class Formula:
         job.block.classes, job.block.labelled = classes, False
         job.block.ignore_index, job.block.watches_underflow = self.ignore_index, False
         job.heaviest_class, job.is_softmax = self.heaviest_class, self.is_softmax
+        job.has_exponential_tails = self.has_exponential_tails
         for i in range(3):
             job.class_weight[i] = NULL
             if self.class_weights is not None:

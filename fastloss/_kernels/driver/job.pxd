@@ -66,6 +66,7 @@ cdef struct Job:
     const void* class_weight[3]  # By Precision, or NULL.
     double heaviest_class  # The largest class weight, or 1 if that is more.
     bint is_softmax
+    bint has_exponential_tails  # A tiny result is at most about exp(-|logit|), or exp(-its gap).
     bint averages  # The total is only wanted over the mass.
     Precision precision  # The narrowest to try.
     double truth_slack  # A target probability this far outside [0, 1] is moved to the bound.

@@ -16,7 +16,7 @@ from fastloss._kernels.driver.planning cimport plan
 from fastloss._kernels.driver.staging cimport (
     Stage, exchange, finish_weights, lay_out, name_upcoming, stage_for
 )
-from fastloss._kernels.driver.underflow cimport begin_watch, lost_to_underflow
+from fastloss._kernels.driver.underflow cimport Lost, begin_watch, find_underflow
 from fastloss._kernels.runtime.pool cimport brief_parallel_for, parallel_for, thread_limit
 from fastloss._kernels.simd.extended cimport extended
 
@@ -156,8 +156,12 @@ cdef Attempt attempt(
         return DONE
     if not is_trustworthy(&block, stage.count):
         return TOO_HARD
-    if block.watches_underflow and lost_to_underflow(job, &block):
-        return TOO_NARROW
+    cdef Lost lost
+    lost.count, lost.is_whole_block = 0, False
+    if block.watches_underflow:
+        find_underflow(job, &block, &lost)
+        if lost.is_whole_block:
+            return TOO_NARROW
     for column in range(columns_of(job, GRAD) if has(job, UPSTREAM) else 0):
         apply_upstream(
             job, &stage, <char*>block.at[<int>UPSTREAM], <char*>column_at(&block, GRAD, column)
@@ -169,7 +173,23 @@ cdef Attempt attempt(
         block.mass /= job.weight_scale
     take_in(outcome, block.total, block.mass)
     outcome.in_single += stage.count if block.precision == SINGLE else 0
+    if lost.count:
+        redo_outputs(job, stage.start, &lost, scratch, outcome)
     return DONE
+
+
+cdef void redo_outputs(
+    const Job* job, Py_ssize_t start, const Lost* lost, Scratch* scratch, Outcome* outcome
+) noexcept nogil:
+    """Of samples whose losses are already in the total."""
+    cdef Outcome again
+    cdef Stage stage
+    cdef int i
+    clear(&again)
+    for i in range(lost.count):
+        stage = stage_for(job, start + lost.samples[i], 1, EXTENDED, ROWS, True)
+        attempt(job, stage, scratch, &again)
+    outcome.out_of_memory |= again.out_of_memory
 
 
 cdef inline Py_ssize_t piece_samples(const Job* job) noexcept nogil:

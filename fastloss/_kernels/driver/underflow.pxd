@@ -2,10 +2,10 @@
 # a weight, a class weight, the scale, `upstream`, or the vector of a Hessian product.
 #
 # The CPU's underflow flag tells such a result from an exact 0, at no cost to the formulas. Those
-# that flush to 0 by other means say so in `Block.flushed`, or else are a `Job.is_softmax`.
+# that flush to 0 by other means say so in `Block.flushed`, or else are losses of logits.
 
 from libc.float cimport DBL_EPSILON, DBL_MIN, FLT_EPSILON, FLT_MIN
-from libc.math cimport INFINITY, fabs
+from libc.math cimport INFINITY, fabs, log
 from libc.string cimport memset
 
 from fastloss._kernels.arrays.planes cimport FLOAT64, UNMASKED, Kind, Sizes
@@ -21,6 +21,16 @@ cdef extern from "<cfenv>" nogil:
     const int FE_UNDERFLOW
     int fetestexcept(int flags)
     int feclearexcept(int flags)
+
+
+cdef enum:
+    MOST_LOST = 256
+
+cdef struct Lost:  # The samples of a block whose outputs must be computed again.
+    bint is_whole_block
+    int count
+    int most
+    int samples[<int>MOST_LOST]
 
 
 cdef inline bint may_magnify(const Job* job) noexcept nogil:
@@ -56,6 +66,13 @@ cdef inline double entry(const Block* block, const void* array, Py_ssize_t at) n
     return (<const float*>array)[at] if block.precision == SINGLE else (<const double*>array)[at]
 
 
+cdef inline Py_ssize_t place_of(const Block* block, Py_ssize_t sample, Py_ssize_t k) noexcept nogil:
+    if not block.pitch:
+        return sample * block.classes + k
+    cdef Py_ssize_t in_tile = sample % block.pitch if block.padded else sample
+    return (sample - in_tile) * block.classes + k * block.pitch + in_tile
+
+
 cdef inline Sizes sizes_in(const Job* job, const Block* block, Slot slot) noexcept nogil:
     """Of all its columns. An absent factor is 1."""
     if not has(job, slot):
@@ -63,7 +80,9 @@ cdef inline Sizes sizes_in(const Job* job, const Block* block, Slot slot) noexce
     cdef Kind kind = <Kind>block.precision
     cdef Sizes sizes = Sizes(INFINITY, 0)
     cdef Py_ssize_t classes = block.classes if job.operands[<int>slot].per_class else 1
-    cdef Py_ssize_t rest = block.count % block.pitch if block.pitch and classes > 1 else 0
+    cdef Py_ssize_t rest = 0
+    if block.pitch and classes > 1:
+        rest = block.count % block.pitch if block.padded else block.count
     cdef Py_ssize_t whole = (block.count - rest) * classes, column, k
     cdef char* data
     for column in range(columns_of(job, slot)):
@@ -76,74 +95,108 @@ cdef inline Sizes sizes_in(const Job* job, const Block* block, Slot slot) noexce
     return sizes
 
 
-cdef inline bint sample_is_below(
-    const Job* job, const Block* block, Slot slot, Py_ssize_t sample, double floor
+cdef inline bint is_within_reach(
+    const Job* job, const Block* block, Py_ssize_t sample, Py_ssize_t k, double reach
 ) noexcept nogil:
-    """But for the classes that a softmax's logits mask out, which no factor brings back."""
-    cdef Py_ssize_t classes = block.classes if job.operands[<int>slot].per_class else 1
-    cdef Py_ssize_t first = sample * classes, step = 1, column, k, at
-    cdef const void* logits = block.at[<int>PRED] if job.is_softmax and classes > 1 else NULL
-    cdef double top = -INFINITY
-    if block.pitch and classes > 1:
-        first, step = first - sample % block.pitch * (classes - 1), block.pitch
-    for k in range(classes if logits else 0):
-        top = max(top, entry(block, logits, first + k * step))
+    """False if the logit is further out than `reach`. A row's top class, or with k = -1 its value,
+    is as far out as the runner-up."""
+    cdef const void* logits = block.at[<int>PRED]
+    if not job.is_softmax:
+        return not (job.has_exponential_tails and fabs(entry(block, logits, sample)) > reach)
+    cdef double top = -INFINITY, second = -INFINITY, z
+    cdef Py_ssize_t other
+    for other in range(block.classes):
+        z = entry(block, logits, place_of(block, sample, other))
+        top, second = max(top, z), max(second, min(top, z))
+    z = top if k < 0 else entry(block, logits, place_of(block, sample, k))
+    return not min(z, second) < top - reach
+
+
+cdef inline bint has_tiny_result(
+    const Job* job, const Block* block, Slot slot, Py_ssize_t sample, double floor, double reach
+) noexcept nogil:
+    """Of the classes, only the likeliest tiny one need be within reach."""
+    cdef const void* data = block.at[<int>slot]
+    cdef Py_ssize_t column, k, at, likeliest = -1
+    cdef bint per_class = job.operands[<int>slot].per_class
+    cdef double z, highest = -INFINITY
+    if per_class and job.is_softmax:
+        for k in range(block.classes):
+            at = place_of(block, sample, k)
+            z = entry(block, block.at[<int>PRED], at)
+            if z > highest and fabs(entry(block, data, at)) < floor:
+                likeliest, highest = k, z
+        return likeliest >= 0 and is_within_reach(job, block, sample, likeliest, reach)
     for column in range(columns_of(job, slot)):
-        for k in range(classes):
-            at = first + k * step
-            if fabs(entry(block, column_at(block, slot, column), at)) < floor and not (
-                logits and entry(block, logits, at) < top - 1e6
-            ):
-                return True
+        data = column_at(block, slot, column)
+        for k in range(block.classes if per_class else 1):
+            at = place_of(block, sample, k) if per_class else sample
+            if fabs(entry(block, data, at)) < floor:
+                return is_within_reach(job, block, sample, -1, reach)
     return False
 
 
-cdef inline bint has_lost_result(
-    const Job* job, const Block* block, Slot slot, double factor, double heaviest
+cdef inline void find_lost_results(
+    const Job* job, const Block* block, Slot slot, double factor, double heaviest, double reach,
+    Lost* lost,
 ) noexcept nogil:
     """`factor` is the most that the kernel multiplied this output by, beside the weights."""
-    cdef double tiny = FLT_MIN if block.precision == SINGLE else DBL_MIN, weight = 1, inside
+    if not has(job, slot):
+        return
+    cdef double tiny = FLT_MIN if block.precision == SINGLE else DBL_MIN, weight = 1
     cdef double harmless = (DBL_MIN if job.operands[<int>slot].kind == FLOAT64 else FLT_MIN) / tiny
     cdef const void* upstream = block.at[<int>UPSTREAM] if slot == GRAD else NULL
+    cdef double inside = max(1.0, heaviest * factor)
     cdef Py_ssize_t i
-    inside = max(1.0, heaviest * factor)
     if (inside <= harmless and not upstream) or sizes_in(job, block, slot).least >= inside * tiny:
-        return False
+        return
     for i in range(block.count):
         if has(job, WEIGHT):
             weight = fabs(entry(block, block.at[<int>WEIGHT], i))
-        if weight == 0 or (
-            block.labelled and entry(block, block.at[<int>TRUTH], i) == block.ignore_index
-        ):
-            continue
         inside = max(1.0, weight * factor)
-        if inside * (fabs(entry(block, upstream, i)) if upstream else 1) > harmless:
-            if sample_is_below(job, block, slot, i, inside * tiny):
-                return True
-    return False
+        if (
+            has_tiny_result(job, block, slot, i, inside * tiny, reach) and weight != 0
+            and inside * (fabs(entry(block, upstream, i)) if upstream else 1) > harmless
+            and not (block.labelled and entry(block, block.at[<int>TRUTH], i) == block.ignore_index)
+        ):
+            if lost.count == lost.most:
+                lost.is_whole_block = True
+                return
+            lost.samples[lost.count] = i
+            lost.count += 1
 
 
-cdef inline bint lost_to_underflow(const Job* job, const Block* block) noexcept nogil:
+cdef inline void find_underflow(const Job* job, const Block* block, Lost* lost) noexcept nogil:
     """For a block that has run on fast lanes since `begin_watch`, but not met `upstream`."""
+    cdef double tiny = FLT_MIN if block.precision == SINGLE else DBL_MIN
+    cdef double depth = 87 if block.precision == SINGLE else 708  # Of exp's normal results.
     cdef bint has_underflowed = block.flushed or fetestexcept(FE_UNDERFLOW)
+    if job.has_exponential_tails and not (has_underflowed or job.is_softmax):
+        has_underflowed = sizes_in(job, block, PRED).largest > depth
     if not (has_underflowed or job.is_softmax):
-        return False
+        return
     cdef double heaviest = sizes_in(job, block, WEIGHT).largest, factor = job.heaviest_class
-    cdef double scale = fabs(block.scale)
+    cdef double scale = fabs(block.scale), upstream = sizes_in(job, block, UPSTREAM).largest
     cdef double along = max(1.0, sizes_in(job, block, DIRECTION).largest)
+    cdef double most = max(1.0, heaviest * factor * max(1.0, scale) * along)
     # A softmax's exponentials have this much room below the smallest normal number.
-    if not has_underflowed and heaviest * factor * max(1.0, scale) * along < 2.0 ** 36:
-        return sizes_in(job, block, UPSTREAM).largest > 1 and has_lost_result(
-            job, block, GRAD, factor * scale, heaviest
-        )
-    cdef double unsure = (
-        FLT_MIN / FLT_EPSILON if block.precision == SINGLE else DBL_MIN / DBL_EPSILON
-    )
+    has_underflowed |= most >= 2.0 ** 36
+    if not (has_underflowed or upstream > 1):
+        return
+    # The margin is for a factor of the logit itself. Other logits are only known by their masks.
+    cdef double reach = depth + 9 + log(most * max(1.0, upstream))
+    if not job.has_exponential_tails:
+        reach = 1e6
+    # Float32 goes to float64 a block at a time. In place, a sample's input does not last.
+    lost.most = 0 if block.precision == SINGLE or job.in_place else MOST_LOST
+    find_lost_results(job, block, GRAD, factor * scale, heaviest, reach, lost)
+    if not has_underflowed:
+        return
+    find_lost_results(job, block, VALUES, factor, heaviest, reach, lost)
+    find_lost_results(job, block, HESS, factor * scale * along, heaviest, reach, lost)
+    cdef double unsure = tiny / (FLT_EPSILON if block.precision == SINGLE else DBL_EPSILON)
+    cdef Py_ssize_t i
     if block.order != CURVATURE and not job.averages and heaviest * factor > 1:
         if fabs(block.total) < heaviest * unsure * factor * block.count:
-            return True
-    return (
-        (has(job, VALUES) and has_lost_result(job, block, VALUES, factor, heaviest))
-        or (has(job, GRAD) and has_lost_result(job, block, GRAD, factor * scale, heaviest))
-        or (has(job, HESS) and has_lost_result(job, block, HESS, factor * scale * along, heaviest))
-    )
+            for i in range(block.count):
+                lost.is_whole_block |= is_within_reach(job, block, i, -1, reach + 37)

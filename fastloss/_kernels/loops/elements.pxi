@@ -10,7 +10,7 @@ from fastloss._kernels.block cimport (
 )
 from fastloss._kernels.loops.domains cimport admits, is_fault
 from fastloss._kernels.loops.sums cimport Sum, accumulate, empty_sum, grand_total
-from fastloss._kernels.loops.terms cimport blank_terms, lesser_odds, note_flush
+from fastloss._kernels.loops.terms cimport blank_terms, lesser_odds
 from fastloss._kernels.math.arithmetic cimport smallest_normal
 from fastloss._kernels.simd.extended cimport head_of
 
@@ -237,10 +237,8 @@ cdef void sweep(
             if Loss in WithArray and unlikely(b.at[<int>PARAMETER] != NULL):
                 array = load(zero, b.at[<int>PARAMETER], at)
             formula(loss, y, array, &t, others)
-            if Loss in OnLogit:
-                note_flush(t.odds, minus_magnitude(t.pred), &t)
             if Lanes is not wide and t.may_flush and unlikely(b.watches_underflow):
-                if Loss in OnLogit or (Depth is not ToValue and b.at[<int>HESS] and not b.stand_in):
+                if Depth is not ToValue and b.at[<int>HESS] and not b.stand_in:
                     block.flushed |= any_lane(t.flushed)
 
             if Depth is ToLimits:

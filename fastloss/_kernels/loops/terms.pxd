@@ -66,7 +66,7 @@ cdef inline void redo_where(Lanes like, Mask[Lanes] doubtful, Terms[Lanes]* t) n
 
 
 cdef inline void note_flush(Lanes exponential, Lanes exponent, Terms[Lanes]* t) noexcept nogil:
-    """For an `exp_or_zero` that is a factor of a result."""
+    """For an `exp_or_zero` that is a factor of the Hessian."""
     t.may_flush = True
     t.flushed = (exponential < smallest_normal(exponent)) & (exponent > lowest_exponent(exponent))
 
