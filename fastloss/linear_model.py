@@ -13,7 +13,6 @@ from fastloss._core.groups import encode_groups
 from fastloss._core.inputs import check_columns, check_names, column_names
 from fastloss._core.records import survival_table
 from fastloss._linear.arguments import by_feature, check_loss
-from fastloss._linear.coupled import CoupledSamples
 from fastloss._linear.objective import MAX_ITER, TOL, LinearObjective, Objective
 from fastloss._losses import protocol
 from fastloss._losses.base import BaseLoss, Loss
@@ -51,15 +50,11 @@ def _is_plain(data: Any) -> bool:
 class _FitObjective(LinearObjective):
     _checks_matrix_first = False  # The fit's first pass finds a NaN just as well.
 
-    def typical_score(self, w: NDArray[np.float64]) -> np.float64:
-        """Under a loss that couples rows."""
-        assert isinstance(self._data, CoupledSamples)
-        return self._data.scores(w, offset=False)[self._data.counted].mean()
 
-
-def _hazard_origin(typical_score: np.float64) -> np.float64:
+def _hazard_origin(samples: Any, w: NDArray[np.float64]) -> np.float64:
     """0, unless hazards relative to a row of zeros might overflow or vanish, as with years."""
-    return -typical_score if abs(typical_score) > _FARTHEST_ORIGIN else np.float64(0)
+    typical = samples.scores(w, offset=False)[samples.counted].mean()
+    return -typical if abs(typical) > _FARTHEST_ORIGIN else np.float64(0)
 
 
 class _LinearModel(BaseEstimator):
@@ -182,7 +177,7 @@ class _LinearModel(BaseEstimator):
         self.n_iter_, self.converged_ = max(fit.n_iter, 1), not fit.trouble
         coef, intercept = objective.unpack(fit.x)
         if self.loss_.spec.coupling == "risk_sets" and self.fit_intercept:
-            intercept = _hazard_origin(objective.typical_score(fit.x))
+            intercept = _hazard_origin(objective._data, fit.x)
         self._keep(coef, intercept)
         return self
 

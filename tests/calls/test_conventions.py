@@ -162,6 +162,9 @@ def test_no_samples(variant, module):
         value, *grads = problem.run(module, reduction=reduction)
         assert value == 0 if reduction == "sum" else np.shape(value) == (0,)
         assert [len(grad) for grad in grads] == [0] * len(problem.predictions)
+    if "sum" in problem.reductions:
+        masked = problem.map(lambda array: np.ma.array(array, mask=np.ones(array.shape, bool)))
+        assert masked.call(module, reduction="sum") == 0
 
 
 @over(ALL_PLAIN, is_separable)

@@ -24,7 +24,7 @@ NAMES_A_CAUSE = re.compile(
     r"|anchor|positive|negative|queries|keys)\b"
 )
 # Their oracles are textbook formulas, which overflow on the way to a limit.
-WITHOUT_LIMITS = {"cox_nll", "triplet", *(row.name for row in FORECASTS)}
+WITHOUT_LIMITS = {"cox_nll", "ensemble_crps", "triplet", *(row.name for row in FORECASTS)}
 STRUCTURED = ALL_VARIANTS[len(VARIANTS) :]
 SAMPLE_SHAPES = st.one_of(
     st.tuples(st.integers(0, 70)),
@@ -122,6 +122,8 @@ def check_arguments(draw, variants):
                 expected = [b.astype(a.dtype) for a, b in zip(got, expected, strict=True)]
             if name in WITHOUT_LIMITS and any((abs(np.asarray(a, float)) > 99).any() for a in args):
                 got = [np.where(np.isfinite(b), a, b) for a, b in zip(got, expected, strict=True)]
+            if keywords.get("ndcg") and np.isnan(args[1]).any():  # NaN has no rank.
+                got, expected = got[:1], expected[:1]
             assert_same(got, expected, 1e-4 if narrow else 1e-11)
 
 

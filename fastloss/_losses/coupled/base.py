@@ -270,5 +270,5 @@ def masked_like(spec: Spec, y: NDArray[Any], mask: NDArray[np.bool_]) -> NDArray
     shape = (*y.shape[:-1], 1) if len(spec.truths) > 1 else y.shape
     if mask.size not in (1, np.prod(shape)):
         return y
-    hidden = mask.reshape(shape if mask.size > 1 else ()) | np.ma.getmaskarray(y)
+    hidden = mask.reshape(() if mask.size == 1 else shape) | np.ma.getmaskarray(y)
     return np.ma.MaskedArray(np.asarray(y), hidden)
