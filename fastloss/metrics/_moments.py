@@ -92,7 +92,7 @@ def _weighted_mean(scores: ByOutput, weights: ByOutput) -> float:
     total = shares.sum()
     if total == 0:
         raise ZeroDivisionError("the weights in multioutput sum to 0")
-    return float((scores * shares).sum() / total)
+    return float(np.multiply(scores, shares).sum() / total)
 
 
 def share_explained(error: Any, baseline: Any, force_finite: bool = True) -> Any:

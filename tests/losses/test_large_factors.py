@@ -132,3 +132,17 @@ def test_a_tiny_mass_is_a_factor_too(dtype, depth, isa):
         value, grad = fastloss.softmax_cross_entropy(0, logits, return_grad=True, **options)
         assert_scaled(value, tail, 1, dtype, 4)
         assert_scaled(grad, [-tail, tail], 1 / 64, dtype, 4)
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("in_place", [False, True])
+def test_rows_that_come_back_among_rows_that_do_not(order, in_place, isa):
+    depths = np.resize([40, 2000, 712, 1e4, 725, 60, 740], 300)
+    logits = np.stack([depths, 0 * depths, -1e4 - depths], 1).copy(order)
+    weights = np.resize([2.0**50, 2.0**60], 300)
+    tails = np.array([mp.exp(-d) * w for d, w in zip(depths, weights, strict=True)], float)
+    value, grad = fastloss.SoftmaxCrossEntropy().value_and_grad(
+        0, logits, sample_weight=weights, reduction="sum", out=logits if in_place else None
+    )
+    assert value == pytest.approx(tails.sum(), rel=1e-15, abs=0)
+    np.testing.assert_allclose(grad, tails[:, None] * [-1, 1, 0], rtol=1e-15)
