@@ -48,10 +48,11 @@ dist: $(VENV)/.extra-dist
 	VENV=$(VENV) checks/dist.sh
 
 # The slow checks of docs/guarantees.md, for `make -j2 check-all`. `dist` times a build, so it runs
-# alone, and pip must not run twice at once.
+# alone, and pip must not run twice at once. A wheel over its limits is still checked.
 check-all:
-	$(MAKE) -j1 $(VENV)/.extra-test $(VENV)/.extra-migration $(VENV)/.extra-dist $(CYTHONIZED) dist
-	$(MAKE) --keep-going --output-sync=target --old-file=dist $(CHECKS)
+	$(MAKE) -j1 $(VENV)/.extra-test $(VENV)/.extra-migration $(VENV)/.extra-dist $(CYTHONIZED)
+	$(MAKE) dist; status=$$?; \
+		$(MAKE) --keep-going --output-sync=target --old-file=dist $(CHECKS) && exit $$status
 
 $(CHECKS): check-%:
 	VENV=$(VENV) checks/$*.sh $(ARGS)

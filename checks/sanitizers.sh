@@ -21,7 +21,7 @@ announce "AddressSanitizer and UndefinedBehaviorSanitizer"
 isas=baseline,avx2
 if grep -q avx512vl /proc/cpuinfo; then isas=baseline,avx512; fi
 # Without inlining, the build takes minutes less.
-FASTLOSS_BUILD_ISAS=$isas FASTLOSS_BUILD_FLAGS="-Og -fno-inline -g1 -UNDEBUG -fno-wrapv \
+FASTLOSS_BUILD_ISAS=$isas FASTLOSS_BUILD_FLAGS="-Og -fno-inline -g1 -funwind-tables -UNDEBUG -fno-wrapv \
     -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all" \
     build_variant asan "${CCACHE}g++"
 # Python never frees everything, so leaks are left to tests/safety/test_leaks.py.
