@@ -80,7 +80,8 @@ template <class V> XSIMD_INLINE void store(const V& lanes, void* base, std::ptrd
 }
 
 template <class V> XSIMD_INLINE V broadcast(const V&, const void* base, std::ptrdiff_t at) {
-  return V(static_cast<const Scalar<V>*>(base)[at]);
+  if constexpr (is_wide<V>) return V::load_unaligned(static_cast<const Extended*>(base) + at);
+  else return V(static_cast<const Scalar<V>*>(base)[at]);
 }
 
 XSIMD_INLINE std::uint64_t first_bits(std::ptrdiff_t count) {

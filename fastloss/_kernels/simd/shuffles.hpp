@@ -19,10 +19,13 @@ template <class V> XSIMD_INLINE std::conditional_t<is_wide<V>, Extended, double>
 }
 
 template <class V> XSIMD_INLINE void store_first_lane(const V& x, void* base, std::ptrdiff_t at) {
-  static_cast<Scalar<V>*>(base)[at] = lane_zero(x);
+  // `base` may be another register, and a Wide's bytes may not be reached as an Extended.
+  if constexpr (is_wide<V>) store(x, base, at);
+  else static_cast<Scalar<V>*>(base)[at] = lane_zero(x);
 }
 template <class V> XSIMD_INLINE std::ptrdiff_t lane_as_index(const V& x, std::ptrdiff_t index) {
-  return std::ptrdiff_t(reinterpret_cast<const Scalar<V>*>(&x)[index]);
+  if constexpr (is_wide<V>) return std::ptrdiff_t(x.value());
+  else return std::ptrdiff_t(reinterpret_cast<const Scalar<V>*>(&x)[index]);
 }
 
 // A bundle is reduced by folding it into its first register. What follows reads that register
