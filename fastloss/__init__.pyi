@@ -1,5 +1,5 @@
 # Written by tools/write_stubs.py, from __init__.py and the signatures in _losses. Do not edit.
-# ruff: noqa: E501, I001
+# ruff: noqa: E501, I001, RUF022
 # fmt: off
 from typing import Any, Literal, overload
 

@@ -14,7 +14,7 @@ import fastloss
 PACKAGE = Path(__file__).parents[1] / "fastloss"
 HEADER = """\
 # Written by tools/write_stubs.py, from __init__.py and the signatures in _losses. Do not edit.
-# ruff: noqa: E501, I001
+# ruff: noqa: E501, I001, RUF022
 # fmt: off
 from typing import Any, Literal, overload
 
