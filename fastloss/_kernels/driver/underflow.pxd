@@ -138,7 +138,7 @@ cdef inline bint has_tiny_result(
 
 cdef inline void find_lost_results(
     const Job* job, const Block* block, Slot slot, double factor, double heaviest, double reach,
-    Lost* lost,
+    Lost* lost, bint by_upstream_alone,
 ) noexcept nogil:
     """`factor` is the most that the kernel multiplied this output by, beside the weights."""
     if not has(job, slot):
@@ -151,6 +151,8 @@ cdef inline void find_lost_results(
     if (inside <= harmless and not upstream) or sizes_in(job, block, slot).least >= inside * tiny:
         return
     for i in range(block.count):
+        if by_upstream_alone and not fabs(entry(block, upstream, i)) > 1:
+            continue
         if has(job, WEIGHT):
             weight = fabs(entry(block, block.at[<int>WEIGHT], i))
         inside = max(1.0, weight * factor)
@@ -189,11 +191,11 @@ cdef inline void find_underflow(const Job* job, const Block* block, Lost* lost) 
         reach = 1e6
     # Float32 goes to float64 a block at a time. In place, a sample's input does not last.
     lost.most = 0 if block.precision == SINGLE or job.in_place else MOST_LOST
-    find_lost_results(job, block, GRAD, factor * scale, heaviest, reach, lost)
+    find_lost_results(job, block, GRAD, factor * scale, heaviest, reach, lost, not has_underflowed)
     if not has_underflowed:
         return
-    find_lost_results(job, block, VALUES, factor, heaviest, reach, lost)
-    find_lost_results(job, block, HESS, factor * scale * along, heaviest, reach, lost)
+    find_lost_results(job, block, VALUES, factor, heaviest, reach, lost, False)
+    find_lost_results(job, block, HESS, factor * scale * along, heaviest, reach, lost, False)
     cdef double unsure = tiny / (FLT_EPSILON if block.precision == SINGLE else DBL_EPSILON)
     cdef Py_ssize_t i
     if block.order != CURVATURE and not job.averages and heaviest * factor > 1:
