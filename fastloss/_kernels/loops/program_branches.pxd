@@ -51,7 +51,7 @@ cdef inline void list_rows(
             memcpy(rows, places, sizeof(places))
             rows += found.count
         at += width(x)
-    cdef uint16_t last = rows[-1]
+    cdef uint16_t last = (rows - 1)[0]
     for at in range(width(x) + 3):
         rows[at] = last
 
