@@ -91,10 +91,12 @@ def test_accumulators_of_every_loss(variant):
 
 
 @over(ALL_PLAIN, lambda loss: not is_separable(loss))
-@pytest.mark.parametrize("consumer", [wrap, LossMean])
-def test_what_cannot_be_cut_into_batches_is_refused(variant, consumer):
+def test_what_cannot_be_cut_into_chunks_is_refused(variant):
+    problem = variant.draw()
     with pytest.raises(TypeError, match=variant.loss.class_name):
-        consumer(variant.draw().build())
+        wrap(problem.build())
+    with pytest.raises(TypeError, match=variant.loss.class_name):
+        accumulate(LossMean(problem.build()), *lazy(problem.args, 3))
 
 
 @pytest.mark.parametrize(
