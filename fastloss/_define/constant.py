@@ -149,6 +149,14 @@ def _along(problem: Problem, x: Vector, column: int, step: float, is_smooth: boo
     return edge if is_smooth else _middle(problem, line, step, edge)
 
 
+def _never_rises(problem: Problem, x: Vector, column: int, found: float) -> bool:
+    """Whether this far minimum of a logarithm or a logit is only rounding in a slope that fades."""
+    if not _NEARLY_INFINITE / 2 < abs(found) < math.inf:
+        return False
+    here, beyond = (problem.value(_with(x, column, t)) for t in (found, 2 * found))
+    return beyond <= here + 1e-12 * abs(here)
+
+
 def _middle(problem: Problem, line: _Line, step: float, edge: float) -> float:
     """The middle of the flat stretch at `edge`, as for a median, if there is one."""
     ends = []
@@ -212,6 +220,8 @@ def _descend(problem: Problem, x: Vector, steps: Vector, is_smooth: bool) -> tup
         for column, link in enumerate(problem.links):
             if math.isfinite(best[column]):
                 best[column] = _along(problem, x, column, steps[column], is_smooth)
+                if link != "identity" and _never_rises(problem, x, column, best[column]):
+                    best[column] *= math.inf
                 far = _FARTHEST**0.1 if link == "identity" else _NEARLY_INFINITE
                 x[column] = np.nan_to_num(best[column], posinf=far, neginf=-far)
         if len(x) == 1 or np.all(abs(x - before) <= 1e-13 * (abs(x) + steps)):

@@ -91,6 +91,11 @@ def test_best_constant_at_the_ends():
     assert define(lambda y, p: y - p)().best_constant([1.0]) == np.inf
     assert own.Gaussian().best_constant([3, 3]) == (3, -np.inf)
     assert own.NegativeBinomial().best_constant([2, 2, 3, 2, 3])[1] == np.inf
+    for count in range(3, 30):  # Far out, this formula's slope is rounding of either sign.
+        y = np.random.default_rng(count).integers(2, 5, count)
+        assert own.NegativeBinomial().best_constant(y)[1] == np.inf
+    far = own.Logistic().best_constant([0, 1], sample_weight=[1, 1e12])
+    assert far == pytest.approx(np.log(1e12), rel=1e-4)
     assert own.Newsvendor().best_constant([7, 7, 7]) == 7
     assert own.Huber().best_constant([0, 0]) == 0
     assert np.isnan(own.Huber().best_constant([1, np.nan]))
