@@ -68,6 +68,9 @@ class Data(Protocol):
     def sample(self, count: int) -> "Samples":
         """At most this many rows that count, spread evenly, in memory."""
 
+    def capped(self, cap: float) -> "Data":
+        """The same rows, with no weight above `cap`."""
+
 
 def unit_scale(mass: Extended) -> float:
     """A factor that brings weights of any size into the range of float32."""
@@ -199,6 +202,12 @@ class Samples:
         by_columns = not isinstance(self.matrix, Csr) and self.matrix.strides[0] < 16
         chosen = spread_evenly(length, count, _RUN if by_columns and count > 4096 else 1)
         return self.take(chosen if counted is None else counted[chosen])
+
+    def capped(self, cap: float) -> "Samples":
+        if (weight := self.targets.weight) is None:  # As in a chunk that has no masked row.
+            return self
+        weight = np.minimum(weight, cap, dtype=np.float64)
+        return self._with(targets=self.targets._replace(weight=weight), _mass=None)
 
     def columns(self, features: Rows) -> "Samples":
         """A copy of some features, which are in order."""

@@ -17,6 +17,7 @@ _SAMPLE_SHARE = 12
 _SAMPLE_STEPS = 25
 _NARROWING = 0.3
 _DIRECT_STEPS, _LIGHTENING = 100, 0.1
+_LIGHTEST, _CAP_GROWTH = 1e-6, 1e3
 _EXCESS_SHARE = 0.05  # How much finer than its smoothing a stage is solved.
 
 
@@ -51,10 +52,37 @@ def fit(
         raise ValueError("there is nothing to fit: every row is skipped or has zero weight")
     if isinstance(data, Samples):
         data = data.compressed()
+    problem = _measured_problem(data, intercept, l1, l2)
+    if x0 is None and problem.units.light_share < _LIGHTEST and not problem.is_quadratic:
+        x0 = _start_from_capped_weights(problem, tol, max_iter)
+    return minimise(problem, x0, tol, max_iter)
+
+
+def _measured_problem(data: Data, intercept: bool, l1: Vector | None, l2: Vector) -> Problem:
     measured, few = units.measure(data)
     problem = Problem(data, intercept, l1, l2, units.centre_of(few))
     problem.units, problem.is_quadratic = measured, measured.quadratic
-    return minimise(problem, x0, tol, max_iter)
+    return problem
+
+
+def _start_from_capped_weights(problem: Problem, tol: float, max_iter: int) -> Vector | None:
+    """Follow the minimum while a cap on the weights rises.
+
+    From afar, the rounding of the heavy rows' slopes hides the light rows, and a step could throw
+    those so far out that they have no curvature to come back by.
+    """
+    data, x = problem.data, None
+    cap = float(data.mass / data.count * problem.units.light_share)
+    while True:
+        cap *= _CAP_GROWTH
+        capped = data.capped(cap)
+        if not (ratio := float(data.mass / capped.mass)) > 2:
+            return x
+        l1 = None if problem.l1 is None else problem.l1 * ratio
+        stage = _measured_problem(capped, problem.intercept, l1, problem.l2 * ratio)
+        x, _, trouble, _ = minimise(stage, x, tol, max_iter)
+        if trouble:
+            return None
 
 
 @_quietly
@@ -206,7 +234,12 @@ def _shortest_equal(problem: Problem, outcome: Outcome, goal: Goal) -> Vector:
         and not model.is_resolved
     ):
         vectors, size = model.null_vectors()[0], problem.coefficients
-        if (amounts := np.linalg.lstsq(vectors[:, :size].T, x[:size])[0]).any():
+        table = np.c_[vectors.T, x]
+        # A shift of all the intercepts moves the coefficients only by rounding. Without a small
+        # cost, a huge shift would be used to fit that.
+        shift = 1e-8 * table[size:].sum(axis=0) * problem.units.ignores_shift
+        table = np.vstack([table[:size], shift])
+        if (amounts := np.linalg.lstsq(table[:, :-1], table[:, -1])[0]).any():
             shorter = x - amounts @ vectors
             if problem.at(shorter).value <= outcome.point.value + 0.01 * goal.usual:
                 x = shorter

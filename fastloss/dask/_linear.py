@@ -3,6 +3,7 @@
 import copy
 import itertools
 from collections.abc import Callable
+from operator import attrgetter
 from typing import Any
 
 import dask
@@ -144,6 +145,11 @@ class _Chunk:
         self.row_shape = samples.targets.row_shape
         del samples.matrix
 
+    def capped(self, cap: float) -> "_Chunk":
+        other = copy.copy(self)
+        other.samples = self.samples.capped(cap)
+        return other
+
 
 def _in_chunk(chunk: _Chunk, X: Any, function: Any, *arguments: Any, **options: Any) -> Any:
     with in_task(chunk.number):
@@ -179,6 +185,12 @@ class _Chunks:
     def add_up(self, function: Callable[..., Any], *arguments: Any) -> Any:
         parts = [self.task(n, Samples.add_up, function, *arguments) for n in self._with_rows()]
         return tree(_added_fields, parts).compute(optimize_graph=False)
+
+    def capped(self, cap: float) -> "_Chunks":
+        other = copy.copy(self)
+        other._chunks = dask.persist(*(chunk.capped(cap) for chunk in self._chunks))
+        other.mass = other.add_up(attrgetter("mass"))
+        return other
 
     def sample(self, count: int) -> Samples:
         share = min(count, self.largest_sample) / self.count

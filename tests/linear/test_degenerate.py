@@ -136,6 +136,18 @@ def test_one_huge_weight(rows, heavy):
     assert objective.predict(objective.solve().x, X) == approx(fitted, abs=1e-6)
 
 
+@pytest.mark.parametrize("heavy_rows", [1, 3])
+@pytest.mark.parametrize("heavy", [1e14, 1e18])
+def test_huge_weights_do_not_hide_the_light_rows(heavy_rows, heavy):
+    for rows in range(280, 290):
+        X, y, _ = logistic(rows)
+        weight = np.where(np.arange(rows) < heavy_rows, heavy, 1)
+        objective = LinearObjective(SigmoidCrossEntropy(), X, y, sample_weight=weight)
+        result = objective.solve()
+        assert result.converged
+        assert newton_gap(objective, result.x) < 1e-6 * result.value
+
+
 @pytest.mark.parametrize("loss", [MSE(), fastloss.MAE(), fastloss.Huber()], ids=repr)
 def test_a_perfect_fit(loss):
     X = unscaled(200, 3)[0]
@@ -256,3 +268,14 @@ def test_a_sparse_column_far_from_zero(l1):
     far = LinearObjective(MSE(), sparse.csr_array(Z + np.array([0, 1e9, 0, 0])), y).solve(l1=l1)
     assert far.converged
     assert far.x[:4] == approx(LinearObjective(MSE(), Z, y).solve(l1=l1).x[:4], abs=1e-5)
+
+
+@each_form
+def test_a_wide_softmax_fit_is_in_the_span_of_its_rows(form):
+    for seed in range(40):
+        X = np.random.default_rng(seed).random((9, 30))
+        objective = LinearObjective(fastloss.SoftmaxCrossEntropy(), form(X), np.arange(9) % 3)
+        with pytest.warns(ConvergenceWarning, match="separable"):
+            coef = objective.solve().x.reshape(-1, 3)[:-1]
+        spanned = np.linalg.pinv(X - X.mean(0), 1e-10) @ (X - X.mean(0)) @ coef
+        assert coef == approx(spanned, abs=1e-6)

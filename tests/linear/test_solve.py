@@ -302,6 +302,16 @@ def test_a_start_far_away_or_at_the_answer():
         np.testing.assert_array_equal(result.x, kept)
 
 
+def test_a_huge_weight_on_dask():
+    X, *latent = unscaled(300, 4)
+    loss, y = fastloss.SigmoidCrossEntropy(), flags(*latent)
+    weight = np.where(np.arange(300) == 207, 1e16, 1)
+    with dask.config.set(scheduler="synchronous"):
+        lazy = da.from_array(X, (100, 4))
+        result = fastloss.dask.LinearObjective(loss, lazy, y, sample_weight=weight).solve()
+    assert result.x == approx(solved(loss, X, y, sample_weight=weight)[1].x, rel=1e-5)
+
+
 def test_any_thread_count_gives_the_same_bits():
     X, *latent = unscaled(30_000, 40)
     objective = LinearObjective(fastloss.SigmoidCrossEntropy(), X, flags(*latent))
