@@ -86,6 +86,8 @@ def ctc_cases() -> Iterator[Case]:
         ((8, 300, 5000), 40),
         ((4, 2000, 30), 300),
     ]:
+        # The peers add logarithms in float32, so their error grows with the frames.
+        check = partial(assert_same, tolerance=2e-5 * shape[1])
         yield Case(
             "CTC",
             f"{shape_name(shape, 'float32')}, {labels} labels",
@@ -94,7 +96,7 @@ def ctc_cases() -> Iterator[Case]:
             peers,
             target=10,
             quick=labels == 100,
-            check=partial(assert_same, tolerance=2e-2),  # The peers add logarithms in float32.
+            check=check,
         )
         if labels in (10, 100):
             yield Case(
@@ -104,7 +106,7 @@ def ctc_cases() -> Iterator[Case]:
                 partial(ctc_loss_of, "fastloss.torch.functional"),
                 {"PyTorch": partial(ctc_loss_of, "torch.nn.functional")},
                 target=10,
-                check=partial(assert_same, tolerance=2e-2),
+                check=check,
             )
 
 
