@@ -70,6 +70,8 @@ cdef struct Block:
 
     # For elementwise losses on arrays that outgrow a cache.
     bint prefetches
+    # While it prefetches: where a slot's columns are copied from next or to, if that is one run.
+    const void* interleaved[<int>SLOTS]
     bint streams  # Every output is aligned to 16 bytes, and the count fills whole bundles.
 
     # For class losses.

@@ -4,19 +4,20 @@ cimport cython
 cimport numpy as cnp
 from cpython.ref cimport PyObject
 from cpython.tuple cimport PyTuple_GET_ITEM
-from libc.math cimport INFINITY
-from libc.string cimport memcmp
+from libc.math cimport INFINITY, isfinite
+from libc.string cimport memcmp, memset
 
 from fastloss._kernels.arrays.kinds cimport kind_of
 from fastloss._kernels.arrays.planes cimport UNSUPPORTED
 from fastloss._kernels.arrays.scalars cimport boxed
 from fastloss._kernels.block cimport (
-    CHECK, CURVATURE, GRAD, GRADIENT, HESS, INPUT_SLOTS, SIGNS, TRUTH, VALUE, VALUES, Order
+    CHECK, CURVATURE, DOUBLE, GRAD, GRADIENT, HESS, INPUT_SLOTS, PRED, SIGNS, SINGLE, TRUTH, VALUE,
+    VALUES, Block, Order,
 )
 from fastloss._kernels.driver.call cimport MEAN, NONE, SUM, Call, Reduction, paired_up, start_call
 from fastloss._kernels.driver.job cimport Job, holding
 from fastloss._kernels.driver.operands cimport (
-    checked_out, same_shape, scalar_of, shape_of, unwrapped
+    checked_out, empty_like, same_shape, scalar_of, shape_of, unwrapped
 )
 from fastloss._kernels.driver.outputs cimport (
     add_derivative, add_values, arrays_per_derivative, delivered, is_constant
@@ -42,6 +43,29 @@ cdef extended run(Call call, Order order) except? -1:
         return run_two_passes(call, order, root_of_mean, ABSOLUTE_ERROR)
     run_one_pass(call, order)
     return mean_of(call.job) if call.reduction == MEAN else call.job.outcome.total
+
+
+cdef inline bint is_one_plain_block(object x) noexcept:
+    if not cnp.PyArray_CheckExact(x):
+        return False
+    cdef cnp.ndarray array = <cnp.ndarray>x
+    return (
+        cnp.PyArray_TYPE(array) in (cnp.NPY_FLOAT, cnp.NPY_DOUBLE) and array.ndim > 0
+        and cnp.PyArray_ISCARRAY_RO(array) and 0 < cnp.PyArray_SIZE(array) <= 1024
+    )
+
+
+cdef object transform_at_once(Formula formula, Job* job, cnp.ndarray x):
+    """Planning would take longer than the kernel does. None if the numbers need more care."""
+    cdef cnp.ndarray result = empty_like(x, cnp.PyArray_TYPE(x))
+    cdef Block block
+    memset(&block, 0, sizeof(block))
+    block.precision = SINGLE if cnp.PyArray_TYPE(x) == cnp.NPY_FLOAT else DOUBLE
+    block.at[<int>PRED], block.at[<int>GRAD] = x.data, result.data
+    block.count, block.order, block.scale = cnp.PyArray_SIZE(x), GRADIENT, 1
+    formula.prepare(job, 0, block.precision)
+    job.kernel(job.parameters, &block)
+    return result if isfinite(<double>block.total) else None
 
 
 cdef Reduction reduction_named(object name) except? MEAN:
@@ -168,6 +192,10 @@ cdef class Kernel(Formula):
     def transform(self, x, out=None):
         """For `special`: the array that the kernel writes in place of a gradient."""
         cdef Job job
+        if out is None and not self.per_class and is_one_plain_block(x):
+            result = transform_at_once(self, &job, <cnp.ndarray>x)
+            if result is not None:
+                return result
         cdef Call call = start_call(self, &job, None, x, SUM)
         call.add_weight(None)
         result = add_derivative(call, GRAD, out)

@@ -148,7 +148,11 @@ cdef inline bint plan_columns(Job* job, const Operand* lead, Py_ssize_t size) no
     cdef Py_ssize_t fewest = group // 4 * (1 if classes * size <= TRANSPOSED_ROW_BYTES else 3)
     cdef bint can_copy = job.samples >= fewest and classes * BUNDLE_BYTES <= COLUMNS_BYTES
     # At a pitch with a large power of two in it, the classes evict each other from the cache.
-    cdef bint should_copy = line < TILE or (classes > 8 and lead.class_stride % 1024 == 0)
+    # The shortcut reads each logit once, and hardly minds.
+    cdef Py_ssize_t most_in_place = 32 if job.shortcut != NULL and job.block.labelled else 8
+    cdef bint should_copy = line < TILE or (
+        classes > most_in_place and lead.class_stride % 1024 == 0
+    )
     if line >= fewest and not (can_copy and should_copy) and is_one_tile(job, lead.class_stride):
         job.layout = STRIDED
         job.block_samples = round_up(1 + BLOCK_ELEMENTS // classes, group)

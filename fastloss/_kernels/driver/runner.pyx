@@ -5,16 +5,16 @@ from libc.math cimport NAN, fabs, isfinite
 from libc.stdlib cimport free, malloc
 
 from fastloss._kernels.block cimport (
-    CHECK, CURVATURE, DIRECTION, DOUBLE, EXTENDED, GRAD, INPUT_SLOTS, REAL, SINGLE, TILE, UPSTREAM,
+    CHECK, CURVATURE, DOUBLE, EXTENDED, GRAD, INPUT_SLOTS, REAL, SINGLE, TILE, UPSTREAM,
     WEIGHT, Block, Precision, Slot, column_at,
 )
 from fastloss._kernels.driver.job cimport (
-    LENT_BYTES, ROWS, STRIDED, TRANSPOSED, columns_of, estimated_nanoseconds, has, is_light,
-    kernel_scale, round_up, size_of, take_slot,
+    COLUMNS, LENT_BYTES, ROWS, STRIDED, TRANSPOSED, columns_of, estimated_nanoseconds, has,
+    is_light, kernel_scale, round_up, size_of, take_slot,
 )
 from fastloss._kernels.driver.planning cimport plan
 from fastloss._kernels.driver.staging cimport (
-    Stage, exchange, finish_weights, lay_out, name_upcoming, stage_for
+    Stage, exchange, finish_weights, lay_out, name_interleaved, name_upcoming, stage_for
 )
 from fastloss._kernels.driver.underflow cimport Lost, begin_watch, find_underflow
 from fastloss._kernels.runtime.pool cimport brief_parallel_for, parallel_for, thread_limit
@@ -96,6 +96,8 @@ cdef inline void describe(const Job* job, const Stage* stage, Block* block) noex
         job.footprint >= STREAMED_BYTES and job.has_old_outputs and can_stream(job, stage, block)
     )
     block.prefetches = job.footprint >= PREFETCHED_BYTES and not block.streams
+    if block.prefetches:
+        name_interleaved(job, stage, block)
     if block.classes:
         block.class_weight = job.class_weight[<int>block.precision]
         block.ignore_index = common.ignore_index
@@ -214,9 +216,15 @@ cdef void run_in_pieces(
 cdef inline bint has_shortcut(const Job* job) noexcept nogil:
     if job.block.order == CHECK or job.precision == EXTENDED or job.shortcut == NULL:
         return False
-    if job.block.order == CURVATURE and (job.layout == ROWS or has(job, DIRECTION)):
+    if job.block.order == CURVATURE and job.layout == ROWS:
         return False
     return job.block.labelled
+
+
+cdef inline Py_ssize_t shortcut_samples(const Job* job) noexcept nogil:
+    """Where it needs no tiles it cuts up a block itself, so a longer one only spares overhead."""
+    cdef bint uses_tiles = job.layout == COLUMNS or job.block.order == CURVATURE
+    return job.block_samples * (1 if uses_tiles or job.layout == ROWS else 4)
 
 
 cdef inline Stage shortcut_stage(const Job* job, Py_ssize_t start, Py_ssize_t count) noexcept nogil:
@@ -238,7 +246,7 @@ cdef void run_range(
     cdef bint by_shortcut = has_shortcut(job)
     cdef Attempt result
     while start < stop and not has_failed(outcome):
-        count = min(job.block_samples, stop - start)
+        count = min(shortcut_samples(job) if by_shortcut else job.block_samples, stop - start)
         if job.layout == STRIDED:
             count = min(count, line - start % line)
         if by_shortcut:
@@ -284,9 +292,11 @@ cdef bint reserve_for_any_block(const Job* job, Scratch* scratch) noexcept nogil
     cdef Stage usual = stage_for(job, 0, count, DOUBLE, job.layout, True)
     cdef Stage hardest = stage_for(job, 0, piece, EXTENDED, ROWS, True)
     cdef Stage narrow = stage_for(job, 0, count, job.precision, job.layout, True)
+    cdef Stage long_block = shortcut_stage(job, 0, min(shortcut_samples(job), job.samples))
     cdef Block block
     return (
         lay_out(job, &usual, scratch, &block)
+        and (not has_shortcut(job) or lay_out(job, &long_block, scratch, &block))
         and lay_out(job, &hardest, scratch, &block)
         and lay_out(job, &narrow, scratch, &block)
     )

@@ -291,6 +291,20 @@ cdef inline void finish_weights(const Job* job, const Stage* stage, Block* block
         )
 
 
+cdef inline void name_interleaved(const Job* job, const Stage* stage, Block* block) noexcept nogil:
+    cdef const Operand* operand
+    cdef Py_ssize_t size = size_of(stage.kind)
+    cdef int slot
+    for slot in range(<int>SLOTS):
+        operand = &job.operands[slot]
+        block.interleaved[slot] = NULL
+        if stage.copied >> slot & 1 and job.axes == 1 and not operand.next:
+            if operand.strides[0] == operand.columns * size:
+                block.interleaved[slot] = sample_at(
+                    job, operand, stage.start + (stage.count if slot < VALUES else 0)
+                )
+
+
 cdef inline void name_upcoming(const Job* job, const Stage* stage, Block* block) noexcept nogil:
     """Choose the two streams that a class kernel prefetches; by default, what it already has."""
     cdef Py_ssize_t ahead = stage.count

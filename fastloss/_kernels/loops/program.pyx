@@ -291,7 +291,7 @@ cdef void run_strips(Lanes* tag, const Programs* p, Block* block) noexcept nogil
     cdef Totals[Lanes] totals, before
     totals.loss = totals.mass = empty_sum(zero)
     totals.limits = totals.doubts = zero
-    list_arrays(p, block, w.origins)
+    list_arrays(p, block, &w)
     lay_out_slots(zero, p, w.strips, s.slots, block.count)
     block.total, block.mass = NAN, 0
 
@@ -301,7 +301,7 @@ cdef void run_strips(Lanes* tag, const Programs* p, Block* block) noexcept nogil
         for i in range(arrays - 1, -1, -1):
             s.arrays[i] = <char*>w.origins[i] + s.start * size if w.origins[i] else NULL
             if s.arrays[i] and (block.prefetches or (block.streams and i >= first_input)):
-                w.upcoming[n_upcoming] = <char*>s.arrays[i] + p.strip_bytes
+                w.upcoming[n_upcoming] = <char*>w.ahead[i] + s.start * size
                 n_upcoming += 1
         if left < width(zero):
             pad(zero, &w, &s, left)

@@ -3,8 +3,8 @@
 from libc.string cimport memcpy
 
 from fastloss._kernels.block cimport (
-    BUNDLE_BYTES, DIRECTION, GRAD, HESS, PARAMETER, PRED, TRUTH, VALUES, WEIGHT, Block, Slot,
-    column_at,
+    BUNDLE_BYTES, DIRECTION, GRAD, HESS, PARAMETER, PRED, SINGLE, TRUTH, VALUES, WEIGHT, Block,
+    Slot, column_at,
 )
 from fastloss._kernels.loops.program cimport Programs
 from fastloss._kernels.loops.program_results cimport DERIVATIVES_AT, VALUES_AT, WEIGHTS_AT, Strip
@@ -25,7 +25,8 @@ cdef struct Workspace:
     char* probes
     char* pads  # One register for each of the block's arrays.
     void** origins  # The block's arrays,
-    void** upcoming  # the next strip of those to prefetch,
+    void** ahead  # the runs to prefetch in step with them,
+    void** upcoming  # this strip's part of those runs,
     void** arrays  # and this strip of each, followed by `strips`.
     Py_ssize_t size
 
@@ -36,27 +37,38 @@ cdef inline Workspace workspace(const Programs* p, char* scratch) noexcept nogil
     w.probes = w.strips + <Py_ssize_t>(1 + p.temporaries) * p.strip_bytes
     w.pads = w.probes + p.strip_bytes
     w.origins = <void**>(w.pads + count_arrays(p) * BUNDLE_BYTES)
-    w.upcoming = w.origins + count_arrays(p)
+    w.ahead = w.origins + count_arrays(p)
+    w.upcoming = w.ahead + count_arrays(p)
     w.arrays = w.upcoming + count_arrays(p)
     w.size = <char*>(w.arrays + count_arrays(p) + 1 + p.temporaries) - scratch
     return w
 
 
-cdef inline void** list_columns(void** to, const Block* b, Slot slot, int columns) noexcept nogil:
+cdef inline int list_columns(
+    const Programs* p, const Block* b, Workspace* w, int first, Slot slot, int columns
+) noexcept nogil:
+    """A copied column is in cache already, so it prefetches a share of its array instead."""
+    cdef char* interleaved = <char*>b.interleaved[<int>slot] if b.prefetches else NULL
+    cdef Py_ssize_t share = b.count * (4 if b.precision == SINGLE else 8)
     cdef int column
     for column in range(columns):
-        to[column] = column_at(b, slot, column) if b.at[<int>slot] else NULL
-    return to + columns
+        w.origins[first + column] = column_at(b, slot, column) if b.at[<int>slot] else NULL
+        if interleaved:
+            w.ahead[first + column] = interleaved + column * share
+        elif b.at[<int>slot]:
+            w.ahead[first + column] = <char*>w.origins[first + column] + p.strip_bytes
+    return first + columns
 
 
-cdef inline void list_arrays(const Programs* p, const Block* block, void** to) noexcept nogil:
-    to[<int>WEIGHTS_AT], to[<int>VALUES_AT] = block.at[<int>WEIGHT], block.at[<int>VALUES]
-    to = list_columns(to + DERIVATIVES_AT, block, GRAD, p.predictions)
-    to = list_columns(to, block, HESS, p.predictions)
-    to = list_columns(to, block, TRUTH, p.truths)
-    to = list_columns(to, block, PRED, p.predictions)
-    to = list_columns(to, block, PARAMETER, p.parameters)
-    list_columns(to, block, DIRECTION, p.predictions)
+cdef inline void list_arrays(const Programs* p, const Block* block, Workspace* w) noexcept nogil:
+    list_columns(p, block, w, WEIGHTS_AT, WEIGHT, 1)
+    list_columns(p, block, w, VALUES_AT, VALUES, 1)
+    cdef int at = list_columns(p, block, w, DERIVATIVES_AT, GRAD, p.predictions)
+    at = list_columns(p, block, w, at, HESS, p.predictions)
+    at = list_columns(p, block, w, at, TRUTH, p.truths)
+    at = list_columns(p, block, w, at, PRED, p.predictions)
+    at = list_columns(p, block, w, at, PARAMETER, p.parameters)
+    list_columns(p, block, w, at, DIRECTION, p.predictions)
 
 
 cdef inline void lay_out_slots(

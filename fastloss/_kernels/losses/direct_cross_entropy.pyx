@@ -8,9 +8,11 @@ overlaps far better than one row's long chain. A block with anything unusual in 
 goes to loops/rows/softmax_losses.pxi.
 """
 
-from libc.math cimport NAN
+from libc.math cimport INFINITY, NAN
 
-from fastloss._kernels.block cimport GRAD, HESS, PRED, SINGLE, TRUTH, VALUES, WEIGHT, Block, Slot
+from fastloss._kernels.block cimport (
+    DIRECTION, GRAD, HESS, PRED, SINGLE, TRUTH, VALUES, WEIGHT, Block, Slot,
+)
 from fastloss._kernels.loops.rows.direct cimport (
     CHUNK_ROWS, KEPT_BYTES, Chunk, Window, are_short, exponential, load_up_to, put_columns,
     put_long_rows, put_short_rows, split_columns, split_long_rows, split_short_rows, store_up_to,
@@ -252,6 +254,52 @@ cdef inline bint run_curvature(
     return all_lanes(valid)
 
 
+cdef inline bint run_product(
+    FastLanes zero, const Block* block, Chunk* c, Py_ssize_t start
+) noexcept nogil:
+    """p (v - mean(v)), of columns. From the top class's v, a confident row keeps its digits."""
+    cdef Window[FastLanes] window = window_around(zero)
+    cdef FastLanes scale = splat(zero, block.scale), overflow = zero
+    cdef FastLanes scale_error = splat(zero, block.scale - first_lane(scale))
+    cdef FastLanes x, v, top, least, anchor, inverse, mean, weight
+    cdef Mask[FastLanes] valid = zero == 0.0
+    cdef Sum[FastLanes] total
+    cdef const void* logits = c.logits
+    cdef const void* direction = place(zero, block, DIRECTION, start)
+    cdef void* product = place(zero, block, HESS, start)
+    cdef Py_ssize_t k, at, left, row = 0, classes = c.classes, pitch = c.pitch
+    while row < c.count:
+        top, least, anchor, left = zero, splat(zero, INFINITY), zero, c.count - row
+        total = empty_sum(zero)
+        for k in range(classes):
+            at = k * pitch + row
+            prefetch_lanes(zero, block.upcoming[0], start + k * block.upcoming_pitch + row)
+            x = exponential(load_up_to(zero, logits, at, left), &window)
+            store_up_to(x, product, at, left)
+            anchor = where(x > top, load_up_to(zero, direction, at, left), anchor)
+            top, least = larger(top, x), smaller(least, x)
+            accumulate(x, &total)
+        inverse, total = 1.0 / by_lane(zero, &total), empty_sum(zero)
+        valid = (
+            valid & (least > least_sum(zero)) & (least * inverse > least_sum(zero))
+            & (inverse > smallest_normal(zero))
+        )
+        for k in range(classes):
+            at = k * pitch + row
+            x = load_up_to(zero, product, at, left) * inverse
+            accumulate(x * (load_up_to(zero, direction, at, left) - anchor), &total)
+        mean, weight = by_lane(zero, &total), load(zero, c.weight, row)
+        weight = mul_add(weight, scale, weight * scale_error)
+        for k in range(classes):
+            at = k * pitch + row
+            v = load_up_to(zero, direction, at, left) - anchor - mean
+            x = load_up_to(zero, product, at, left) * inverse * v * weight
+            store_up_to(x, product, at, left)
+            overflow = mul_add(x, 0.0, overflow)
+        row += width(zero)
+    return all_lanes(valid & (overflow == 0.0))
+
+
 cdef inline void add_weights(FastLanes zero, Chunk* c, Sum[FastLanes]* mass) noexcept nogil:
     cdef Py_ssize_t row = 0
     while row < c.count:
@@ -294,7 +342,9 @@ cdef void run_chunks(FastLanes* _tag, Block* block) noexcept nogil:
         if not read_labels_and_weights(zero, block, start, &c):
             return
         values = place(zero, block, VALUES, start)
-        if block.at[<int>HESS]:
+        if block.at[<int>DIRECTION]:
+            done = run_product(zero, block, &c, at)
+        elif block.at[<int>HESS]:
             done = run_curvature(zero, block, &c, at)
         elif c.classes == 2 and not c.pitch:
             done = run_pairs(zero, block, &c, values, &total)

@@ -18,6 +18,8 @@ cdef enum:
     PADDED_ROWS = 144  # With room for one more register.
     KEPT_BYTES = 8192
     KEPT_DOUBLES = 1040  # Likewise.
+    FEW_CLASSES = 64
+    CLASSES_AHEAD = 8
 
 
 cdef cppclass Chunk:
@@ -291,16 +293,18 @@ cdef inline void split_columns(FastLanes zero, Chunk* c) noexcept nogil:
     cdef void* kept = c.grad
     cdef void* errors = c.rate
     cdef Py_ssize_t k, row, start, count = c.count, padded = count + (-count & (width(zero) - 1))
+    # The next rows, if these leave them room in the cache. Otherwise a class that comes soon.
+    cdef Py_ssize_t ahead = count if c.classes <= FEW_CLASSES else CLASSES_AHEAD * c.pitch
     memset(c.own, 0, padded * itemsize(zero))
     memset(c.others, 0, padded * itemsize(zero))
     memset(errors, 0, padded * itemsize(zero))
     for k in range(c.classes):
         row, start = 0, k * c.pitch
         while row < count:
-            prefetch_lanes(zero, logits, start + row + count)
+            prefetch_lanes(zero, logits, start + row + ahead)
             x = exponential(load_up_to(zero, logits, start + row, count - row), &window)
             if kept:
-                prefetch_lanes(zero, kept, start + row + count)
+                prefetch_lanes(zero, kept, start + row + ahead)
                 store_up_to(x, kept, start + row, count - row)
             is_own = load(zero, c.label, row) == <double>k
             store(or_bits(load(zero, c.own, row), where(is_own, x, 0.0)), c.own, row)
