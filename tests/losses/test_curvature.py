@@ -5,6 +5,8 @@ import pytest
 from awkward import fortran, strided
 from problems import PLAIN, VARIANTS, assert_near, both_dtypes, each_isa, flatten, over
 
+import fastloss
+
 
 def hessp(problem, directions, **keywords):
     v = directions[0] if len(directions) == 1 else tuple(directions)
@@ -127,3 +129,25 @@ def test_direction_of_another_shape(variant):
     problem = variant.draw()
     with pytest.raises(ValueError, match=r"\bv\b"):
         hessp(problem, [v[:-1] for v in directions_for(problem)])
+
+
+@both_dtypes
+@pytest.mark.parametrize("layout", [np.array, fortran])
+@pytest.mark.parametrize("classes", [2, 3, 10, 40])
+@pytest.mark.parametrize("reach", [1, 12, 30])
+def test_softmax_product_on_many_short_rows(dtype, layout, classes, reach, isa):
+    """Against the sum over pairs of `p_j p_k (v_j - v_k)`, which subtracts no mean."""
+    rng = np.random.default_rng(classes)
+    z = rng.uniform(-reach, reach, (333, classes)).astype(dtype)
+    v = (rng.standard_normal(z.shape) + 1000).astype(dtype)
+    weight = rng.integers(0, 3, len(z))
+    p = np.exp(z.astype(float))
+    p /= p.sum(axis=1, keepdims=True)
+    pairs = (v[:, :, None].astype(float) - v[:, None]) * p[:, :, None] * p[:, None]
+    pairs *= weight[:, None, None]
+    loss, y = fastloss.SoftmaxCrossEntropy(), rng.integers(0, classes, len(z))
+    product = loss.hessp(y, layout(z), layout(v), sample_weight=weight, reduction="sum")
+    # Measured from the top class's v, the terms of the mean are those of that class's sum.
+    of_mean = abs(pairs)[np.arange(len(z)), z.argmax(axis=1)].sum(axis=1) / p.max(axis=1)
+    sizes = abs(pairs).sum(axis=2) + p * of_mean[:, None]
+    assert (abs(product - pairs.sum(axis=2)) <= 8 * np.finfo(dtype).eps * sizes).all()
