@@ -126,14 +126,25 @@ def shared_hessian(
     return _products(samples, output_pairs(1, False), centre, weigh)
 
 
+def _row_weights(block: Samples, scale: float) -> Vector:
+    weight = Terms(block.targets, scale).weight_table()
+    return weight.mean(axis=1, keepdims=True) * block.targets.counted()[:, None]
+
+
 def design_products(samples: Samples, scale: float, centre: Any) -> Vector:
     """The Hessian of one output whose loss has curvature 1 everywhere."""
-
-    def weigh(block: Samples) -> Vector:
-        weight = Terms(block.targets, scale).weight_table()
-        return weight.mean(axis=1, keepdims=True) * block.targets.counted()[:, None]
-
+    weigh = functools.partial(_row_weights, scale=scale)
     return _products(samples, output_pairs(1, False), centre, weigh)
+
+
+def design_product(samples: Samples, scale: float, v: Vector, curvature: Vector) -> Vector:
+    """The Hessian of a loss that has this `curvature` everywhere, times `v`."""
+    result = np.zeros(len(v))
+    for block in _blocks(samples, samples.outputs):
+        weight = _row_weights(block, scale)
+        slopes = np.where(weight > 0, block.scores(v, offset=False) * curvature * weight, 0)
+        result += fused.pull_back(block.matrix, block.rows, slopes)[: len(v)]
+    return result
 
 
 def gradient_products(samples: Samples, w: Vector, scale: float, centre: Any) -> Vector:

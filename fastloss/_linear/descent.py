@@ -13,7 +13,8 @@ from fastloss._linear.problem import Point, Problem
 _DENSE_AT_ONCE = 25  # The most passes that a Hessian may cost, before cheaper models are tried.
 FIRST_DAMPING = 3e-3
 _SEPARATED_STEPS = 3
-_SEPARATED_SCORE = 0.1  # Where the loss decays exponentially, each Newton step is about 1.
+# Newton's steps stay near 1 along an exponential tail, 0.1 along a normal and 0.04 along Gumbel's.
+_SEPARATED_SCORE = 0.02
 
 
 class Ending(Enum):

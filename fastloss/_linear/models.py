@@ -4,6 +4,8 @@ Each starts from a Hessian, or from a part of one, and L-BFGS corrects it as the
 """
 
 from collections import deque
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,12 +14,13 @@ from fastloss._kernels.linear import algebra, fused
 from fastloss._kernels.linear.algebra import add_multiple, dot
 from fastloss._linear.lasso import Lasso, pseudo_gradient
 from fastloss._linear.matrix import Vector
-from fastloss._linear.problem import Point, Problem
+from fastloss._linear.problem import MOST_EIGENVALUES, Point, Problem
 
 LEAST_DAMPING = 1e-7
 _MOST_DAMPING = 1e12
 _MOST_RESOLVED = 200  # Each takes three passes. If those are quick, there may be more.
 _LASSO_RIDGE = 1e-9
+_SAFE_PIVOT = 1e-4
 
 
 class Step(NamedTuple):
@@ -57,12 +60,24 @@ class Model:
         return change
 
 
+def _curved_and_flat(vectors: Vector, product: Callable[..., Vector]) -> tuple[Vector, Vector]:
+    """Mixtures with a curvature of 1 and none in common, and those that had less than 1."""
+    if not len(vectors):
+        return vectors, vectors
+    products = [algebra.times(vectors, product(vector)) for vector in vectors]
+    curvatures, mixtures = np.linalg.eigh(np.array(products))
+    real = curvatures > 1
+    curved = mixtures[:, real] / np.sqrt(curvatures[real])
+    return curved.T @ vectors, mixtures[:, ~real].T @ vectors
+
+
 class Dense(Model):
     """The whole Hessian at one point, made positive definite by `damping` where it is not."""
 
     def __init__(self, problem: Problem, point: Point, damping: float, forced: bool) -> None:
         """`damping` is the first to try, and is used only where needed unless it is `forced`."""
         super().__init__(problem, 10 if problem.l1 is None else 0)
+        self.source = problem  # Stays a sample's, when the model goes on to all rows.
         self.rows, self.x = problem.data.count, point.x
         exact, curvature = problem.hessian(point.x)
         self.finite = bool(np.isfinite(exact.trace()))
@@ -72,8 +87,12 @@ class Dense(Model):
         self.damping, self.hessian = 0.0, exact
         forced |= problem.l1 is not None and problem.width is not None
         if forced or not self._factorise(point):
-            design, by_output = problem.design(), np.diag(self._curvature)
-            reference = (design[:, None, :, None] * by_output[:, None]).reshape(exact.shape)
+            curvature = self._curvature
+            if problem.width is not None and problem.l1 is None:
+                # A few rows on their kinks make the mean huge, and it would hide an edge's slope.
+                usual = problem.units.curvature * problem.units.light_share
+                curvature = np.minimum(curvature, 10 * usual)
+            reference = problem.reference(curvature)
             while True:
                 self.damping, self.hessian = damping, exact + damping * reference
                 if self._factorise(point) or not self.finite or damping > _MOST_DAMPING:
@@ -113,7 +132,10 @@ class Dense(Model):
         steep = squares > share**2 * usual * self.hessian.diagonal()[dropped]
         if not steep.any() or self.rows != problem.data.count:
             return bool(steep.any())
-        rounding = 1e-24 * np.outer(problem.design().diagonal(), problem.units.curvature).ravel()
+        sizes = problem.design().diagonal()
+        if problem.centre is not None:  # Centring a constant column's slope leaves its rounding.
+            sizes = sizes + 1e-4 * np.append(problem.centre, 0) ** 2
+        rounding = 1e-24 * np.outer(sizes, problem.units.curvature).ravel()
         return bool((steep & (squares > rounding[dropped])).any())
 
     def _first_inverse(self, gradient: Vector) -> Vector:
@@ -158,6 +180,23 @@ class Dense(Model):
         vectors, roundings = zip(*map(self.null_vector, np.eye(self.dropped)), strict=True)
         return np.array(vectors), np.array(roundings)
 
+    def collinear_directions(self, known: int) -> Vector | None:
+        """Changes that leave the scores as they are, unless there are only the `known` ones."""
+        size = self.problem.size
+        if self._lasso is not None:
+            return None
+        if (self.is_resolved or self.factor.least_pivot < _SAFE_PIVOT) and size <= MOST_EIGENVALUES:
+            # A small pivot magnifies the rounding in those after it, but not in the eigenvalues.
+            units = np.sqrt(abs(self.hessian.diagonal()))
+            units[units == 0] = 1
+            curvatures, axes = np.linalg.eigh(self.hessian / units / units[:, None])
+            vectors = axes.T[curvatures < 1e-14 * curvatures[-1]] / units
+            if len(vectors) > known:
+                return np.array([self.problem.uncentred(vector) for vector in vectors.copy("C")])
+        elif self.dropped > known and self.dropped * size**2 < 4e9 and not self.is_resolved:
+            return self.null_vectors()[0]
+        return None
+
     def drops_curvature(self) -> bool:
         """Whether some dropped columns are only nearly collinear.
 
@@ -170,7 +209,14 @@ class Dense(Model):
         if self.rows != self.problem.data.count:
             weights[sizes == 0] = 1
         vector, rounding = self.null_vector(weights)
-        return dot(vector, self.problem.product(self.x, vector)) > rounding
+        if dot(vector, self.problem.product(self.x, vector)) > rounding:
+            return True
+        is_smoothed = self.problem.width is not None
+        return is_smoothed and dot(vector, self._edge_product(vector)) > rounding
+
+    def _edge_product(self, vector: Vector) -> Vector:
+        """A stand-in along an edge, which moves no row that is on a kink, but has a slope."""
+        return 0.01 * self.problem.reference_product(vector)
 
     def resolve(self) -> bool:
         """Take the nearly collinear directions back, if they are few enough."""
@@ -182,12 +228,10 @@ class Dense(Model):
         for vector in vectors:  # Take out what the other columns explain, now to full precision.
             for _ in range(2):
                 vector -= self._first_inverse(self.problem.product(self.x, vector))
-        self._resolved = vectors
-        if len(vectors):
-            products = [algebra.times(vectors, self.problem.product(self.x, v)) for v in vectors]
-            curvatures, mixtures = np.linalg.eigh(np.array(products))
-            real = curvatures > 1
-            self._resolved = (mixtures[:, real] / np.sqrt(curvatures[real])).T @ vectors
+        self._resolved, flat = _curved_and_flat(vectors, partial(self.problem.product, self.x))
+        if self.problem.width is not None:
+            edges = _curved_and_flat(flat, self._edge_product)[0]
+            self._resolved = np.vstack([self._resolved, edges])
         return True
 
     @property

@@ -15,6 +15,7 @@ from fastloss._linear.terms import couples_outputs
 from fastloss._linear.units import Units
 
 MOST_DENSE_PARAMETERS = 4096
+MOST_EIGENVALUES = 1000  # They take some twenty times as long as a Cholesky factor.
 
 
 class Point(NamedTuple):
@@ -132,6 +133,11 @@ class Problem:
             self._design = self._fitted_part(whole / whole[-1, -1], self.size // self.outputs)
         return self._design
 
+    def reference(self, curvature: Vector) -> Vector:
+        """The Hessian if every row had this curvature in each output, and there were no penalty."""
+        products = self.design()[:, None, :, None] * np.diag(curvature)[:, None]
+        return products.reshape(self.size, self.size)
+
     @staticmethod
     def _fitted_part(whole: Vector, size: int) -> Vector:
         return np.ascontiguousarray(whole[:size, :size])
@@ -173,6 +179,10 @@ class Problem:
     def product(self, x: Vector, v: Vector) -> Vector:
         """The Hessian of the plain parameters times `v`."""
         return self._mean(derivatives.product, x, self.width, self._scale, v) + self.l2 * v
+
+    def reference_product(self, v: Vector) -> Vector:
+        """As `product`, if every row had the usual curvature, and there were no penalty."""
+        return self._mean(derivatives.design_product, self._scale, v, self.units.curvature)
 
     def rows_moved(self, step: Vector, limit: float) -> int:
         if self.units.ignores_shift:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastloss._linear import units, working_sets
+from fastloss._linear import separation, units, working_sets
 from fastloss._linear.descent import FIRST_DAMPING, Ending, Goal, Outcome, descend
 from fastloss._linear.matrix import Vector
 from fastloss._linear.models import Dense
@@ -18,6 +18,12 @@ _SAMPLE_STEPS = 25
 _NARROWING = 0.3
 _DIRECT_STEPS, _LIGHTENING = 100, 0.1
 _LIGHTEST, _CAP_GROWTH = 1e-6, 1e3
+# A kink passes a heavy row's rounding on in full, where a curved loss squares it.
+_LIGHTEST_AT_KINKS = 1e-9
+_UNEVEN_WEIGHTS = (
+    "the weights are too uneven for a loss with a kink: the rounding of the heaviest rows hides "
+    "the typical ones. Cap the weights at a billion times their median"
+)
 _EXCESS_SHARE = 0.05  # How much finer than its smoothing a stage is solved.
 
 
@@ -53,7 +59,8 @@ def fit(
     if isinstance(data, Samples):
         data = data.compressed()
     problem = _measured_problem(data, intercept, l1, l2)
-    if x0 is None and problem.units.light_share < _LIGHTEST and not problem.is_quadratic:
+    is_curved = problem.spec.smooth and not problem.is_quadratic
+    if x0 is None and problem.units.light_share < _LIGHTEST and is_curved:
         x0 = _start_from_capped_weights(problem, tol, max_iter)
     return minimise(problem, x0, tol, max_iter)
 
@@ -105,9 +112,13 @@ def minimise(problem: Problem, x0: Vector | None, tol: float, max_iter: int) -> 
     unfinished = outcome.ending in (Ending.STALLED, Ending.OUT_OF_STEPS) and measured.linked.all()
     if unfinished and problem.at(1000 * outcome.x).value < outcome.point.value:
         outcome = outcome._replace(ending=Ending.SEPARATED, heading=outcome.x)
+    if (heading := separation.hidden_escape(problem, outcome, usual)) is not None:
+        outcome = outcome._replace(ending=Ending.SEPARATED, heading=heading)
     x = _shortest_equal(problem, outcome, goal)
     escaping = _escaping(problem, outcome.heading) if outcome.ending is Ending.SEPARATED else None
     trouble = _trouble(outcome, escaping, max_iter)
+    if not problem.spec.smooth and measured.light_share < _LIGHTEST_AT_KINKS:
+        trouble, escaping = _UNEVEN_WEIGHTS, None
     return Fit(x, min(outcome.steps, max_iter), trouble, escaping or ())
 
 
@@ -181,20 +192,21 @@ def _fit_kinked(
         direction = direction * np.linspace(-1, 1, problem.outputs)
     elif len(problem.spec.predictions) > 1:
         direction, width = direction * 0.3 ** np.arange(problem.outputs), 0.3
-    floor = 1e-3 * goal.usual
+    light = measured.light_share  # Heavy rows swell every measure of the whole objective.
+    floor = 1e-3 * goal.usual * light
+    stage_goal = Goal(floor, floor, goal.enough * light, _EXCESS_SHARE * light)
     while True:
         problem.width = width * direction
-        outcome = _fit_smooth(
-            problem, x, Goal(floor, floor, goal.enough, _EXCESS_SHARE), most_steps - steps
-        )
+        outcome = _fit_smooth(problem, x, stage_goal, most_steps - steps)
         steps += outcome.steps
         point = outcome.point
         if outcome.ending is not Ending.CONVERGED:
             problem.width = None
             return outcome._replace(steps=steps, point=problem.at(outcome.x))
-        wanted = goal.usual
+        wanted = goal.usual * light
         if not problem.spec.smooth:
-            wanted = max(KINKED_FACTOR * tol * min(abs(point.value), measured.value), 100 * wanted)
+            size = abs(point.value - point.excess)
+            wanted = max(KINKED_FACTOR * tol * min(size, measured.value), 100 * wanted)
 
         # Once the same rows stay on the kinks, the path is straight and ends at the exact minimum.
         end, narrow = _path_end(problem, outcome), point.excess <= wanted or width < 1e-13
@@ -229,12 +241,9 @@ def _shortest_equal(problem: Problem, outcome: Outcome, goal: Goal) -> Vector:
     if (
         outcome.ending in (Ending.CONVERGED, Ending.SEPARATED)
         and isinstance(model, Dense)
-        and model.dropped > shifts.sum()
-        and model.dropped * problem.size**2 < 4e9
-        and not model.is_resolved
+        and (vectors := model.collinear_directions(shifts.sum())) is not None
     ):
-        vectors, size = model.null_vectors()[0], problem.coefficients
-        table = np.c_[vectors.T, x]
+        table, size = np.c_[vectors.T, x], problem.coefficients
         # A shift of all the intercepts moves the coefficients only by rounding. Without a small
         # cost, a huge shift would be used to fit that.
         shift = 1e-8 * table[size:].sum(axis=0) * problem.units.ignores_shift

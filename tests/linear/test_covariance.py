@@ -80,6 +80,14 @@ def test_several_outputs_with_a_penalty(loss, columns, lazy):
     assert_same(objective.covariance(w), bread @ gradients.T @ gradients @ bread, 1e-12)
 
 
+@pytest.mark.parametrize("seed", range(10))
+def test_a_total_beside_parts_of_unlike_sizes_is_singular(seed):
+    large, small, y = np.random.default_rng(seed).normal(size=(3, 200)) * [[1e3], [1], [1]]
+    objective = LinearObjective(fastloss.MSE(), np.c_[large, small, large + small], y)
+    with pytest.raises(ValueError, match="singular"):
+        objective.covariance(objective.x0)
+
+
 def test_refusals():
     X, _, y, _ = unscaled(50, 3)
     for loss, matrix, truth, kind, message in [

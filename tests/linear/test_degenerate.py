@@ -58,6 +58,71 @@ def test_one_rare_column_separates(rows, form, loss):
     assert result.x[:4] == approx(others.x[:4], rel=1e-4)
 
 
+def distribution_data(loss, rows, seed=0):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(rows, 2))
+    if isinstance(loss, fastloss.AFTNLL):
+        return X, np.tile(rng.exponential(size=(rows, 1)), 2)
+    if loss.spec.predicts == "log_mean":
+        return X, rng.negative_binomial(2, 0.4, rows) * (rng.random(rows) < 0.8)
+    return X, rng.beta(2, 3, rows)
+
+
+COUNTS_AND_TIMES = [
+    fastloss.NegativeBinomialNLL(),
+    fastloss.ZeroInflatedPoissonNLL(),
+    fastloss.AFTNLL(),
+    fastloss.AFTNLL(scale=1.0),
+    fastloss.AFTNLL(distribution="logistic"),
+]
+
+
+@small_and_sampled
+@pytest.mark.parametrize("loss", COUNTS_AND_TIMES, ids=repr)
+def test_a_level_of_zeros_or_of_censored_times_separates(rows, loss):
+    for seed in range(3):
+        (X, y), level = distribution_data(loss, rows, seed), np.arange(rows) < 10
+        if y.ndim == 1:
+            y[level] = 0
+        else:
+            y[level, 1] = np.inf
+        with pytest.warns(ConvergenceWarning, match=r"separable.*columns \[2\]"):
+            result = LinearObjective(loss, np.c_[X, level], y).solve()
+        others = minimum(loss, X[~level], y[~level]).x.reshape(3, -1)
+        assert not result.converged
+        assert result.x.reshape(4, -1)[[0, 1, 3]] == approx(others, abs=1e-4)
+        minimum(loss, np.c_[X, level], y, l2=1e-4)
+
+
+def test_a_level_with_a_huge_variance_does_not_separate():
+    rng, level = np.random.default_rng(0), np.arange(300) < 40
+    y = rng.normal(size=300) * np.where(level, 1e5, 1)
+    result = LinearObjective(fastloss.GaussianNLL(), level[:, None], y).solve()
+    assert result.converged
+    assert result.x[1] == approx(np.log(y[level].var() / y[~level].var()))
+
+
+@pytest.mark.parametrize(
+    "loss",
+    [*COUNTS_AND_TIMES, fastloss.GaussianNLL(), fastloss.GaussianCRPS(), fastloss.BetaNLL()],
+    ids=repr,
+)
+def test_a_constant_column_changes_no_distribution(loss):
+    X, y = distribution_data(loss, 500)
+    expected = np.insert(minimum(loss, X, y).x.reshape(3, -1), 2, 0, axis=0).ravel()
+    for constant in 1, 0.1, 2000:
+        assert minimum(loss, np.c_[X, np.full(500, constant)], y).x == approx(expected, abs=1e-6)
+
+
+@pytest.mark.parametrize("scale", [1e3, 1e5])
+def test_a_total_beside_parts_of_unlike_sizes_gets_the_shortest_coefficients(scale):
+    for seed in range(20):
+        large, small, noise = np.random.default_rng(seed).normal(size=(3, 200))
+        X, y = np.c_[scale * large, small, scale * large + small], large + small + noise
+        expected = np.linalg.lstsq(X - X.mean(axis=0), y, rcond=1e-12)[0]
+        assert LinearObjective(MSE(), X, y).solve().x[:3] == approx(expected, abs=1e-5)
+
+
 def test_one_class_only():
     with pytest.warns(ConvergenceWarning, match="separable.*the intercept"):
         LinearObjective(SigmoidCrossEntropy(), logistic(100)[0], np.zeros(100), l2=1).solve()
@@ -146,6 +211,37 @@ def test_huge_weights_do_not_hide_the_light_rows(heavy_rows, heavy):
         result = objective.solve()
         assert result.converged
         assert newton_gap(objective, result.x) < 1e-6 * result.value
+
+
+@pytest.mark.parametrize("heavy", [1e3, 1e5, 1e7, 1e10])
+def test_a_median_fit_passes_through_a_heavy_row(heavy):
+    for seed in range(6):
+        X, Z, signal, rng = unscaled(300, 3, seed)
+        y, weight = signal + rng.standard_normal(300), np.r_[heavy, np.ones(299)]
+        result = LinearObjective(fastloss.MAE(), X, y, sample_weight=weight).solve()
+        # A row and its mirror image have a best intercept of 0.
+        sides, rises = np.r_[Z - Z[0], Z[0] - Z], np.r_[y - y[0], y[0] - y]
+        least = 2 * least_pinball(sides, rises, 0.5)
+        residuals = abs(y - X @ result.x[:3] - result.x[3])
+        assert result.converged and residuals[0] < 1e-3 / heavy + 1e-13
+        assert residuals.mean() == approx(least, rel=2e-6)
+
+
+def test_weights_that_a_kink_cannot_tell_apart():
+    X, _, y, _ = unscaled(300, 3)
+    objective = LinearObjective(fastloss.MAE(), X, y**2, sample_weight=np.r_[1e15, np.ones(299)])
+    with pytest.warns(ConvergenceWarning, match="weights are too uneven"):
+        assert not objective.solve().converged
+
+
+def test_a_median_fit_on_the_powers_of_a_year():
+    for seed in range(20):
+        rng = np.random.default_rng(seed)
+        year = rng.uniform(1990, 2020, (300, 1))
+        y = np.sin(year[:, 0] / 4) + 0.3 * rng.normal(size=300)
+        least = 2 * least_pinball(((year - 2005) / 15) ** [1, 2, 3], y, 0.5)
+        result = LinearObjective(fastloss.MAE(), year ** [1, 2, 3], y).solve()
+        assert result.converged and result.value == approx(least, rel=3e-6)
 
 
 @pytest.mark.parametrize("loss", [MSE(), fastloss.MAE(), fastloss.Huber()], ids=repr)
@@ -258,7 +354,7 @@ def test_a_penalty_that_is_nothing_beside_a_column_of_times():
 def test_a_hinge_with_room_to_spare(seed):
     X, _, signal, _ = unscaled(8, 200, seed)
     result = LinearObjective(fastloss.Hinge(), X, signal > 0, l2=1e-5).solve()
-    assert result.converged and result.value < 1e-7
+    assert result.converged and result.value < 1e-10
 
 
 @pytest.mark.parametrize("l1", [0, 0.01])

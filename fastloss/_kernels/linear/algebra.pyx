@@ -57,6 +57,7 @@ cdef class Cholesky:
     cdef Py_ssize_t size, pitch
     cdef readonly cnp.ndarray dropped
     cdef readonly bint indefinite
+    cdef readonly double least_pivot  # Of the columns that are kept, as a share of their diagonal.
 
     def __init__(self, cnp.ndarray matrix, cnp.ndarray chosen=None):
         cdef Py_ssize_t side = matrix.shape[0], i, j
@@ -64,7 +65,7 @@ cdef class Cholesky:
         cdef const Py_ssize_t* at = NULL
         if chosen is not None:
             at = <const Py_ssize_t*>chosen.data
-        self.products = current_products()
+        self.products, self.least_pivot = current_products(), 1
         self.size = side if chosen is None else chosen.shape[0]
         self.pitch = padded_pitch(self.size)
         self.memory = np.zeros(8 + (self.pitch + PANEL + 1) * self.pitch)
@@ -100,6 +101,7 @@ cdef class Cholesky:
                     factor = -panel[i * pitch + j]
                     self.products.add_multiple(factor, panel + i * pitch + j, size - j, row)
                 if row[0] > NEGLIGIBLE_PIVOT * diagonal[j]:
+                    self.least_pivot = min(self.least_pivot, row[0] / diagonal[j])
                     factor = 1 / sqrt(row[0])
                     for i in range(size - j):
                         row[i] *= factor
