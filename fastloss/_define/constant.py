@@ -173,6 +173,14 @@ def _middle(problem: Problem, line: _Line, step: float, edge: float) -> float:
     return float(ends[0] / 2 + ends[1] / 2 if ends[0] != ends[1] else edge)
 
 
+def _centred(problem: Problem, x: Vector, step: float) -> Vector:
+    """A smooth loss, too, may be flat at its minimum, as Huber's is between two far targets."""
+    nudge = 1e-9 * (abs(x[0]) + step)
+    if all(problem.derivatives(x + way * nudge)[1][0] for way in (-1, 1)):
+        return x
+    return np.array([_middle(problem, _Line(problem, x, 0, False), step, x[0])])
+
+
 def _candidates(y: Vector, link: str) -> Vector:
     """Sorted starts for the first column. A score may be a logarithm though no link says so."""
     found = [np.array([-1, 0, 0.5, 1])]
@@ -266,6 +274,8 @@ def best_constant(problem: Problem, is_smooth: bool, is_convex: bool) -> Vector:
     for start, step in _basins(scanned, x)[: 1 if is_convex else None]:
         if not math.isnan(problem.value(at := _with(x, 0, start))):
             best, near = _descend(problem, at.copy(), _with(steps, 0, step), is_smooth)
+            if is_smooth and columns == 1 and math.isfinite(best[0]):
+                best = _centred(problem, best, step)
             found.append((np.nan_to_num(problem.value(near), nan=np.inf), best))
             # A slope does not see a jump, such as a fixed penalty, so the descent may have climbed.
             if not is_smooth and (value := problem.value(at)) + 1e-9 * abs(value) < found[-1][0]:

@@ -98,6 +98,8 @@ def test_best_constant_at_the_ends():
     assert far == pytest.approx(np.log(1e12), rel=1e-4)
     assert own.Newsvendor().best_constant([7, 7, 7]) == 7
     assert own.Huber().best_constant([0, 0]) == 0
+    for y in [0, 100], [-7, 0, 1, 101, 102, 500]:  # Flat between the two in the middle.
+        assert own.Huber().best_constant(y) == pytest.approx(np.median(y), rel=1e-12)
     assert np.isnan(own.Huber().best_constant([1, np.nan]))
     assert own.Huber().best_constant([1, np.nan], sample_weight=[1, 0]) == 1
     hinge = define(lambda y, p: np.maximum(0, 1 - y * p) ** 2)()
