@@ -35,6 +35,8 @@ def order_score(spec: Spec, y: Any, raw: NDArray[Any], weight: Any, groups: Any)
         by_query = queries.shared_values(weights, "sample_weight")
         return float(np.average(gains[~np.isnan(gains)], weights=by_query[~np.isnan(gains)]))
     if spec.survival == "time":  # A row that is not observed is only known to outlive `lower`.
+        if y.shape[1:] != (2,) or (y[:, 0] > y[:, 1]).any():
+            raise ValueError("y must have a lower and an upper bound on each time, as in the fit")
         y, first = np.column_stack([y[:, 0], y[:, 0] == y[:, 1]]), -first
     if codes is None and y.shape[1:] != (3,):
         return metrics.concordance_index(y, first, sample_weight=weights)

@@ -35,6 +35,7 @@ from fastloss.metrics._curves import (
     precision_recall_curve,
     roc_curve,
 )
+from fastloss.metrics._model_scorer import ModelScorer as ModelScorer
 from fastloss.metrics._probability import (
     brier_score_loss,
     d2_brier_score,

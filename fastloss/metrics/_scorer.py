@@ -5,10 +5,6 @@ from importlib import import_module
 from types import ModuleType
 from typing import Any
 
-import numpy as np
-
-from fastloss._core.inputs import as_array
-from fastloss._losses import protocol
 from fastloss._losses.base import BaseLoss
 from fastloss.metrics import _classification as labels
 from fastloss.metrics import _probability as probability
@@ -16,7 +12,7 @@ from fastloss.metrics import _ranking as ranking
 from fastloss.metrics import _regression as regression
 from fastloss.metrics._calibration import calibration_error
 from fastloss.metrics._checks import reject
-from fastloss.metrics._survival import concordance_index
+from fastloss.metrics._model_scorer import ModelScorer
 
 _PROBABILITY = {"response_method": "predict_proba"}
 _ANY_SCORE = {"response_method": ("decision_function", "predict_proba")}
@@ -79,7 +75,6 @@ _RECIPES: dict[str, tuple[Callable[..., Any], dict[str, Any]]] = {
         for scheme in ("ovr", "ovo")
         for average in ("macro", "weighted")
     },
-    "concordance_index": (concordance_index, {}),
 }
 
 
@@ -97,53 +92,8 @@ def sklearn_metrics(name: str) -> ModuleType:
 
 def get_scorer_names() -> list[str]:
     """The names that `get_scorer` knows: scikit-learn's, and those of the metrics that it lacks."""
-    return sorted({*_RECIPES, *sklearn_metrics("get_scorer_names").get_scorer_names()})
-
-
-_LINKS: dict[str, Callable[..., Any]] = {
-    "identity": np.positive,
-    "log": np.log,
-    "logit": lambda p: np.log(p) - np.log1p(-p),
-}
-
-
-def loss_of_predictions(
-    y_true: Any,
-    y_pred: Any,
-    *,
-    loss: Any,
-    sample_weight: Any = None,
-    offset: Any = None,
-    groups: Any = None,
-) -> float:
-    """`loss` of what a regressor's `predict` gives, which is the inverse link of the raw scores."""
-    raw, links = np.array(as_array(y_pred, "y_pred"), np.float64), loss.spec.links
-    if len(links) > 1 and raw.shape[1:] != (len(links),):
-        raise ValueError(
-            f"{loss!r} needs the predictions {', '.join(loss.spec.predictions)}, but the "
-            f"estimator's have shape {raw.shape}"
-        )
-    columns = raw.T if len(links) > 1 else [raw.T]
-    with np.errstate(divide="ignore"):
-        for column, link in zip(columns, links, strict=True):
-            column[...] = _LINKS[link](column)
-    if offset is not None:
-        shift = np.asarray(as_array(offset, "offset")).T
-        (raw.T if shift.shape == raw.T.shape else columns[0])[...] += shift.squeeze()
-    grouping = {} if groups is None else {"groups": groups}
-    return float(loss(y_true, raw, sample_weight=sample_weight, **grouping))
-
-
-def _scorer_of(loss: BaseLoss) -> Any:
-    spec = protocol.checked_spec(loss, whole_data=True)
-    binary = spec.truth_domain in ("probability", "sign") and len(spec.predictions) == 1
-    if binary or spec.per_class or spec.coupling == "overlap":
-        raise ValueError(
-            f"{loss!r} does not judge a regressor's predictions; score a classifier by a name, "
-            "such as 'neg_log_loss'"
-        )
-    make_scorer = sklearn_metrics("get_scorer").make_scorer
-    return make_scorer(loss_of_predictions, greater_is_better=False, loss=loss)
+    theirs = sklearn_metrics("get_scorer_names").get_scorer_names()
+    return sorted({*_RECIPES, "concordance_index", *theirs})
 
 
 def get_scorer(scoring: Any) -> Any:
@@ -152,12 +102,15 @@ def get_scorer(scoring: Any) -> Any:
     That of a loss object is minus the loss of a regressor's predictions, with the links applied.
     """
     if isinstance(scoring, BaseLoss):
-        return _scorer_of(scoring)
+        sklearn_metrics("get_scorer")
+        return ModelScorer(scoring)
     if scoring is None or callable(scoring):
         return scoring
     theirs = sklearn_metrics("get_scorer")
     if not isinstance(scoring, str) or scoring not in get_scorer_names():
         reject("scoring", scoring, "a callable or one of get_scorer_names()")
+    if scoring == "concordance_index":
+        return ModelScorer(None)
     if scoring not in _RECIPES:
         return theirs.get_scorer(scoring)
     metric, options = _RECIPES[scoring]

@@ -236,6 +236,63 @@ def test_a_loss_scores_the_held_out_raw_scores(loss):
     assert result["test_score"] == approx([-expected], rel=1e-12)
 
 
+def test_a_scorer_reads_a_variance_or_a_deviation():
+    X, y = IRIS.data.iloc[:, :3], IRIS.data.iloc[:, 3]
+    likelihood, crps = fastloss.GaussianNLL(), fastloss.GaussianCRPS()
+    for fitted, judge, factor in (likelihood, crps, 0.5), (crps, likelihood, 2):
+        pipeline = make_pipeline(StandardScaler(), LinearRegressor(fitted))
+        scoring = {"other": get_scorer(judge), "own": get_scorer(fitted)}
+        search = GridSearchCV(pipeline, {"linearregressor__l2": [0]}, scoring=scoring, refit="own")
+        search = pickle.loads(pickle.dumps(search.fit(X, y)))
+        mean, spread = search.predict(X).T
+        expected = judge(y, np.c_[mean, factor * np.log(spread)])
+        assert search.scorer_["other"](search, X, y) == approx(-expected)
+    assert b"fastloss.metrics._" not in pickle.dumps(search)
+
+
+@pytest.mark.parametrize("scale", [None, 1.0])
+def test_the_concordance_of_a_model_of_times(scale):
+    X, time, event = IRIS.data.iloc[:, :3], IRIS.data.iloc[:, 3], np.arange(150) % 4 > 0
+    model, scorer = LinearRegressor(fastloss.AFTNLL(scale=scale)), get_scorer("concordance_index")
+    for y in np.c_[time, np.where(event, time, np.inf)], np.rec.fromarrays([event, time]):
+        scoring, weight = {"named": scorer, "again": scorer}, 1 + np.arange(150) % 3
+        results = [
+            GridSearchCV(model, {"l2": [0.01]}, scoring=given, refit=False)
+            .fit(X, y, sample_weight=weight)
+            .cv_results_
+            for given in (scoring, None)
+        ]
+        assert results[0]["mean_test_named"] == approx(results[1]["mean_test_score"])
+        assert scorer(model.fit(X, y), X, y) == model.score(X, y) > 0.8
+    with pytest.raises(ValueError, match="lower and an upper bound"):
+        scorer(model, X, np.c_[time, event])
+
+
+@pytest.mark.parametrize(
+    ("fitted", "judge"),
+    [
+        (fastloss.StudentTNLL(df=4), fastloss.GaussianCRPS()),
+        (fastloss.GaussianNLL(), fastloss.Pinball(quantile=[0.1, 0.9])),
+        (fastloss.Pinball(quantile=[0.1, 0.9]), fastloss.GaussianNLL()),
+        (fastloss.AFTNLL(scale=1.0), fastloss.CoxNLL()),
+    ],
+    ids=repr,
+)
+def test_a_scorer_refuses_predictions_of_another_meaning(fitted, judge):
+    X, y = IRIS.data.iloc[:, :3], IRIS.data.to_numpy()[:, [3] * len(fitted.spec.truths)].squeeze()
+    with pytest.raises(ValueError, match="cannot score a model of"):
+        get_scorer(judge)(LinearRegressor(fitted).fit(X, y), X, y)
+
+
+def test_the_scorers_in_a_stored_search_open():
+    names = fastloss.MAE(), "concordance_index"
+    error, order = opened("linear/scorers", lambda: [get_scorer(name) for name in names])
+    X = np.arange(3.0)[:, None]
+    model = LinearRegressor().fit(X, [0, 1, 2])
+    assert error(model, X, [0, 1, 8]) == approx(-2)
+    assert order(model, X, [[3, 1], [1, 1], [2, 1]]) == approx(2 / 3)
+
+
 def test_what_a_loss_cannot_score():
     for loss in fastloss.SigmoidCrossEntropy(), fastloss.Hinge(), fastloss.SoftmaxFocal():
         with pytest.raises(ValueError, match="neg_log_loss"):

@@ -190,7 +190,8 @@ def aft_nll(
 
     The noise is "normal", "logistic" or "extreme", for a log-normal, log-logistic or Weibull time.
     The prediction's columns are the location and the log of the scale. With a number for `scale`,
-    the prediction is the location alone.
+    the prediction is the location alone. An estimator predicts `exp(location)`: the median time,
+    or for a Weibull time the one that 63% do not reach.
 
     The truth's columns are a lower and an upper bound on the time. Where they are equal, the loss
     is minus the log density of the time itself, and elsewhere minus the log probability of the
