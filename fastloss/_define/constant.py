@@ -89,11 +89,18 @@ class _Line:
         grad, hess, _ = self._problem.derivatives(_with(self._x, self._column, self.way * t))
         return self.way * grad[self._column], hess[self._column]
 
+    def _has_levelled(self, t: float, slope: float, curvature: float) -> bool:
+        """Whether a logarithm or a logit no longer counts. Farther on, slow overflows begin."""
+        change = abs(slope) + abs(curvature)
+        if self._problem.links[self._column] == "identity" or not change < -1e-40 * self.first[0]:
+            return False
+        return change < 1e-40 * abs(self._problem.value(_with(self._x, self._column, self.way * t)))
+
     def rise(self, low: float, step: float, level: float) -> tuple[float, float]:
         """Two neighbours beyond `low`, between which the slope reaches `level` or becomes NaN."""
         high, growth = min(low + step, _FARTHEST), 2.0
         while (found := self.at(high))[0] < level:
-            if high == _FARTHEST:
+            if high == _FARTHEST or self._has_levelled(high, *found):
                 return high, math.inf
             step, growth = step * growth, growth * 1.5
             low, high = high, min(high + step, _FARTHEST)

@@ -1,15 +1,17 @@
-"""Separation that Newton's step does not show.
+"""Separation: finding it where Newton's step does not show it, and naming its features.
 
 With one logit or logarithm, the step towards a missing minimum stays large. With several
 predictions, damping shortens it, or one prediction runs off so far that the others have no say.
 """
+
+import math
 
 import numpy as np
 
 from fastloss._linear.descent import Ending, Outcome
 from fastloss._linear.matrix import Vector
 from fastloss._linear.models import Dense
-from fastloss._linear.problem import MOST_EIGENVALUES, Problem
+from fastloss._linear.problem import MOST_DENSE_PARAMETERS, MOST_EIGENVALUES, Problem
 
 _WEAK = 0.1  # A share of the usual curvature.
 _MOST_TRIES = 8
@@ -68,3 +70,24 @@ def hidden_escape(problem: Problem, outcome: Outcome, slack: float) -> Vector | 
         ):
             return heading
     return None
+
+
+def escaping_features(problem: Problem, heading: Vector | None) -> tuple[int, ...] | None:
+    """The features that move the scores most, or None if that is not known."""
+    if heading is None or problem.size > MOST_DENSE_PARAMETERS:
+        return None
+    table = heading.reshape(-1, problem.outputs)[: problem.features]
+    if problem.units.ignores_shift:
+        table = table - table.mean(axis=1, keepdims=True)
+    design = problem.design()
+    sizes = np.sqrt(design.diagonal()[: problem.features])
+    table = table * sizes[:, None]
+    if problem.intercept and problem.features <= MOST_EIGENVALUES:
+        # Take out what moves no score, or every full set of dummies could be named.
+        units = np.where(sizes > 0, sizes, np.inf)
+        products = (design - np.outer(design[-1], design[-1]))[:-1, :-1] / units / units[:, None]
+        spreads, axes = np.linalg.eigh(products)
+        table = table - (idle := axes[:, spreads < 1e-13]) @ (idle.T @ table)
+    reach = abs(table).max(axis=1)
+    columns = np.flatnonzero(reach > max(0.01 * reach.max(), 0.01 / math.sqrt(problem.data.count)))
+    return tuple(columns.tolist())

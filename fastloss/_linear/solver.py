@@ -1,6 +1,5 @@
 """`solve`: which smooth problems to descend on, and in what order."""
 
-import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -115,7 +114,8 @@ def minimise(problem: Problem, x0: Vector | None, tol: float, max_iter: int) -> 
     if (heading := separation.hidden_escape(problem, outcome, usual)) is not None:
         outcome = outcome._replace(ending=Ending.SEPARATED, heading=heading)
     x = _shortest_equal(problem, outcome, goal)
-    escaping = _escaping(problem, outcome.heading) if outcome.ending is Ending.SEPARATED else None
+    is_separated = outcome.ending is Ending.SEPARATED
+    escaping = separation.escaping_features(problem, outcome.heading if is_separated else None)
     trouble = _trouble(outcome, escaping, max_iter)
     if not problem.spec.smooth and measured.light_share < _LIGHTEST_AT_KINKS:
         trouble, escaping = _UNEVEN_WEIGHTS, None
@@ -288,15 +288,3 @@ def _trouble(outcome: Outcome, escaping: tuple[int, ...] | None, max_iter: int) 
         "the fit has stopped short of a minimum: the loss may have none on these data or within "
         "its domain, or the columns of X may be collinear to within rounding"
     )
-
-
-def _escaping(problem: Problem, heading: Vector | None) -> tuple[int, ...] | None:
-    """The features that move the scores most, or None if that is not known."""
-    if heading is None or problem.size > MOST_DENSE_PARAMETERS:
-        return None
-    table = heading.reshape(-1, problem.outputs)[: problem.features]
-    if problem.units.ignores_shift:
-        table = table - table.mean(axis=1, keepdims=True)
-    reach = abs(table).max(axis=1) * np.sqrt(problem.design().diagonal()[: problem.features])
-    columns = np.flatnonzero(reach > max(0.01 * reach.max(), 0.01 / math.sqrt(problem.data.count)))
-    return tuple(columns.tolist())

@@ -94,6 +94,14 @@ def test_a_level_of_zeros_or_of_censored_times_separates(rows, loss):
         minimum(loss, np.c_[X, level], y, l2=1e-4)
 
 
+@pytest.mark.parametrize("loss", [PoissonNLL(), fastloss.NegativeBinomialNLL()], ids=repr)
+def test_another_full_set_of_dummies_is_not_blamed(loss):
+    (X, y), row = distribution_data(loss, 600), np.arange(600)
+    X = np.c_[X, np.eye(3)[row % 3], np.eye(4)[row % 4]]
+    with pytest.warns(ConvergenceWarning, match=r"columns \[2, 3, 4\]"):
+        LinearObjective(loss, X, y * (row % 3 > 0)).solve()
+
+
 def test_a_level_with_a_huge_variance_does_not_separate():
     rng, level = np.random.default_rng(0), np.arange(300) < 40
     y = rng.normal(size=300) * np.where(level, 1e5, 1)
