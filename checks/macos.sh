@@ -18,6 +18,7 @@ wheel_for() {
         LINK_WITH="-undefined dynamic_lookup" \
         build_variant "$3" "$WORK/zig/ziglang/zig c++ -target $2-macos.11.0" \
         egg_info --egg-base "$WORK/$3" bdist_wheel --dist-dir "$WORK/$3"
+    rm -f a.o # Zig leaves an empty one when setup.py asks for its version.
     ls "$WORK/$3"/*"-macosx_11_0_$1.whl"
 }
 
