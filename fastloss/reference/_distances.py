@@ -1,5 +1,6 @@
 """Losses of margins, ensembles and embeddings."""
 
+import itertools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -11,6 +12,7 @@ from ._samples import (
     Sample,
     partner,
     read,
+    read_weights,
     reduce_samples,
     require,
     rowwise,
@@ -79,6 +81,13 @@ def multiclass_hinge(
     return rowwise(formula, y_true, y_pred, call, axis, ignore_index=ignore_index)
 
 
+def _distance_to_interval(y: float, a: float, b: float) -> float:
+    """`(|a - y| + |b - y| - |a - b|)/2`."""
+    if math.isnan(a - y) or math.isnan(b - y):
+        return math.nan
+    return max(min(a, b) - y, y - max(a, b), 0.0)
+
+
 def ensemble_crps(
     y_true: Any,
     y_pred: Any,
@@ -90,7 +99,7 @@ def ensemble_crps(
     return_grad: bool = False,
     out: Any = None,
 ) -> Any:
-    """Its two terms cancel, so its error is relative to the first."""
+    """`mean|x - y| - mean|x - x'|/2`, which would cancel, taken a pair of members at a time."""
     truth, prediction = read(y_true), read(y_pred)
     shape = prediction.shape
     require(-len(shape) <= axis < len(shape), f"there is no axis {axis}")
@@ -107,12 +116,13 @@ def ensemble_crps(
             return None
         count = len(members)
         pairs = count * (count - fair) or math.nan
-        spread = total(abs(a - b) for a in members for b in members) / (2 * pairs)
+        chosen = itertools.permutations(members, 2) if fair else itertools.product(members, members)
+        outside = total(_distance_to_interval(y, a, b) for a, b in chosen)
         slopes = [
             0.0 if a is None else _sign(a - y) / count - sum(_sign(a - b) for b in members) / pairs
             for a in row
         ]
-        return total(abs(x - y) for x in members) / count - spread, slopes
+        return outside / pairs, slopes
 
     return _along(axis, [prediction], Call(sample_weight, reduction, return_grad, out), formula)
 
@@ -177,11 +187,9 @@ def info_nce(
     return_grad: bool = False,
     out: Any = None,
 ) -> Any:
-    grids, weights = (
-        [read(queries), read(keys)],
-        read(1 if sample_weight is None else sample_weight),
-    )
+    grids = [read(queries), read(keys)]
     (count, width), (n_keys, key_width) = (grid.shape for grid in grids)
+    weights = read_weights(sample_weight, (count,), None)
     require(n_keys >= count and key_width == width, "keys must have a row for each query")
     rows = [[[g.cells[i, k] for k in range(width)] for i in range(g.shape[0])] for g in grids]
     pairs = [

@@ -78,6 +78,7 @@ def ctc(
     prediction, targets = read(y_pred), [read(row) for row in y_true]
     require(len(prediction.shape) == 3, f"y_pred has shape {prediction.shape}")
     require(all(len(row.shape) == 1 for row in targets), "y_true must hold sequences of labels")
+    require(getattr(y_true, "ndim", 0) <= 2, "y_true has too many axes")  # It may have no rows.
     count, n_frames, n_classes = prediction.shape
     require(len(targets) == count, f"y_true has {len(targets)} sequences, y_pred {count}")
     require(-n_classes <= blank < n_classes, f"blank is {blank}")

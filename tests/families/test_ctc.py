@@ -166,7 +166,11 @@ def test_skipped_sequences_may_hold_anything():
 
 def test_empty_axes():
     assert_array_equal(ctc([[], [1]], np.zeros((2, 0, 2)), reduction="none"), [0, np.inf])
-    assert ctc([], np.zeros((0, 3, 2)), reduction="sum") == 0
+    for call in (ctc, reference.ctc):
+        for no_sequences in ([], np.array([]), np.zeros((0, 2))):
+            assert call(no_sequences, np.zeros((0, 3, 2)), reduction="sum") == 0
+        with pytest.raises(ValueError, match="y_true"):
+            call(np.zeros((0, 2, 1)), np.zeros((0, 3, 2)), reduction="sum")
     with pytest.raises(ValueError, match="mean of no samples"):
         ctc([], np.zeros((0, 3, 2)))
 

@@ -53,7 +53,8 @@ class Transcripts(NamedTuple):
     @classmethod
     def read(cls, y_true: Any) -> "Transcripts":
         holds_rows = isinstance(y_true, list | tuple) or (
-            getattr(y_true, "ndim", 1) == 1 and np.asarray(y_true).dtype == object
+            getattr(y_true, "ndim", 1) == 1
+            and ((array := np.asarray(y_true)).dtype == object or not array.size)
         )
         if not holds_rows:
             padded = plain_array(y_true, "y_true")
