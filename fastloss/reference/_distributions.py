@@ -44,7 +44,8 @@ def _require_positive(name: str, value: float | None) -> None:
 
 
 def _fixed_or_exp(fixed: float | None, logarithm: tuple[Decimal, ...]) -> Decimal:
-    return exp(logarithm[0]) if fixed is None else Decimal(fixed)
+    """A larger shape is at its limit already, and would cancel all the digits."""
+    return exp(min(logarithm[0], Decimal(80))) if fixed is None else Decimal(fixed)
 
 
 def student_t_nll(

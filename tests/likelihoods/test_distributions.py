@@ -153,7 +153,7 @@ def test_limits_that_the_textbook_formulas_lose(dtype, isa):
     two = np.log(2)
     assert value(fastloss.negative_binomial_nll, 3, two, size=1e16) == 1.71232
     assert value(fastloss.student_t_nll, 2, [0, 0], df=1e20) == 2.91894
-    for far in np.log(1e20), 200, INF:
+    for far in np.log(1e20), 200, 1e5, 1e30, INF:
         assert value(fastloss.negative_binomial_nll, 3, [two, far]) == 1.71232
         assert value(fastloss.student_t_nll, 2, [0, 0, far], df=None) == 2.91894
         assert value(fastloss.zero_inflated_poisson_nll, 3, [two, -far]) == 1.71232
@@ -165,6 +165,36 @@ def test_limits_that_the_textbook_formulas_lose(dtype, isa):
         assert value(fastloss.gaussian_crps, 1, [1, -far]) == 0
     loss, slope = fastloss.aft_nll([[1, INF]], np.array([-40], dtype), scale=1, return_grad=True)
     assert (loss, slope[0]) == pytest.approx((804.608, -40.025), abs=6e-4)
+
+
+@pytest.mark.parametrize("far", [200, 1e30, INF])
+def test_the_oracle_reaches_those_limits(far):
+    poisson = reference.negative_binomial_nll([3], [[np.log(2), far]])
+    normal = reference.student_t_nll([2], [[0, 0, far]], df=None)
+    assert (poisson, normal) == pytest.approx((1.71232, 2.91894), abs=6e-6)
+
+
+@both_dtypes
+@pytest.mark.parametrize(
+    ("name", "y", "scores", "options"),
+    [
+        ("student_t_nll", 0.5, lambda far: [0, 20, -far], {"df": None}),
+        ("negative_binomial_nll", 7, lambda far: [1 - far, -far], {}),
+        ("beta_nll", 0.25, lambda far: [-far, 0], {}),
+        ("beta_nll", 0.25, lambda far: [far, 20], {}),
+        ("beta_nll", 0.25, lambda far: [2, -far], {}),
+        ("beta_nll", 0.25, lambda far: [far / 2, -far / 2], {}),
+        *(("aft_nll", [1, 2], lambda far: [0, far], {"distribution": name}) for name in NOISES),
+    ],
+)
+def test_a_subnormal_parameter_costs_no_digits(name, y, scores, options, dtype, isa):
+    """So far out, each loss is a straight line."""
+    function = getattr(fastloss, name)
+    line = function([y], [scores(80.0)], **options) - 80
+    tiny = -np.log(np.finfo(dtype).smallest_normal)
+    for far in np.arange(round(tiny) - 2, tiny + 40, 1.5):
+        value = function(np.array([y], dtype), np.array([scores(far)], dtype), **options)
+        assert value == pytest.approx(line + far, rel=4 * float(np.finfo(dtype).eps), abs=0)
 
 
 @pytest.mark.parametrize("distribution", NOISES)

@@ -25,14 +25,25 @@ LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
 PROPORTIONS = [("numbers above 0 and below 1", lambda y: (y <= 0, y >= 1))]
 
 _NEARLY_INFINITE = 70.0  # A logarithm at which a limit is reached, and float32 has room to spare.
+_BEYOND_RANGE = (
+    5000.0  # The square of its exponential is about the most that the widest type holds.
+)
 
 
 def _shape(like: Any, logarithm: Any, fixed: float | None) -> tuple[Any, Any]:
     """A shape parameter and its logarithm. Its best value may be infinite, which is a limit."""
     if fixed is not None:
         return np.full_like(like, fixed), math.log(fixed)
-    logarithm = np.where(logarithm == math.inf, _NEARLY_INFINITE, logarithm)
+    logarithm = np.where(logarithm > _BEYOND_RANGE, _NEARLY_INFINITE, logarithm)
     return np.exp(logarithm), logarithm
+
+
+def unless_subnormal(loss: Any, x: Any) -> Any:
+    """For a loss that holds `-log(x)`, and so would show the digits that a subnormal `x` has lost.
+
+    In any type, `4/x` overflows just there. The infinity has the sample redone in a wider one.
+    """
+    return loss + np.where(4 / x == math.inf, math.inf, 0)
 
 
 def _above_log1p(x: Any, one_plus_x: Any) -> Any:
@@ -52,8 +63,9 @@ def student_t(
     constant = LOG_ROOT_TWO_PI - gammaln_excess(nu / 2, 0.5)
     share = u * weight
     by_df = nu * (_above_log1p(-share, weight) - digamma_excess(nu / 2, 0.5)) - share
+    loss = (nu + 1) / 2 * np.log1p(u) + log_scale + constant
     return Declared(
-        (nu + 1) / 2 * np.log1p(u) + log_scale + constant,
+        unless_subnormal(loss, nu) if df is None else loss,
         [(1 + 1 / nu) * (z * weight) * inverse, (1 - z**2) * weight, by_df / 2],
         [(nu + 1) / (nu + 3) * inverse**2, 2 * nu / (nu + 3), (2 / (nu + 2)) ** 2],
     )
@@ -91,7 +103,7 @@ def negative_binomial(
     gap = np.where(is_zero, 0, _digamma_gap(k, count))
     p, q = 1 / (1 + inverse_odds), 1 / (1 + odds)
     return Declared(
-        powers,
+        unless_subnormal(powers, k) if size is None else powers,
         [
             k * p - y * q,
             k * _above_log1p((y - m) / (k + m), (k + y) / (k + m)) - gap,
@@ -127,8 +139,9 @@ def beta(y: Any, logit_mean: Any, log_precision: Any) -> Declared:
     log_y, log_rest = np.log(y), np.log1p(-y)
     by_log_a = -a * (digamma_difference(a, b) + log_y)
     by_log_b = -b * (digamma_difference(b, a) + log_rest)
+    loss = betaln(a, b) - (a - 1) * log_y - (b - 1) * log_rest
     return Declared(
-        betaln(a, b) - (a - 1) * log_y - (b - 1) * log_rest,
+        unless_subnormal(loss, mean * rest * np.minimum(precision, 1)),
         [rest * by_log_a - mean * by_log_b, by_log_a + by_log_b],
         [rest**2 * (1 + a) + mean**2 * (1 + b), 1],  # x^2*trigamma(x) is below 1 + x.
     )

@@ -12,7 +12,7 @@ import numpy as np
 
 from fastloss._define.library import Declared
 from fastloss._define.primitives import expit, log1mexp, log_ndtr, normal_hazard
-from fastloss._losses.traced.densities import LOG_ROOT_TWO_PI
+from fastloss._losses.traced.densities import LOG_ROOT_TWO_PI, unless_subnormal
 
 TIMES = [
     (
@@ -170,7 +170,9 @@ def aft(
 
     # Two times. Or none, which tells nothing, unless an input is NaN.
     a, b = (log_first - location) * inverse, (np.log(last) - location) * inverse
-    loss, by_shift, by_stretch = noise.between(a, b, np.log1p((last - first) / first) * inverse)
+    width = np.log1p((last - first) / first) * inverse
+    loss, by_shift, by_stretch = noise.between(a, b, width)
+    loss = unless_subnormal(loss, np.minimum(width, inverse))
     of_none = np.where(lower + upper + abs(location) + inverse >= 0, 0, math.nan), 0, 0
     of_others = _where(first < last, (loss, -by_shift * inverse, -by_stretch), of_none)
 
