@@ -184,7 +184,9 @@ def test_array_parameters_and_captured_arrays():
 
     named = Asymmetric(over=pd.Series([1.0, 2.0, 5.0], ["a", "b", "c"]))
     frames = [pd.DataFrame(array, columns=["a", "b", "c"]) for array in (y, pred)]
-    assert named(*frames) == loss(y, pred)
+    assert_array_equal(named(*frames, reduction="none"), loss(y, pred, reduction="none"))
+    # A sum runs in memory order, and pandas 3 stores a frame by columns.
+    assert named(*frames) == loss(*(frame.to_numpy() for frame in frames))
     with pytest.raises(ValueError, match="order"):
         named(*(frame[["c", "b", "a"]] for frame in frames))
 
