@@ -31,6 +31,12 @@ def test_many_tiles_and_pieces(Dice):
         assert_close(many[1] * 2000, np.tile(grad, 2000), 8, dtype)
 
 
+@pytest.mark.parametrize("soft", [False, True])
+def test_sums_over_many_classes_do_not_drift(isa, soft):
+    problem = overlap(SoftmaxDice(alpha=0.3, beta=0.9, smooth=0.5), (12, 1000), soft=soft)
+    check_first_order(problem._replace(z=problem.z.astype(np.float32)), 4)
+
+
 @pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
 @pytest.mark.parametrize("weighted", [False, True])
 def test_every_way_to_a_sigmoids_gradient(isa, dtype, weighted):

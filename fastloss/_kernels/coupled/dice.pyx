@@ -241,7 +241,7 @@ cdef void run_pass(Job* job, Py_ssize_t count) except *:
     cdef cnp.ndarray offsets = cnp.PyArray_Arange(0, count + 1, 1, cnp.NPY_INTP)
     cdef SegmentCost cost = SegmentCost(
         0.4 * job.piece_rows * job.classes, 0,
-        (4 * job.classes + 4) * job.tile_rows * (4 if job.is_single else 8),
+        (4 * job.classes + 2) * job.tile_rows * (4 if job.is_single else 8),
     )
     for_each_segment(one_piece, job, offsets, count, cost)
 

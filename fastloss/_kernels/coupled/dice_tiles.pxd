@@ -1,9 +1,9 @@
 # Dice's arithmetic on a tile, which holds some rows of each class side by side.
 
 from libc.math cimport INFINITY, NAN
-from libc.string cimport memset
 
 from fastloss._kernels.coupled.overlap cimport Slopes, Sums
+from fastloss._kernels.loops.sums cimport Sum, accumulate, by_lane, empty_sum
 from fastloss._kernels.math.exp cimport exp_or_zero
 from fastloss._kernels.simd cimport *
 
@@ -20,7 +20,7 @@ cdef struct Tile:
     char* truth
     char* moved  # The direction, and then how fast p changes along it.
     char* weights
-    char* spare  # Three numbers for each row.
+    char* spare  # A number for each row.
     Py_ssize_t step
     Py_ssize_t n  # Rows, in whole registers.
     Py_ssize_t classes
@@ -58,20 +58,24 @@ cdef inline void clear_skipped(
 
 cdef inline void put_softmax(FastLanes like, const Tile* tile) noexcept nogil:
     cdef Py_ssize_t i = 0, k, at
-    cdef FastLanes z, top, level, e, total, rest, inverse, mean
+    cdef FastLanes z, top, level, e, tops, total, rest, inverse, mean
+    cdef Sum[FastLanes] lower
     while i < tile.n:
         top = load(like, tile.p, i)
         for k in range(1, tile.classes):
             top = larger(top, load(like, tile.p, k * tile.step + i))
         # Classes at +inf share the probability, and a row that is all -inf gives NaN.
         level = where(top > -INFINITY, top, NAN)
-        total = rest = splat(like, 0.0)
+        tops, lower = splat(like, 0.0), empty_sum(like)
         for k in range(tile.classes):
             fetch(like, tile, k, i)
             z = load(like, tile.p, k * tile.step + i)
             e = exp_or_zero(where(z == level, 0.0, z - top))
             store(e, tile.p, k * tile.step + i)
-            total, rest = total + e, rest + where(e == 1.0, 0.0, e)
+            accumulate(where(e == 1.0, 0.0, e), &lower)
+            tops = where(e == 1.0, tops + 1.0, tops)
+        rest = by_lane(like, &lower)
+        total = tops + rest
         inverse = 1.0 / total
         # The one class above 1/2 gets 1 - p from the others' sum, which does not cancel.
         level, rest = where(total < 2.0, 1.0, NAN), rest * inverse
@@ -184,20 +188,23 @@ cdef inline void differentiate(
     With u the slope by p, the gradient is q p u for a sigmoid. A softmax takes p times the other
     classes' sum of p u from that, which unlike p (u - sum(p u)) keeps its digits for a p near 1.
     """
-    cdef Py_ssize_t i, k, at, step = tile.step
+    cdef Py_ssize_t i = 0, k, at
     cdef bint product = tile.moves
     cdef bint diagonal = tile.curves and not product
-    cdef FastLanes on, off, p, q, u, pull, extra, label, others, grad, moved
+    cdef FastLanes on, off, p, q, u, pull, extra, others, grad, moved
+    # A row's sums: of p u, of p u without a leading class, and of `extra`. A sigmoid's stay 0.
+    cdef FastLanes pulls, rest, extras
+    cdef Sum[FastLanes] lower
     cdef Mask[FastLanes] leads
-    cdef Slopes own
-    if tile.softmax:  # By row: the sum of p u, that without a leading class, and that of `extra`.
-        memset(tile.spare, 0, 3 * step * itemsize(like))
+    cdef const Slopes* own
     cdef int sweep
-    for sweep in range(not tile.softmax, 2):
-        for k in range(tile.classes):
-            i, label, own = 0, splat(like, <double>k), slopes[k]
-            while i < tile.n:
-                at, on = k * step + i, weighted_truth(tile, label, k, i, &off)
+    while i < tile.n:
+        pulls = rest = extras = splat(like, 0.0)
+        lower = empty_sum(like)
+        for sweep in range(not tile.softmax, 2):
+            for k in range(tile.classes):
+                at, own = k * tile.step + i, slopes + k
+                on = weighted_truth(tile, splat(like, <double>k), k, i, &off)
                 p, q = load(like, tile.p, at), load(like, tile.q, at)
                 u = mul_add(on, own.on, off * own.off)
                 pull, leads = p * u, q < 0.25
@@ -207,33 +214,26 @@ cdef inline void differentiate(
                 elif diagonal:  # p^2 times the second derivative by p.
                     extra = p * mul_add(on, own.growth_on, off * own.growth_off) * pull * -2.0
                 if sweep == 0:
-                    store(load(like, tile.spare, i) + pull, tile.spare, i)
-                    others = load(like, tile.spare, step + i) + where(leads, 0.0, pull)
-                    store(others, tile.spare, step + i)
+                    pulls = where(leads, pull, pulls)
+                    accumulate(where(leads, 0.0, pull), &lower)
                     if product or diagonal:
-                        extra = mul_add(moved, u, extra) if product else extra
-                        extra = extra + load(like, tile.spare, 2 * step + i)
-                        store(extra, tile.spare, 2 * step + i)
+                        extras = extras + (mul_add(moved, u, extra) if product else extra)
                 else:
-                    others = splat(like, 0.0)
-                    if tile.softmax:
-                        others = load(like, tile.spare, i) - pull
-                        others = where(leads, load(like, tile.spare, step + i), others)
+                    others = where(leads, rest, pulls - pull) if tile.softmax else rest
                     grad = minus_mul_add(p, others, q * pull)
                     store(grad, tile.q, at)
                     if product:
                         if tile.softmax:
-                            extra = extra + moved * (q * u - others)
-                            extra = extra - p * load(like, tile.spare, 2 * step + i)
+                            extra = extra + moved * (q * u - others) - p * extras
                         else:
                             extra = q * extra + moved * u * (q - p)
                         store(extra, tile.moved, at)
                     elif diagonal:
-                        others = splat(like, 0.0)
-                        if tile.softmax:
-                            others = load(like, tile.spare, 2 * step + i) - extra
+                        others = extras - extra if tile.softmax else extras
                         store(q * q * extra + p * p * others + grad * (q - p), tile.moved, at)
-                i += width(like)
+            rest = by_lane(like, &lower)
+            pulls = pulls + rest
+        i += width(like)
 
 
 # A sigmoid's classes do not meet, so its value and gradient need no copies.
