@@ -184,6 +184,8 @@ class Forecast:
             baseline = -sum(w * math.log(s) for w, s in zip(by_class, shares, strict=True))
         if baseline == 0:
             warn_undefined("D² is undefined when y_true has only one class")
+        elif math.isclose(loss, baseline, rel_tol=4 * EPS):
+            return 0.0  # The baseline's own forecast, whose loss was only rounded in another way.
         return share_explained(loss, baseline, force_finite=False)
 
 

@@ -256,3 +256,13 @@ def test_memory_for_scores_by_class_is_not_quadratic():
         assert tracemalloc.get_traced_memory()[1] < 400 * len(y)
     finally:
         tracemalloc.stop()
+
+
+@pytest.mark.parametrize("score", [metrics.d2_brier_score, metrics.d2_log_loss_score])
+def test_forecasting_the_frequencies_explains_exactly_nothing(isa, score):
+    rng = np.random.default_rng(0)
+    for classes in range(3, 30):
+        y = np.r_[:classes, rng.integers(0, classes, 100)]
+        weights = rng.integers(1, 5, len(y))
+        frequencies = np.bincount(y, weights) / weights.sum()
+        assert score(y, np.tile(frequencies, (len(y), 1)), sample_weight=weights) == 0
