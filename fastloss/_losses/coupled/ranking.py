@@ -80,8 +80,9 @@ def pairwise_logistic(
     LambdaRank: gains are `2^y - 1`, and equal scores rank in the order of their rows. Groups,
     weights and reductions are as for `listwise_softmax`.
 
-    >>> fastloss.pairwise_logistic([2, 1, 1], [0.0, 0.0, 0.0], return_grad=True)
-    (np.float64(1.3862943611198906), array([-1. ,  0.5,  0.5]))
+    >>> value, grad = fastloss.pairwise_logistic([2, 1, 1], [0.0, 0.0, 0.0], return_grad=True)
+    >>> print(f"{value:.6f}", grad)
+    1.386294 [-1.   0.5  0.5]
     """
     return PairwiseLogistic(ndcg=ndcg)._as_function(
         y_true, y_pred, sample_weight, groups, reduction, return_grad, out
